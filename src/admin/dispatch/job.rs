@@ -1,0 +1,157 @@
+//! The rounds of attempts that settle a call's items.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Answers, Call, Item, Route, left_out};
+use crate::admin::Admin;
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::topic;
+
+pub(super) struct Job<K, I, V> {
+    pub(super) pending: BTreeMap<K, Pending<I>>,
+    pub(super) settled: BTreeMap<K, Result<V>>,
+}
+
+pub(super) struct Pending<I> {
+    pub(super) route: Route,
+    pub(super) input: I,
+    pub(super) failure: Option<Error>,
+}
+
+impl<K: Item, I: Clone, V> Job<K, I, V> {
+    pub(super) async fn run<F: Future<Output = Answers<K, V>>>(
+        mut self,
+        admin: &Admin,
+        ask: impl Fn(Call, Vec<(K, I)>) -> F,
+    ) -> BTreeMap<K, Result<V>> {
+        let cluster = admin.cluster();
+        let deadline = Instant::now() + admin.timeout;
+        let mut interests = BTreeMap::new();
+        for (key, pending) in self.routes() {
+            if let Route::Leader(partition) = pending {
+                match topic::check_name(partition.topic()) {
+                    Ok(()) => {
+                        let name = partition.shared_topic().clone();
+                        interests.entry(name).or_insert_with_key(|name| cluster.track(name, false));
+                    }
+                    Err(error) => self.settle(key, Err(error)),
+                }
+            }
+        }
+
+        let mut in_flight = BTreeSet::new();
+        let rounds = async {
+            let mut backoff = cluster.backoff();
+            let mut refresh = !admin.router.can_route(self.pending.values().map(|p| &p.route));
+            while !self.pending.is_empty() {
+                self.round(admin, &ask, refresh, deadline, &mut in_flight).await;
+                if !self.pending.is_empty() {
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
+                refresh = true;
+            }
+        };
+        let _ = timeout_at(deadline, rounds).await;
+
+        for (key, pending) in self.pending {
+            let uncertain = pending.failure.as_ref().is_some_and(Error::may_have_been_written);
+            let mut error =
+                Error::new(ErrorKind::Timeout, format!("not done in {:?}", admin.timeout))
+                    .maybe_written(uncertain || in_flight.contains(&key));
+            if let Some(cause) = pending.failure {
+                error = error.caused_by(cause);
+            }
+            self.settled.insert(key, Err(error));
+        }
+        self.settled
+    }
+
+    fn routes(&self) -> Vec<(K, Route)> {
+        self.pending.iter().map(|(key, pending)| (key.clone(), pending.route.clone())).collect()
+    }
+
+    /// One attempt at every pending item.
+    async fn round<F: Future<Output = Answers<K, V>>>(
+        &mut self,
+        admin: &Admin,
+        ask: &impl Fn(Call, Vec<(K, I)>) -> F,
+        refresh: bool,
+        deadline: Instant,
+        in_flight: &mut BTreeSet<K>,
+    ) {
+        let router = &*admin.router;
+        let routes = self.routes();
+        let brokers =
+            router.resolve(routes.iter().map(|(_, r)| r.clone()).collect(), refresh).await;
+
+        let mut shares: BTreeMap<i32, Vec<(K, I)>> = BTreeMap::new();
+        for (key, route) in routes {
+            match (&brokers[&route], self.pending.get(&key)) {
+                (Ok(broker), Some(pending)) => {
+                    in_flight.insert(key.clone());
+                    shares.entry(*broker).or_default().push((key, pending.input.clone()));
+                }
+                (Err(error), _) => self.settle(key, Err(error.clone().maybe_written(false))),
+                (_, None) => {}
+            }
+        }
+
+        let attempt = |(broker, share): (i32, Vec<(K, I)>)| async move {
+            let keys: Vec<K> = share.iter().map(|(key, _)| key.clone()).collect();
+            let answers = match router.link(broker).connection().await {
+                Ok(connection) => {
+                    let margin = router.cluster.settings().request_timeout;
+                    let validate_only = admin.validate_only;
+                    ask(Call { connection, deadline, margin, validate_only }, share).await
+                }
+                Err(error) => Err(error),
+            };
+            (keys, answers.map(BTreeMap::from_iter))
+        };
+        let mut attempts: FuturesUnordered<_> = shares.into_iter().map(attempt).collect();
+        while let Some((keys, mut answers)) = attempts.next().await {
+            for key in keys {
+                in_flight.remove(&key);
+                let answer = match &mut answers {
+                    Ok(answers) => answers.remove(&key).unwrap_or_else(|| Err(left_out())),
+                    Err(error) => Err(error.clone()),
+                };
+                self.settle(key, answer);
+            }
+        }
+    }
+
+    fn settle(&mut self, key: K, answer: Result<V>) {
+        let Some(pending) = self.pending.get_mut(&key) else { return };
+        // After a lost reply, "exists already" may be the trace of our own first attempt.
+        let uncertain = pending.failure.as_ref().is_some_and(Error::may_have_been_written);
+        let answer = answer.map_err(|error| {
+            let written =
+                error.may_have_been_written() || error.has_code(ErrorCode::REQUEST_TIMED_OUT);
+            error.maybe_written(uncertain || written)
+        });
+        match answer {
+            Err(error) if is_worth_retrying(&error) => pending.failure = Some(error),
+            answer => {
+                self.pending.remove(&key);
+                self.settled.insert(key, answer);
+            }
+        }
+    }
+}
+
+/// Some codes that pass for a producer are the very answer that an operator asked for.
+fn is_worth_retrying(error: &Error) -> bool {
+    const ANSWERS: [ErrorCode; 3] = [
+        ErrorCode::REQUEST_TIMED_OUT,
+        ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
+        ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
+    ];
+    error.is_retriable()
+        && error.kind() != ErrorKind::UnknownTopic
+        && !ANSWERS.iter().any(|&code| error.has_code(code))
+}

@@ -1,0 +1,210 @@
+//! Listing, describing and deleting groups of both protocols.
+
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest,
+    DescribeGroupsRequest, GroupId, ListGroupsRequest, consumer_group_describe_response as modern,
+    describe_groups_response as classic,
+};
+
+use super::dispatch::{Answers, Call, Route, named};
+use super::{Admin, Outcomes};
+use crate::config::GroupProtocol;
+use crate::error::{Error, ErrorCode, Result};
+use crate::topic::{TopicPartition, partitions_of};
+use crate::wire::{decode_embedded, str_bytes};
+
+const CONSUMER: &str = "consumer";
+
+description! {
+    /// A group, as the cluster lists it.
+    pub struct GroupListing {
+        /// Its id.
+        id: String => &str,
+        /// What its members are, such as `consumer` or `connect`. Empty if it only holds offsets.
+        protocol_type: String => &str,
+        /// Its state, such as `Stable` or `Empty`. Brokers before 2.6 do not say.
+        state: Option<String> => Option<&str>,
+        /// How it rebalances. `None` for other kinds of group, such as share groups.
+        protocol: Option<GroupProtocol>,
+    }
+}
+
+description! {
+    /// A group and its members.
+    pub struct GroupDescription {
+        /// Its id.
+        id: String => &str,
+        /// What its members are, such as `consumer` or `connect`. Empty if it only holds offsets.
+        protocol_type: String => &str,
+        /// Its state, such as `Stable` or `Empty`.
+        state: String => &str,
+        /// How it rebalances.
+        protocol: GroupProtocol,
+        /// The assignor in use. Empty while there is none.
+        assignor: String => &str,
+        /// The broker that coordinates it.
+        coordinator: i32,
+        /// Its members, by id.
+        members: Vec<MemberDescription> => &[MemberDescription],
+    }
+}
+
+description! {
+    /// One member of a group.
+    pub struct MemberDescription {
+        /// Its member id.
+        id: String => &str,
+        /// Its `group.instance.id`, if it is a static member.
+        instance_id: Option<String> => Option<&str>,
+        /// Its `client.id`.
+        client_id: String => &str,
+        /// Where it connects from.
+        host: String => &str,
+        /// The partitions that it owns, in order. Empty if it is no consumer, or if its group's
+        /// leader wrote an assignment that cannot be read.
+        assignment: Vec<TopicPartition> => &[TopicPartition],
+        /// Under the classic protocol, what it sent when it joined.
+        raw_metadata: Vec<u8> => &[u8],
+        /// Under the classic protocol, its assignment as the leader wrote it.
+        raw_assignment: Vec<u8> => &[u8],
+    }
+}
+
+impl Admin {
+    /// Every group that the caller may describe, by id. It fails unless all brokers answer.
+    pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
+        let mut groups = self.everywhere(list).await?;
+        groups.sort_by(|a, b| a.id.cmp(&b.id));
+        // While a coordinator moves, both brokers may list its groups.
+        groups.dedup_by(|a, b| a.id == b.id);
+        Ok(groups)
+    }
+
+    /// Describes groups, with each member's partitions. One that does not exist fails with
+    /// [`ErrorCode::GROUP_ID_NOT_FOUND`].
+    pub async fn describe_groups(
+        &self,
+        ids: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Outcomes<String, GroupDescription> {
+        self.each(named(ids), |id: &String| Route::group(id), describe).await
+    }
+
+    /// Deletes groups that have no members, with their offsets.
+    pub async fn delete_groups(
+        &self,
+        ids: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Outcomes<String> {
+        let delete = |call: Call, ids: Vec<(String, ())>| async move {
+            let request = DeleteGroupsRequest::default().with_groups_names(group_ids(&ids));
+            let results = call.change(&request).await?.results.into_iter();
+            Ok(results.map(|r| (r.group_id.to_string(), Error::check(r.error_code))).collect())
+        };
+        self.each(named(ids), |id: &String| Route::group(id), delete).await
+    }
+}
+
+fn group_ids(ids: &[(String, ())]) -> Vec<GroupId> {
+    ids.iter().map(|(id, ())| GroupId(str_bytes(id))).collect()
+}
+
+async fn list(call: Call) -> Result<Vec<GroupListing>> {
+    let response = call.read(&ListGroupsRequest::default()).await?;
+    Error::check(response.error_code)?;
+    let groups = response.groups.iter().map(|group| GroupListing {
+        id: group.group_id.to_string(),
+        protocol_type: group.protocol_type.to_string(),
+        state: Some(group.group_state.to_string()).filter(|state| !state.is_empty()),
+        protocol: match group.group_type.to_ascii_lowercase().as_str() {
+            "" | "classic" => Some(GroupProtocol::Classic),
+            CONSUMER => Some(GroupProtocol::Consumer),
+            _ => None,
+        },
+    });
+    Ok(groups.collect())
+}
+
+/// Each protocol's request denies the other's groups, so those denied by one go to the other.
+async fn describe(call: Call, mut ids: Vec<(String, ())>) -> Answers<String, GroupDescription> {
+    let coordinator = call.connection().endpoint().broker.unwrap_or(-1);
+    let mut answers = Vec::new();
+    if call.connection().version::<ConsumerGroupDescribeRequest>().is_ok() {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(group_ids(&ids));
+        for group in call.read(&request).await?.groups {
+            let denied = [ErrorCode::GROUP_ID_NOT_FOUND, ErrorCode::UNSUPPORTED_VERSION];
+            if !denied.contains(&ErrorCode::new(group.error_code)) {
+                ids.retain(|(id, ())| id != group.group_id.as_str());
+                answers.push((group.group_id.to_string(), read_modern(&group, coordinator)));
+            }
+        }
+    }
+    if !ids.is_empty() {
+        let request = DescribeGroupsRequest::default().with_groups(group_ids(&ids));
+        let groups = call.read(&request).await?.groups.into_iter();
+        answers.extend(groups.map(|g| (g.group_id.to_string(), read_classic(&g, coordinator))));
+    }
+    for group in answers.iter_mut().filter_map(|(_, group)| group.as_mut().ok()) {
+        group.members.sort_by(|a, b| a.id.cmp(&b.id));
+        group.members.iter_mut().for_each(|member| member.assignment.sort());
+    }
+    Ok(answers)
+}
+
+fn read_modern(group: &modern::DescribedGroup, coordinator: i32) -> Result<GroupDescription> {
+    Error::check_with(group.error_code, group.error_message.as_deref())?;
+    let members = group.members.iter().map(|member| MemberDescription {
+        id: member.member_id.to_string(),
+        instance_id: member.instance_id.as_deref().map(str::to_owned),
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: (member.assignment.topic_partitions.iter())
+            .flat_map(|topic| partitions_of(&topic.topic_name, &topic.partitions))
+            .collect(),
+        raw_metadata: Vec::new(),
+        raw_assignment: Vec::new(),
+    });
+    Ok(GroupDescription {
+        id: group.group_id.to_string(),
+        protocol_type: CONSUMER.to_owned(),
+        state: group.group_state.to_string(),
+        protocol: GroupProtocol::Consumer,
+        assignor: group.assignor_name.to_string(),
+        coordinator,
+        members: members.collect(),
+    })
+}
+
+fn read_classic(group: &classic::DescribedGroup, coordinator: i32) -> Result<GroupDescription> {
+    Error::check_with(group.error_code, group.error_message.as_deref())?;
+    // How brokers before 4.0 say that there is no such group.
+    if group.group_state.as_str() == "Dead" {
+        return Err(Error::from_code(ErrorCode::GROUP_ID_NOT_FOUND, None));
+    }
+    let members = group.members.iter().map(|member| {
+        let assignment = (group.protocol_type.as_str() == CONSUMER)
+            .then(|| {
+                decode_embedded::<ConsumerProtocolAssignment>(member.member_assignment.clone())
+            })
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        MemberDescription {
+            id: member.member_id.to_string(),
+            instance_id: member.group_instance_id.as_deref().map(str::to_owned),
+            client_id: member.client_id.to_string(),
+            host: member.client_host.to_string(),
+            assignment: (assignment.assigned_partitions.iter())
+                .flat_map(|topic| partitions_of(&topic.topic, &topic.partitions))
+                .collect(),
+            raw_metadata: member.member_metadata.to_vec(),
+            raw_assignment: member.member_assignment.to_vec(),
+        }
+    });
+    Ok(GroupDescription {
+        id: group.group_id.to_string(),
+        protocol_type: group.protocol_type.to_string(),
+        state: group.group_state.to_string(),
+        protocol: GroupProtocol::Classic,
+        assignor: group.protocol_data.to_string(),
+        coordinator,
+        members: members.collect(),
+    })
+}

@@ -1,0 +1,102 @@
+//! Managing a cluster: topics, configs, groups, access rules, quotas and partitions.
+//!
+//! ```no_run
+//! # async fn example(kafka: milena::Client) -> milena::Result<()> {
+//! use milena::admin::NewTopic;
+//!
+//! let admin = kafka.admin();
+//! admin.create_topics([NewTopic::new("orders").partitions(6)]).await.all()?;
+//!
+//! for (group, description) in admin.describe_groups(["billing", "shipping"]).await {
+//!     match description {
+//!         Ok(description) => println!("{group} is {}", description.state()),
+//!         Err(error) => println!("{group}: {error}"),
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+#[macro_use]
+mod macros;
+
+mod acls;
+mod cluster;
+mod configs;
+mod dispatch;
+mod group_offsets;
+mod groups;
+mod offsets;
+mod outcomes;
+mod quotas;
+mod replicas;
+mod scram;
+mod topics;
+mod transactions;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use acls::{Acl, AclFilter, AclOperation, AclPermission, AclResource, PatternType};
+pub use cluster::{BrokerDescription, ClusterDescription};
+pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
+use dispatch::Router;
+pub use group_offsets::{CommittedOffset, PartitionLag};
+pub use groups::{GroupDescription, GroupListing, MemberDescription};
+pub use offsets::{FoundOffset, OffsetAt};
+pub use outcomes::Outcomes;
+pub use quotas::{QuotaChange, QuotaEntity};
+pub use replicas::{Election, Reassignment};
+pub use scram::{ScramChange, ScramCredential, ScramMechanism};
+pub use topics::{NewTopic, PartitionDescription, TopicDescription};
+pub use transactions::{ActiveProducer, TransactionDescription, TransactionListing};
+
+use crate::Client;
+use crate::config::bounded;
+
+/// Calls that manage a cluster. Each finds the controller, coordinator or leader that it needs,
+/// follows it when it moves, and retries until its timeout.
+///
+/// A call on several items gives [`Outcomes`], with a result for each. All calls are cancel-safe:
+/// dropping one stops its retries, though a request already sent may still take effect.
+#[derive(Clone)]
+pub struct Admin {
+    router: Arc<Router>,
+    timeout: Duration,
+    validate_only: bool,
+}
+
+impl Client {
+    /// An admin client, with connections of its own that its clones share.
+    pub fn admin(&self) -> Admin {
+        Admin {
+            router: Arc::new(Router::new(self.cluster().clone())),
+            timeout: self.cluster().settings().api_timeout,
+            validate_only: false,
+        }
+    }
+}
+
+impl Admin {
+    /// A clone whose calls give up after `timeout`, in place of the client's API timeout.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: bounded(timeout), ..self.clone() }
+    }
+
+    /// A clone that changes nothing. Brokers check its new topics, partitions, configs and quotas
+    /// without applying them. Other changes, which brokers cannot check that way, are refused.
+    #[must_use]
+    pub fn validate_only(&self) -> Self {
+        Self { validate_only: true, ..self.clone() }
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin")
+            .field("timeout", &self.timeout)
+            .field("validate_only", &self.validate_only)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! Setting up a [`Client`].
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use super::Client;
+use crate::cluster::Cluster;
+use crate::config::{Config, bounded};
+use crate::error::{Error, Result};
+use crate::net::{Connector, Dialer, DynConnector, SecurityChoices, Tcp};
+
+/// The settings of a [`Client`] to be. A bad setting is reported by [`build`](Self::build) or
+/// [`connect`](Self::connect).
+#[must_use]
+pub struct ClientBuilder {
+    pub(super) config: Config,
+    pub(super) security: SecurityChoices,
+    connector: Option<Arc<dyn DynConnector>>,
+    runtime: Option<Handle>,
+    seed: Option<u64>,
+    first_error: Option<Error>,
+}
+
+impl From<Config> for ClientBuilder {
+    fn from(config: Config) -> Self {
+        let security = SecurityChoices::default();
+        Self { config, security, connector: None, runtime: None, seed: None, first_error: None }
+    }
+}
+
+impl ClientBuilder {
+    /// The brokers to ask for the rest of the cluster: `host:port`, set apart by commas.
+    pub fn brokers(self, brokers: impl AsRef<str>) -> Self {
+        self.set("bootstrap.servers", brokers)
+    }
+
+    /// The name that brokers use in logs, metrics and quotas. The default is `milena`.
+    pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.config.client.client_id = id.into();
+        self
+    }
+
+    /// Where this client runs, so that its consumers can fetch from the nearest replica.
+    pub fn rack(self, rack: impl AsRef<str>) -> Self {
+        self.set("client.rack", rack)
+    }
+
+    /// The time for DNS, TCP, TLS and SASL together. The default is 10 seconds.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.config.client.connect_timeout = bounded(timeout);
+        self
+    }
+
+    /// How long a broker may take over one request. The default is 30 seconds.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.config.client.request_timeout = bounded(timeout);
+        self
+    }
+
+    /// The deadline, retries included, of calls that have none of their own. The default is a
+    /// minute.
+    pub fn api_timeout(mut self, timeout: Duration) -> Self {
+        self.config.client.api_timeout = bounded(timeout);
+        self
+    }
+
+    /// Sets a property by its Java or librdkafka name. Those of producers and consumers become the
+    /// defaults of the ones built from this client.
+    pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.configure(|config| config.set(key.as_ref(), value.as_ref()))
+    }
+
+    /// Sets each of these properties, in order.
+    pub fn set_all(
+        self,
+        properties: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Self {
+        properties.into_iter().fold(self, |builder, (key, value)| builder.set(key, value))
+    }
+
+    /// Sets the properties in a file, which is read now. See [`Config::load_file`].
+    pub fn load_file(self, path: impl AsRef<Path>) -> Self {
+        self.configure(|config| config.load_file(path))
+    }
+
+    /// Sets the properties that `KAFKA_` environment variables name. See [`Config::load_env`].
+    pub fn load_env(self) -> Self {
+        self.configure(Config::load_env)
+    }
+
+    pub(super) fn configure(mut self, change: impl FnOnce(&mut Config) -> Result<()>) -> Self {
+        let outcome = change(&mut self.config);
+        self.first_error = self.first_error.or(outcome.err());
+        self
+    }
+
+    /// Opens connections through `connector`, in place of plain TCP.
+    pub fn connector(mut self, connector: impl Connector) -> Self {
+        self.connector = Some(Arc::new(connector));
+        self
+    }
+
+    /// The runtime for the client's tasks, with I/O and time enabled. The default is the one on
+    /// which the client is built.
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Fixes the client's random choices, such as jitter and member ids, so that a test repeats.
+    /// Clients in one group need different seeds. Cryptography never depends on it.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Builds the client, and reads its certificates and keys. It connects when it is first used.
+    pub fn build(self) -> Result<Client> {
+        if let Some(error) = self.first_error {
+            return Err(error);
+        }
+        let settings = &self.config.client;
+        settings.validate()?;
+        let runtime = self.runtime.or_else(|| Handle::try_current().ok()).ok_or_else(|| {
+            Error::config("there is no tokio runtime")
+                .advise("build the client on one, or give it one with ClientBuilder::runtime")
+        })?;
+        let connector = self.connector.unwrap_or_else(|| Arc::new(Tcp::new(settings)));
+        let security = self.security.resolve(&self.config)?;
+        let mut rng = Rng::with_seed(self.seed.unwrap_or_else(random_seed));
+        let dialer = Dialer::new(settings.clone(), security, connector, runtime, rng.fork());
+        Ok(Client { cluster: Cluster::new(dialer, rng), config: Arc::new(self.config) })
+    }
+
+    /// Builds the client and waits until a broker has answered.
+    ///
+    /// An unreachable cluster is tried again until the connect timeout has passed. A failure that
+    /// waiting cannot cure, such as a wrong password or an HTTP port, ends it at once.
+    /// Cancel-safe.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.build()?;
+        let cluster = client.cluster.clone();
+        let first_contact = async move {
+            cluster.refresh_until(Instant::now() + cluster.settings().connect_timeout).await
+        };
+        client.cluster.run(first_contact).await?;
+        Ok(client)
+    }
+}
+
+/// `fastrand` seeds from the clock and the thread id, which replicas started together can share.
+/// The standard hasher's keys come from the operating system.
+fn random_seed() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(())
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

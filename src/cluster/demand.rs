@@ -1,0 +1,97 @@
+//! Which metadata is wanted, and whether it is wanted now.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use crate::sync::lock;
+
+#[derive(Default)]
+pub(super) struct Demand {
+    state: Mutex<State>,
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    interests: BTreeMap<Subject, usize>,
+    urgency: Urgency,
+    refreshes_begun: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    AllTopics,
+    Topic { name: Arc<str>, auto_create: bool },
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Urgency {
+    #[default]
+    None,
+    /// Something failed, so the refresh is a retry and backs off.
+    AfterBackoff,
+    /// A question that has not been asked yet.
+    Now,
+}
+
+impl Demand {
+    pub(super) fn request_refresh(&self) {
+        self.raise(Urgency::AfterBackoff);
+    }
+
+    /// Gives the number of the first refresh that begins after this call.
+    pub(super) fn raise(&self, urgency: Urgency) -> u64 {
+        let mut state = lock(&self.state);
+        if urgency > state.urgency {
+            state.urgency = urgency;
+            self.changed.notify_one();
+        }
+        state.refreshes_begun + 1
+    }
+
+    pub(super) fn urgency(&self) -> Urgency {
+        lock(&self.state).urgency
+    }
+
+    pub(super) fn has_interests(&self) -> bool {
+        !lock(&self.state).interests.is_empty()
+    }
+
+    /// One refresh serves every request made before it began.
+    pub(super) fn begin_refresh(&self) -> (u64, Vec<Subject>) {
+        let mut state = lock(&self.state);
+        state.urgency = Urgency::None;
+        state.refreshes_begun += 1;
+        (state.refreshes_begun, state.interests.keys().cloned().collect())
+    }
+
+    pub(super) fn subjects(&self) -> Vec<Subject> {
+        lock(&self.state).interests.keys().cloned().collect()
+    }
+
+    pub(super) fn add(self: &Arc<Self>, subject: Subject) -> Interest {
+        *lock(&self.state).interests.entry(subject.clone()).or_default() += 1;
+        // The refresher may be asleep with no reason to wake.
+        self.changed.notify_one();
+        Interest { demand: self.clone(), subject }
+    }
+}
+
+/// Keeps a topic, or the list of all topics, in the metadata for as long as it lives.
+#[must_use]
+pub(crate) struct Interest {
+    demand: Arc<Demand>,
+    subject: Subject,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        let mut state = lock(&self.demand.state);
+        match state.interests.get_mut(&self.subject) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(state.interests.remove(&self.subject)),
+        }
+    }
+}

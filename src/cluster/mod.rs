@@ -1,0 +1,247 @@
+//! The cluster as a whole: metadata, leaders, coordinators and the connections to them.
+
+mod backoff;
+mod coordinator;
+mod demand;
+mod link;
+mod merge;
+mod metadata;
+mod offsets;
+mod pool;
+mod refresh;
+
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use coordinator::{Coordinator, CoordinatorKind};
+pub(crate) use demand::Interest;
+use demand::{Demand, Subject, Urgency};
+pub(crate) use link::Link;
+use link::Socket;
+pub(crate) use metadata::{Broker, Metadata, Partition, Topic};
+pub(crate) use offsets::OffsetQuery;
+use pool::Pool;
+use refresh::Refresher;
+
+use crate::config::ClientSettings;
+use crate::error::{Error, Result};
+use crate::metrics::Meters;
+use crate::net::{Connection, Dialer, first_success};
+use crate::sync::{AbortOnDrop, lock};
+use crate::topic::TopicPartition;
+use crate::watch;
+
+/// A handle to one cluster. Metadata is refreshed until the last handle is dropped.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    context: Arc<Context>,
+    _refresher: Arc<AbortOnDrop<()>>,
+}
+
+/// What the handles, links and the refresher share.
+struct Context {
+    dialer: Dialer,
+    rng: Mutex<Rng>,
+    metadata: watch::Sender<Arc<Metadata>>,
+    demand: Arc<Demand>,
+    pool: Pool,
+}
+
+impl Context {
+    fn settings(&self) -> &ClientSettings {
+        self.dialer.settings()
+    }
+
+    fn metadata(&self) -> Arc<Metadata> {
+        self.metadata.borrow().clone()
+    }
+
+    fn rng(&self) -> Rng {
+        lock(&self.rng).fork()
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(self.settings().retry_backoff, self.settings().retry_backoff_max, self.rng())
+    }
+}
+
+impl Cluster {
+    /// Nothing is dialled until something is asked for.
+    pub(crate) fn new(dialer: Dialer, rng: Rng) -> Self {
+        let context = Arc::new(Context {
+            dialer,
+            rng: Mutex::new(rng),
+            metadata: watch::Sender::default(),
+            demand: Arc::default(),
+            pool: Pool::default(),
+        });
+        let runtime = context.dialer.runtime();
+        let _clock = runtime.enter();
+        let refresher = AbortOnDrop(runtime.spawn(Refresher::new(context.clone()).run()));
+        Self { context: context.clone(), _refresher: Arc::new(refresher) }
+    }
+
+    pub(crate) fn settings(&self) -> &ClientSettings {
+        self.context.settings()
+    }
+
+    pub(crate) fn meters(&self) -> &Meters {
+        self.context.dialer.meters()
+    }
+
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.context.dialer
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        self.context.dialer.runtime()
+    }
+
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.runtime().spawn(task)
+    }
+
+    /// Runs `work` on the client's runtime, which its sockets and timers need, for a caller that
+    /// may be on any executor. Dropping the future cancels the work.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let mut task = AbortOnDrop(self.spawn(work));
+        (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
+    }
+
+    /// The wait between retries of a request.
+    pub(crate) fn backoff(&self) -> Backoff {
+        self.context.backoff()
+    }
+
+    /// A generator of the caller's own, which follows from the client's seed.
+    pub(crate) fn rng(&self) -> Rng {
+        self.context.rng()
+    }
+
+    pub(crate) fn metadata(&self) -> Arc<Metadata> {
+        self.context.metadata()
+    }
+
+    /// Changes after every refresh, failed ones too, and after a leader hint.
+    pub(crate) fn watch(&self) -> watch::Receiver<Arc<Metadata>> {
+        self.context.metadata.subscribe()
+    }
+
+    /// Keeps the topic in the metadata. While it is unknown or lacks a leader, refreshes repeat.
+    pub(crate) fn track(&self, topic: &str, auto_create: bool) -> Interest {
+        let demand = &self.context.demand;
+        let interest = demand.add(Subject::Topic { name: topic.into(), auto_create });
+        let metadata = self.metadata();
+        if !metadata.is_settled(topic) {
+            let retry = metadata.topics.contains_key(topic) || metadata.last_error.is_some();
+            demand.raise(if retry { Urgency::AfterBackoff } else { Urgency::Now });
+        }
+        interest
+    }
+
+    /// The topics that are tracked by name.
+    pub(crate) fn tracked_topics(&self) -> impl Iterator<Item = Arc<str>> {
+        self.context.demand.subjects().into_iter().filter_map(|subject| match subject {
+            Subject::Topic { name, .. } => Some(name),
+            Subject::AllTopics => None,
+        })
+    }
+
+    /// Keeps every topic of the cluster in the metadata.
+    pub(crate) fn track_all(&self) -> Interest {
+        let interest = self.context.demand.add(Subject::AllTopics);
+        self.request_refresh();
+        interest
+    }
+
+    /// Asks for a refresh. Requests are merged, and back off when they follow one another.
+    pub(crate) fn request_refresh(&self) {
+        self.context.demand.request_refresh();
+    }
+
+    /// The outcome of one refresh that begins after this call.
+    pub(crate) async fn refresh(&self) -> Result<Arc<Metadata>> {
+        self.refreshed(Urgency::AfterBackoff).await
+    }
+
+    /// Like [`refresh`](Self::refresh), for a caller that is not retrying, and that others wait for.
+    pub(crate) async fn refresh_at_once(&self) -> Result<Arc<Metadata>> {
+        let is_healthy = self.metadata().last_error.is_none();
+        self.refreshed(if is_healthy { Urgency::Now } else { Urgency::AfterBackoff }).await
+    }
+
+    async fn refreshed(&self, urgency: Urgency) -> Result<Arc<Metadata>> {
+        let wanted = self.context.demand.raise(urgency);
+        self.watch().wait_for(|metadata| metadata.refresh >= wanted).await;
+        let metadata = self.metadata();
+        metadata.last_error.clone().map_or(Ok(metadata), Err)
+    }
+
+    /// Refreshes until one succeeds, fails for good, or fails after `give_up`.
+    pub(crate) async fn refresh_until(&self, give_up: Instant) -> Result<Arc<Metadata>> {
+        loop {
+            match self.refresh().await {
+                Err(error) if error.is_retriable() && Instant::now() < give_up => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Refreshes once, and connects to one broker at the address that the answer gives.
+    pub(crate) async fn reach_announced_broker(&self) -> Result<()> {
+        let metadata = self.refresh().await?;
+        let links: Vec<Link> = metadata.brokers().map(|b| self.shared_link(b.id)).collect();
+        let reached = first_success(links.iter().map(Link::connection).collect()).await;
+        reached.map(drop).map_err(|failures| {
+            pool::unreachable(failures).context("at the addresses in advertised.listeners")
+        })
+    }
+
+    /// Follows the new leader that a response named, without waiting for a refresh (KIP-951).
+    pub(crate) fn hint_leader(
+        &self,
+        partition: &TopicPartition,
+        leader: i32,
+        epoch: i32,
+        broker: Option<Broker>,
+    ) {
+        self.context.metadata.send_if_modified(|metadata| {
+            Arc::make_mut(metadata).hint_leader(partition, leader, epoch, broker)
+        });
+    }
+
+    /// A socket of the caller's own, for requests that would hold up others.
+    pub(crate) fn link(&self, broker: i32) -> Link {
+        Link::new(broker, self.context.clone(), Arc::new(Socket::new(&self.context)))
+    }
+
+    /// The socket that quick requests to this broker share.
+    pub(crate) fn shared_link(&self, broker: i32) -> Link {
+        Link::new(broker, self.context.clone(), self.context.pool.socket(&self.context, broker))
+    }
+
+    /// A shared connection to some broker, for a quick request that any can answer.
+    pub(crate) async fn any_connection(&self) -> Result<Connection> {
+        self.context.pool.any(&self.context).await
+    }
+
+    /// One look-up of a coordinator's broker id.
+    pub(crate) async fn find_coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<i32> {
+        coordinator::find(&self.context, kind, key).await.map(|broker| broker.id)
+    }
+
+    pub(crate) fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Coordinator {
+        Coordinator::new(self.context.clone(), kind, key)
+    }
+}

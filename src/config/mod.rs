@@ -1,0 +1,94 @@
+//! Settings, as plain data, and the table of property names that sets them.
+
+mod address;
+mod client;
+mod compression;
+mod consumer;
+mod group;
+mod ignored;
+mod key;
+mod producer;
+mod properties;
+mod reference;
+mod security;
+mod sources;
+
+pub(crate) use address::Address;
+pub(crate) use client::{AddressFamily, ClientSettings};
+pub use compression::Compression;
+pub(crate) use consumer::ConsumerSettings;
+pub use consumer::{Guarantee, Isolation, ResetPolicy};
+pub use group::GroupProtocol;
+pub(crate) use group::{GroupSettings, Strategy};
+pub(crate) use key::{Key, Value, bounded, wire_millis};
+pub(crate) use producer::ProducerSettings;
+pub use producer::{Acks, KeyHash, Unkeyed};
+pub(crate) use security::{Properties, Secret};
+
+use crate::error::{Error, Result};
+
+/// Each section is a module with a settings struct and its rows of the table, `KEYS`.
+macro_rules! sections {
+    ($($section:ident: $settings:ty,)*) => {
+        /// Settings for a client and for the producers and consumers built from it, set by the
+        /// property names of the Java client or of librdkafka.
+        #[derive(Debug, Clone, Default)]
+        pub struct Config {
+            $(pub(crate) $section: $settings,)*
+        }
+
+        impl Config {
+            /// Applies the value in every section that knows the key, and says whether any did.
+            fn apply(&mut self, name: &str, value: Value<'_>) -> Result<bool, String> {
+                Ok(false $(| key::apply($section::KEYS, &mut self.$section, name, value)?)*)
+            }
+
+            pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+                std::iter::empty()$(.chain(key::names($section::KEYS)))*
+            }
+
+            /// Every property with its default and meaning, as Markdown.
+            pub fn reference() -> String {
+                [reference::INTRODUCTION.to_owned(), $(
+                    reference::section(stringify!($section), $section::KEYS),
+                )*].concat()
+            }
+        }
+    };
+}
+
+sections! {
+    client: client::ClientSettings,
+    security: security::Properties,
+    producer: producer::ProducerSettings,
+    consumer: consumer::ConsumerSettings,
+    group: group::GroupSettings,
+    ignored: ignored::Ignored,
+}
+
+impl Config {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// For the builder of a producer or consumer, whose client is built already and would ignore
+    /// a setting of its own.
+    pub(crate) fn set_for_role(&mut self, key: &str, value: &str) -> Result<()> {
+        let key = key.trim();
+        if key::names(client::KEYS).chain(key::names(security::KEYS)).any(|name| name == key) {
+            return Err(Error::config(format!("{key} concerns connections; set it on the client")));
+        }
+        self.set(key, value)
+    }
+
+    /// Sets one property. An unknown key or a bad value is an error that says what would do.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let key = key.trim();
+        match self.apply(key, Value::new(value)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(key::unknown(key, Self::names())),
+            Err(problem) => Err(Error::config(format!("{key}: {problem}"))),
+        }
+    }
+}

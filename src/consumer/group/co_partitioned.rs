@@ -1,0 +1,80 @@
+//! The checks on topics that were declared co-partitioned.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::topics::Catalog;
+use crate::error::{Error, ErrorKind};
+use crate::topic::TopicPartition;
+
+/// Topics whose partition N must go to one member.
+pub(super) struct CoPartitioned {
+    declared: BTreeSet<String>,
+    /// The partition counts of those that exist and are subscribed to.
+    counts: BTreeMap<Arc<str>, usize>,
+}
+
+impl CoPartitioned {
+    pub(super) fn new(declared: BTreeSet<String>) -> Self {
+        Self { declared, counts: BTreeMap::new() }
+    }
+
+    /// Returns an error if the counts have changed and now differ.
+    pub(super) fn recount(
+        &mut self,
+        catalog: &Catalog,
+        subscribed: &BTreeSet<Arc<str>>,
+    ) -> Option<Error> {
+        let counts: BTreeMap<_, _> = self
+            .declared
+            .iter()
+            .filter_map(|name| catalog.get_key_value(subscribed.get(name.as_str())?))
+            .map(|(name, shape)| (name.clone(), shape.partitions))
+            .collect();
+        if counts == self.counts {
+            return None;
+        }
+        self.counts = counts;
+        (!self.counts_agree()).then(|| {
+            let counts = self.counts.iter().map(|(name, count)| format!("{name} has {count}"));
+            error("co-partitioned topics differ in their number of partitions", counts)
+                .advise("one key can go to two members until the numbers are equal")
+        })
+    }
+
+    /// Returns an error if `assignment` has a partition of one topic without its fellows.
+    pub(super) fn split<'a>(
+        &self,
+        assignment: impl Iterator<Item = &'a TopicPartition>,
+    ) -> Option<Error> {
+        // Unequal counts are reported as such, and explain any split.
+        if !self.counts_agree() {
+            return None;
+        }
+        let mut shares: BTreeMap<&str, BTreeSet<i32>> =
+            self.counts.keys().map(|name| (&**name, BTreeSet::new())).collect();
+        for partition in assignment {
+            if let Some(share) = shares.get_mut(partition.topic()) {
+                share.insert(partition.partition());
+            }
+        }
+        (!all_equal(shares.values())).then(|| {
+            let shares = shares.iter().map(|(name, share)| format!("{share:?} of {name}"));
+            error("the assignment splits co-partitioned topics, giving this member", shares)
+                .advise("every member must subscribe to all of them and use the range assignor")
+        })
+    }
+
+    fn counts_agree(&self) -> bool {
+        all_equal(self.counts.values())
+    }
+}
+
+fn all_equal<T: PartialEq>(mut items: impl Iterator<Item = T>) -> bool {
+    items.next().is_none_or(|first| items.all(|item| item == first))
+}
+
+fn error(what: &str, details: impl Iterator<Item = String>) -> Error {
+    let details: Vec<String> = details.collect();
+    Error::new(ErrorKind::CoPartitioning, format!("{what}: {}", details.join(", ")))
+}

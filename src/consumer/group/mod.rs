@@ -1,0 +1,221 @@
+//! Membership of a consumer group, and the group's offsets.
+//!
+//! A [`Member`] says which partitions the consumer may read. It knows nothing of fetching, nor of
+//! which records are done. It runs on a task of its own, so heartbeats never wait for the
+//! application.
+
+mod classic;
+mod co_partitioned;
+mod driver;
+mod holdings;
+mod lines;
+mod membership;
+mod offsets;
+mod plan;
+mod server_side;
+mod subscription;
+#[cfg(test)]
+mod testing;
+mod topics;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use self::classic::Classic;
+use self::driver::{Driver, Outlet};
+use self::lines::Lines;
+use self::membership::Identity;
+use self::plan::Plan;
+use self::server_side::ServerSide;
+pub(crate) use self::subscription::Subscription;
+use super::assignor::Assignor;
+use crate::cluster::Cluster;
+use crate::config::{GroupProtocol, GroupSettings};
+use crate::error::{Error, Result};
+use crate::group_metadata::GroupMetadata;
+use crate::sync::lock;
+use crate::topic::{TopicPartition, check_name};
+
+/// A handle to the member's task. When the last one is dropped, the member leaves its group.
+#[derive(Clone)]
+pub(crate) struct Member {
+    commands: mpsc::UnboundedSender<Command>,
+    lines: Lines,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+pub(crate) enum MemberEvent {
+    /// The new partitions. It ends every rebalance, so there may be none.
+    Assigned { partitions: Vec<TopicPartition>, ownership: Ownership },
+    /// The member keeps these until `release` is used or dropped, and the commits made before that
+    /// have ended. If that has not happened soon after `deadline`, everything is lost.
+    Revoking { partitions: Vec<TopicPartition>, release: oneshot::Sender<()>, deadline: Instant },
+    /// Everything that the member owned, which others may own already.
+    Lost(Vec<TopicPartition>),
+    /// News for the application. After a fatal error there are no more events.
+    Failed(Error),
+}
+
+/// One period of owning a partition. A partition that goes and comes back has another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ownership(u64);
+
+/// An offset to commit.
+#[derive(Debug, Clone)]
+pub(crate) struct Commit {
+    pub(crate) partition: TopicPartition,
+    pub(crate) committed: Committed,
+    /// The commit is refused once this ownership has ended. Without one it is always sent.
+    pub(crate) ownership: Option<Ownership>,
+}
+
+/// What a group stores for a partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Committed {
+    /// The next offset to read.
+    pub(crate) offset: i64,
+    pub(crate) leader_epoch: Option<i32>,
+    pub(crate) metadata: String,
+}
+
+enum Command {
+    Subscribe(Subscription),
+    Unsubscribe,
+    Commit { commits: Vec<Commit>, reply: oneshot::Sender<Result<()>> },
+    Stalled,
+    Resume,
+    Leave { deadline: Instant, reply: oneshot::Sender<Result<()>> },
+}
+
+/// What the task shows its handles.
+#[derive(Default)]
+struct Shared {
+    identity: Mutex<Option<Identity>>,
+    /// Why the member takes no more calls.
+    ended: OnceLock<Error>,
+}
+
+impl Shared {
+    fn why_ended(&self) -> Error {
+        self.ended.get().cloned().unwrap_or_else(|| Error::task_ended(false))
+    }
+}
+
+impl Member {
+    /// Does no I/O until it is used. `custom` assignors, if any, replace those of the settings.
+    pub(crate) fn start(
+        cluster: &Cluster,
+        settings: &GroupSettings,
+        custom: Vec<Arc<dyn Assignor>>,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<MemberEvent>)> {
+        let plan = Plan::new(settings, cluster.settings(), custom)?;
+        let lines = Lines::new(cluster.clone(), Arc::new(plan));
+        // Unbounded, because both ends are tasks that never wait for the application.
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (events, receiver) = mpsc::unbounded_channel();
+        let member = Self { commands, lines: lines.clone(), shared: Arc::default() };
+        let outlet = Outlet { events, shared: member.shared.clone() };
+        match settings.protocol {
+            GroupProtocol::Classic => {
+                cluster.spawn(Driver::new(Classic::default(), lines, inbox, outlet).run());
+            }
+            GroupProtocol::Consumer => {
+                let membership = ServerSide::new(format!("{:032x}", cluster.rng().u128(..)));
+                cluster.spawn(Driver::new(membership, lines, inbox, outlet).run());
+            }
+        }
+        Ok((member, receiver))
+    }
+
+    /// Replaces the subscription. A member that never subscribes only commits.
+    pub(crate) fn subscribe(&self, subscription: Subscription) {
+        self.tell(Command::Subscribe(subscription));
+    }
+
+    /// Revokes everything and leaves the group, until the next subscription.
+    pub(crate) fn unsubscribe(&self) {
+        self.tell(Command::Unsubscribe);
+    }
+
+    /// Queues the commits at once, whether or not the future is polled. The error is that of the
+    /// first partition to fail, and the other partitions are committed all the same.
+    pub(crate) fn commit(
+        &self,
+        commits: Vec<Commit>,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (reply, outcome) = oneshot::channel();
+        self.tell(Command::Commit { commits, reply });
+        let shared = self.shared.clone();
+        async move { outcome.await.unwrap_or_else(|_| Err(shared.why_ended())) }
+    }
+
+    /// The group's offset for each of `partitions`, once no transaction is about to change it.
+    pub(crate) fn committed(
+        &self,
+        partitions: Vec<TopicPartition>,
+    ) -> impl Future<Output = Result<offsets::Offsets>> + Send + use<> {
+        let lines = self.lines.clone();
+        async move {
+            partitions.iter().try_for_each(|partition| check_name(partition.topic()))?;
+            let cluster = lines.cluster.clone();
+            cluster.run(offsets::fetch(lines, partitions.into_iter().collect())).await
+        }
+    }
+
+    pub(crate) fn group_metadata(&self) -> GroupMetadata {
+        let plan = &self.lines.plan;
+        let outside = GroupMetadata::new(plan.group_id.as_str());
+        match lock(&self.shared.identity).clone() {
+            Some(Identity { member_id, generation }) => {
+                let instance_id = plan.instance_id.clone();
+                GroupMetadata { generation, member_id, instance_id, ..outside }
+            }
+            None => outside,
+        }
+    }
+
+    /// Whether a rebalance revokes only the partitions that move.
+    pub(crate) fn is_cooperative(&self) -> bool {
+        self.lines.plan.is_cooperative()
+    }
+
+    /// Loses everything and leaves the group, until [`resume`](Self::resume).
+    pub(crate) fn stalled(&self) {
+        self.tell(Command::Stalled);
+    }
+
+    pub(crate) fn resume(&self) {
+        self.tell(Command::Resume);
+    }
+
+    /// Finishes the queued commits and leaves for good, without a `Revoking` event. It begins at
+    /// once, whether or not the future is polled.
+    pub(crate) fn leave(
+        &self,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (reply, outcome) = oneshot::channel();
+        self.tell(Command::Leave { deadline, reply });
+        // A member that has ended already has nothing more to do.
+        async move { outcome.await.unwrap_or(Ok(())) }
+    }
+
+    fn tell(&self, command: Command) {
+        let _ended = self.commands.send(command);
+    }
+}
+
+impl fmt::Display for MemberEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Assigned { partitions, .. } => write!(f, "assigned {partitions:?}"),
+            Self::Revoking { partitions, .. } => write!(f, "revoking {partitions:?}"),
+            Self::Lost(partitions) => write!(f, "lost {partitions:?}"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}

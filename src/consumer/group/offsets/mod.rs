@@ -1,0 +1,11 @@
+//! The group's committed offsets: writing them and reading them back.
+
+mod commit;
+mod fetch;
+mod queue;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::commit::{Verdicts, commit};
+pub(super) use self::fetch::{Offsets, fetch};
+pub(super) use self::queue::{CommitQueue, Doubt};

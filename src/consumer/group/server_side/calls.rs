@@ -1,0 +1,141 @@
+//! ConsumerGroupHeartbeat on the wire.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use uuid::Uuid;
+
+use crate::config::wire_millis;
+use crate::consumer::group::Subscription;
+use crate::consumer::group::lines::Lines;
+use crate::consumer::group::membership::Call;
+use crate::consumer::group::plan::Plan;
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::wire::{str_bytes, topic_name};
+
+const PATTERN_VERSION: i16 = 1;
+
+/// Partition numbers by topic id. No topic's set is empty.
+pub(super) type Share = BTreeMap<Uuid, BTreeSet<i32>>;
+
+/// A subscription as the coordinator sees it. Matching the pattern is its job.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Wish {
+    pub(super) names: BTreeSet<Arc<str>>,
+    pub(super) pattern: Option<String>,
+}
+
+impl Wish {
+    pub(super) fn of(subscription: &Subscription) -> Self {
+        let pattern = subscription.pattern().map(str::to_owned);
+        Self { names: subscription.names.clone(), pattern }
+    }
+}
+
+/// One heartbeat. What is `None` has not changed since the last.
+#[derive(Debug, Default)]
+pub(crate) struct Beat {
+    pub(super) member_id: String,
+    pub(super) epoch: i32,
+    /// Whether to include the settings, which never change.
+    pub(super) full: bool,
+    pub(super) wish: Option<Wish>,
+    pub(super) had_pattern: bool,
+    pub(super) owned: Option<Share>,
+    /// The member has been assigned topic ids that it cannot name.
+    pub(super) look_up_topics: bool,
+}
+
+pub(crate) struct Answer {
+    pub(super) member_id: Option<String>,
+    pub(super) epoch: i32,
+    pub(super) interval: Duration,
+    pub(super) target: Option<Share>,
+}
+
+impl Call for Beat {
+    type Outcome = Result<Answer>;
+
+    fn is_aside(&self) -> bool {
+        false
+    }
+
+    fn perform(self, lines: &mut Lines) -> BoxFuture<'static, Result<Answer>> {
+        if self.look_up_topics {
+            lines.cluster.request_refresh();
+        }
+        let (line, timeout) = (lines.membership.clone(), lines.heartbeat_timeout());
+        let min_version = if self.had_pattern { PATTERN_VERSION } else { 0 };
+        let request = self.into_request(&lines.plan);
+        Box::pin(
+            async move { line.ask(min_version, timeout, |_| request, read).await.map_err(explain) },
+        )
+    }
+}
+
+impl Beat {
+    fn into_request(self, plan: &Plan) -> ConsumerGroupHeartbeatRequest {
+        let mut request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(plan.wire_group_id())
+            .with_member_id(str_bytes(&self.member_id))
+            .with_member_epoch(self.epoch)
+            .with_instance_id(plan.wire_instance_id())
+            .with_rebalance_timeout_ms(-1);
+        if self.full {
+            request.rebalance_timeout_ms = wire_millis(plan.rebalance_timeout);
+            request.rack_id = plan.rack.as_deref().map(str_bytes);
+            request.server_assignor = plan.remote_assignor.as_deref().map(str_bytes);
+        }
+        if let Some(Wish { names, pattern }) = self.wish {
+            request.subscribed_topic_names = Some(names.iter().map(|it| topic_name(it)).collect());
+            request.subscribed_topic_regex =
+                self.had_pattern.then(|| str_bytes(&pattern.unwrap_or_default()));
+        }
+        request.topic_partitions = self.owned.map(|owned| {
+            let topics = owned.into_iter().map(|(id, partitions)| {
+                TopicPartitions::default()
+                    .with_topic_id(id)
+                    .with_partitions(partitions.into_iter().collect())
+            });
+            topics.collect()
+        });
+        request
+    }
+}
+
+fn read(response: ConsumerGroupHeartbeatResponse) -> Result<Answer> {
+    Error::check_with(response.error_code, response.error_message.as_deref())?;
+    let target = response.assignment.map(|assignment| {
+        let mut target = Share::new();
+        for topic in assignment.topic_partitions {
+            for partition in topic.partitions.into_iter().filter(|partition| *partition >= 0) {
+                target.entry(topic.topic_id).or_default().insert(partition);
+            }
+        }
+        target
+    });
+    Ok(Answer {
+        member_id: response.member_id.filter(|id| !id.is_empty()).map(|id| id.to_string()),
+        epoch: response.member_epoch,
+        interval: Duration::from_millis(response.heartbeat_interval_ms.try_into().unwrap_or(0)),
+        target,
+    })
+}
+
+/// A broker may lack the API, or list it and have it turned off.
+fn explain(error: Error) -> Error {
+    if error.has_code(ErrorCode::UNSUPPORTED_ASSIGNOR) {
+        error.advise("change group.remote.assignor, or the broker's group.consumer.assignors")
+    } else if error.kind() == ErrorKind::Unsupported {
+        error.advise(
+            "group.protocol=consumer (KIP-848) needs Kafka 4.0 or later with that protocol \
+             turned on; set group.protocol=classic",
+        )
+    } else {
+        error
+    }
+}

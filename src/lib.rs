@@ -1,0 +1,68 @@
+//! An Apache Kafka client in pure Rust, on tokio. It compiles no C, TLS and zstd included.
+//!
+//! Everything is built from one [`Client`]:
+//!
+//! | to | start with | see |
+//! |---|---|---|
+//! | write records | [`Client::producer`] | [`producer`] |
+//! | have a handler called with records | [`Client::throttled_consumer`] and its kin | [`worker`] |
+//! | read records in a loop of your own | [`Client::consumer`] | [`consumer`] |
+//! | manage the cluster | [`Client::admin`] | [`admin`] |
+//! | connect with TLS or SASL | [`Client::builder`] | [`security`] |
+//! | watch it run | [`Client::metrics`], [`Client::ready`] | [`metrics`](mod@metrics) |
+//!
+//! ```no_run
+//! use milena::Client;
+//! use milena::producer::Record;
+//!
+//! # async fn example() -> milena::Result<()> {
+//! let kafka = Client::connect("localhost:9092").await?;
+//!
+//! let producer = kafka.producer().build()?;
+//! producer.send(Record::to("orders").key("u1").value("paid")).await?;
+//!
+//! let consumer = kafka.consumer().group("billing").topics(["orders"]).build()?;
+//! let batch = consumer.recv().await?;
+//! println!("{} records", batch.len());
+//! batch.done();
+//! consumer.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The defaults lose nothing: records are acknowledged by all in-sync replicas and never written
+//! twice, checksums and certificates are checked, only finished work is committed, and a new group
+//! starts at the earliest offset.
+
+pub mod admin;
+pub mod consumer;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+pub mod metrics;
+pub mod producer;
+pub mod security;
+pub mod worker;
+
+mod client;
+mod cluster;
+mod config;
+mod error;
+mod group_metadata;
+mod group_offset;
+mod net;
+mod record;
+mod sync;
+mod topic;
+mod watch;
+mod wire;
+
+pub use client::{Client, ClientBuilder};
+pub use config::{Compression, Config, GroupProtocol};
+pub use error::{Error, ErrorCode, ErrorKind, Result};
+pub use group_metadata::GroupMetadata;
+pub use net::Connector;
+pub use record::{Header, Headers, TimestampType};
+pub use topic::TopicPartition;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

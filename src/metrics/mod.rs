@@ -1,0 +1,11 @@
+//! Figures about what a client is doing.
+
+mod distribution;
+#[cfg(feature = "metrics")]
+mod export;
+mod meters;
+mod snapshot;
+
+pub use distribution::Distribution;
+pub(crate) use meters::{BrokerMeter, InFlight, Meters, PartitionGauges};
+pub use snapshot::{BrokerMetrics, Metrics, PartitionMetrics};

@@ -1,0 +1,107 @@
+//! A byte stream as Kafka frames. Handshakes use it one request at a time, and the driver pipelined.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::connector::Stream;
+use super::driver::MAX_THROTTLE;
+use super::frames::{FrameReader, FrameWriter};
+use crate::config::ClientSettings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::metrics::BrokerMeter;
+use crate::wire::{self, Request};
+
+/// Not 0, which a peer that sends only zeros would match.
+const FIRST_HANDSHAKE_ID: i32 = 1;
+
+pub(super) struct Channel {
+    stream: Stream,
+    reader: FrameReader,
+    writer: FrameWriter,
+    /// Some services answer acks=0 all the same, so a response may then belong to no request.
+    strays_possible: bool,
+    next_id: i32,
+    /// The pause that the last [`call`](Self::call) was asked to keep.
+    pub(super) throttle: Duration,
+    pub(super) settings: Arc<ClientSettings>,
+    pub(super) meter: Arc<BrokerMeter>,
+}
+
+impl Channel {
+    pub(super) fn new(
+        stream: Stream,
+        settings: Arc<ClientSettings>,
+        meter: Arc<BrokerMeter>,
+    ) -> Self {
+        Self {
+            stream,
+            reader: FrameReader::new(settings.max_frame_bytes),
+            writer: FrameWriter::default(),
+            strays_possible: false,
+            next_id: FIRST_HANDSHAKE_ID,
+            throttle: Duration::ZERO,
+            settings,
+            meter,
+        }
+    }
+
+    pub(super) fn push(&mut self, frame: Vec<Bytes>, answered: bool) {
+        self.meter.sent(frame.iter().map(Bytes::len).sum());
+        self.strays_possible |= !answered;
+        self.writer.push(frame);
+    }
+
+    /// Ready once everything pushed has been written.
+    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.writer.poll_write(cx, &mut self.stream)
+    }
+
+    /// The response with this correlation id. With none, it only watches for a failure.
+    pub(super) fn poll_response(
+        &mut self,
+        cx: &mut Context<'_>,
+        wanted: Option<i32>,
+    ) -> Poll<Result<Bytes>> {
+        loop {
+            let is_expected = |id| Some(id) == wanted || self.strays_possible;
+            let (id, frame) = ready!(self.reader.poll_frame(cx, &mut self.stream, is_expected))?;
+            self.meter.received(frame.len() + 4);
+            if Some(id) == wanted {
+                return Poll::Ready(Ok(frame));
+            }
+        }
+    }
+
+    /// One round trip, with nothing else in flight.
+    pub(super) async fn call<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response> {
+        let id = self.next_id;
+        self.next_id = id.checked_add(1).unwrap_or(FIRST_HANDSHAKE_ID);
+        self.push(wire::encode(request, version, id, &self.settings.client_id)?, true);
+
+        let (sent, limit) = (Instant::now(), self.settings.request_timeout);
+        let round_trip = poll_fn(|cx| {
+            // A peer that refuses the write may have said why.
+            let written = self.poll_write(cx);
+            match (self.poll_response(cx, Some(id)), written) {
+                (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
+                (response, _) => response,
+            }
+        });
+        let frame = tokio::time::timeout(limit, round_trip).await.map_err(|_| {
+            Error::new(ErrorKind::Timeout, format!("no answer to {} within {limit:?}", R::NAME))
+        })??;
+        let response = wire::decode::<R>(frame, version)?;
+        self.throttle = R::throttle(&response, version).min(MAX_THROTTLE);
+        self.meter.answered(sent.elapsed(), self.throttle);
+        Ok(response)
+    }
+}

@@ -1,0 +1,247 @@
+//! The task that owns a socket. It writes whole frames or closes, whatever its callers drop.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep};
+
+use super::channel::Channel;
+use super::mismatch::Evidence;
+use super::sasl::Session;
+use crate::config::ClientSettings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::metrics::InFlight;
+
+/// A broken broker must not silence a connection for the 24 days that the field can hold.
+pub(super) const MAX_THROTTLE: Duration = Duration::from_secs(300);
+
+/// A request on its way to the socket.
+pub(super) struct Call {
+    pub(super) name: &'static str,
+    pub(super) id: i32,
+    pub(super) frame: Vec<Bytes>,
+    pub(super) timeout: Duration,
+    /// False for a produce with acks=0, which is complete once it is written.
+    pub(super) answered: bool,
+    pub(super) waiter: Box<dyn Waiter>,
+}
+
+pub(super) trait Waiter: Send {
+    /// Decodes the response and hands it over. Gives the pause that the broker asks for.
+    fn answer(self: Box<Self>, frame: Bytes) -> Result<Duration>;
+
+    fn fail(self: Box<Self>, error: Error);
+}
+
+struct Sent {
+    call: Call,
+    at: Instant,
+    _counted: InFlight,
+}
+
+pub(super) struct Driver {
+    channel: Channel,
+    session: Option<Session>,
+    calls: mpsc::UnboundedReceiver<Call>,
+    /// Held back by a throttle, or until the SASL session is renewed.
+    unsent: VecDeque<Call>,
+    awaiting_response: VecDeque<Sent>,
+    awaiting_write: Vec<Sent>,
+    /// When the broker could turn to the next request: its last response, plus any throttle.
+    free_at: Instant,
+    throttled: bool,
+    max_idle: Option<Duration>,
+    evidence: Arc<Evidence>,
+}
+
+/// Why a connection stops carrying requests.
+enum Stop {
+    Unused,
+    /// Until its SASL session is renewed.
+    SessionDue,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Driver {
+    pub(super) fn new(
+        channel: Channel,
+        session: Option<Session>,
+        calls: mpsc::UnboundedReceiver<Call>,
+        settings: &ClientSettings,
+        evidence: Arc<Evidence>,
+    ) -> Self {
+        Self {
+            free_at: Instant::now() + channel.throttle,
+            throttled: !channel.throttle.is_zero(),
+            channel,
+            session,
+            calls,
+            unsent: VecDeque::new(),
+            awaiting_response: VecDeque::new(),
+            awaiting_write: Vec::new(),
+            max_idle: settings.max_idle,
+            evidence,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let error = loop {
+            let stop = poll_fn(|cx| match self.step(cx, timer.as_mut()) {
+                Ok(()) => Poll::Pending,
+                Err(stop) => Poll::Ready(stop),
+            });
+            match stop.await {
+                // A request that arrives at this very moment is known not to have been sent.
+                Stop::Unused => return self.fail_unsent(&idle()),
+                Stop::Failed(error) => break error,
+                Stop::SessionDue => {
+                    if let Err(error) = self.renew_session().await {
+                        break error;
+                    }
+                }
+            }
+        };
+        self.fail_all(error);
+    }
+
+    /// What was held meanwhile leaves at once, so that even the shortest session does some work.
+    async fn renew_session(&mut self) -> Result<()> {
+        if let Some(session) = &mut self.session {
+            session.renew(&mut self.channel).await?;
+        }
+        while let Ok(call) = self.calls.try_recv() {
+            self.unsent.push_back(call);
+        }
+        self.release_unsent();
+        Ok(())
+    }
+
+    /// Does all that can be done without waiting.
+    fn step(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Stop> {
+        loop {
+            // Reading comes first, so that a request is not written to a peer known to be gone.
+            self.read_responses(cx)?;
+            while let Poll::Ready(call) = self.calls.poll_recv(cx) {
+                self.unsent.push_back(call.ok_or(Stop::Unused)?);
+            }
+            self.write_requests(cx)?;
+
+            let Some(deadline) = self.next_deadline() else { return Ok(()) };
+            // A timer that fires early costs one wake-up; moving it for each request costs more.
+            if deadline < timer.deadline() || timer.is_elapsed() {
+                timer.as_mut().reset(deadline);
+            }
+            if timer.as_mut().poll(cx).is_pending() {
+                return Ok(());
+            }
+            if timer.deadline() == deadline {
+                self.on_deadline()?;
+            }
+        }
+    }
+
+    fn read_responses(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        loop {
+            let next = self.awaiting_response.front().map(|sent| sent.call.id);
+            let Poll::Ready(frame) = self.channel.poll_response(cx, next)? else { return Ok(()) };
+            if let Some(sent) = self.awaiting_response.pop_front() {
+                let now = Instant::now();
+                let throttle = sent.call.waiter.answer(frame)?.min(MAX_THROTTLE);
+                self.evidence.served();
+                self.channel.meter.answered(now - sent.at, throttle);
+                self.free_at = self.free_at.max(now + throttle);
+                self.throttled |= !throttle.is_zero();
+            }
+        }
+    }
+
+    fn write_requests(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        let wanted = !self.throttled && !self.unsent.is_empty();
+        // An idle session is left to expire: a broker minds only at the next request.
+        let session_due = wanted && self.session.as_ref().is_some_and(Session::is_due);
+        if wanted && !session_due {
+            self.release_unsent();
+        }
+        if self.channel.poll_write(cx)?.is_ready() {
+            for sent in self.awaiting_write.drain(..) {
+                self.free_at = self.free_at.max(Instant::now());
+                sent.call.waiter.answer(Bytes::new())?;
+            }
+        }
+        if session_due && self.oldest().is_none() { Err(Stop::SessionDue) } else { Ok(()) }
+    }
+
+    fn release_unsent(&mut self) {
+        for mut call in self.unsent.drain(..) {
+            self.channel.push(std::mem::take(&mut call.frame), call.answered);
+            let sent = Sent { call, at: Instant::now(), _counted: self.channel.meter.in_flight() };
+            if sent.call.answered {
+                self.awaiting_response.push_back(sent);
+            } else {
+                self.awaiting_write.push(sent);
+            }
+        }
+    }
+
+    fn oldest(&self) -> Option<&Sent> {
+        self.awaiting_response.front().or(self.awaiting_write.first())
+    }
+
+    /// A broker answers in order, so a request's time starts when those before it are done.
+    fn next_deadline(&self) -> Option<Instant> {
+        match self.oldest() {
+            _ if self.throttled => Some(self.free_at),
+            Some(sent) => Some(sent.at.max(self.free_at) + sent.call.timeout),
+            None => self.max_idle.map(|idle| self.free_at + idle),
+        }
+    }
+
+    fn on_deadline(&mut self) -> Result<(), Stop> {
+        if std::mem::take(&mut self.throttled) {
+            return Ok(());
+        }
+        let Call { name, timeout, .. } = self.oldest().ok_or(Stop::Unused)?.call;
+        Err(Error::new(ErrorKind::Timeout, format!("no answer to {name} within {timeout:?}"))
+            .into())
+    }
+
+    fn fail_all(mut self, mut error: Error) {
+        if self.session.is_none() && !self.awaiting_response.is_empty() {
+            error = self.evidence.lost_without_sasl(error);
+        }
+        // Closed first, so that whoever sees the failure no longer sees an open connection.
+        self.calls.close();
+        // Brokers close idle connections as a matter of course.
+        if self.oldest().is_some() {
+            tracing::debug!(server.address = %self.channel.meter.address(), %error, "connection lost");
+            self.channel.meter.failed(&error);
+        }
+        for sent in self.awaiting_response.drain(..).chain(self.awaiting_write.drain(..)) {
+            sent.call.waiter.fail(error.clone().maybe_written(true));
+        }
+        self.fail_unsent(&error);
+    }
+
+    fn fail_unsent(mut self, error: &Error) {
+        self.calls.close();
+        let queued = std::iter::from_fn(|| self.calls.try_recv().ok());
+        self.unsent.into_iter().chain(queued).for_each(|call| call.waiter.fail(error.clone()));
+    }
+}
+
+fn idle() -> Error {
+    Error::new(ErrorKind::Connection, "the connection was idle")
+}

@@ -1,0 +1,27 @@
+//! One connection: dialling, the handshake, correlation and deadlines.
+
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+pub(crate) mod sasl;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
+
+mod buffers;
+mod channel;
+mod connection;
+mod connector;
+mod dialer;
+mod driver;
+mod frames;
+mod mismatch;
+mod race;
+mod security;
+mod tcp;
+
+pub(crate) use connection::Connection;
+pub use connector::Connector;
+pub(crate) use connector::DynConnector;
+pub(crate) use dialer::{Dialer, Endpoint};
+pub(crate) use race::first_success;
+pub(crate) use security::SecurityChoices;
+pub(crate) use tcp::Tcp;

@@ -1,0 +1,106 @@
+//! SASL: the mechanisms, and the session that they open and renew.
+
+mod bearer;
+#[cfg(feature = "oidc")]
+mod http;
+mod jaas;
+mod login;
+mod mechanism;
+#[cfg(feature = "aws-msk-iam")]
+mod msk;
+#[cfg(feature = "oidc")]
+mod oidc;
+mod properties;
+pub(crate) mod scram;
+mod session;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bearer::Bearer;
+pub use bearer::{Token, TokenProvider};
+use login::{Login, Password, PasswordScheme};
+use mechanism::DynMechanism;
+pub use mechanism::{BoxError, Exchange, Mechanism};
+#[cfg(feature = "aws-msk-iam")]
+pub use msk::{AwsCredentials, MskIam};
+#[cfg(feature = "oidc")]
+pub use oidc::Oidc;
+pub(super) use session::{Session, handshake_request, offered};
+
+/// How a client proves who it is. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
+#[derive(Clone)]
+pub struct Sasl(Method);
+
+#[derive(Clone)]
+enum Method {
+    Password(Password),
+    Other(Arc<dyn DynMechanism>),
+}
+
+impl Sasl {
+    /// PLAIN, which sends the password itself.
+    pub fn plain(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        Self::password(PasswordScheme::Plain, username.as_ref(), password.as_ref())
+    }
+
+    /// SCRAM-SHA-256.
+    pub fn scram_sha_256(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        Self::password(PasswordScheme::Scram256, username.as_ref(), password.as_ref())
+    }
+
+    /// SCRAM-SHA-512.
+    pub fn scram_sha_512(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        Self::password(PasswordScheme::Scram512, username.as_ref(), password.as_ref())
+    }
+
+    /// OAUTHBEARER, with tokens from `provider`.
+    pub fn oauth_bearer(provider: impl TokenProvider) -> Self {
+        Self::custom(Bearer(provider))
+    }
+
+    /// A mechanism of the application's own.
+    pub fn custom(mechanism: impl Mechanism) -> Self {
+        Self(Method::Other(Arc::new(mechanism)))
+    }
+
+    fn password(scheme: PasswordScheme, username: &str, password: &str) -> Self {
+        let login = Login::new(username, password);
+        Self(Method::Password(Password { scheme, login, is_delegation_token: false }))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.mechanism().name()
+    }
+
+    pub(crate) fn login(&self) -> Option<&Login> {
+        match &self.0 {
+            Method::Password(password) => Some(&password.login),
+            Method::Other(_) => None,
+        }
+    }
+
+    fn mechanism(&self) -> &dyn DynMechanism {
+        match &self.0 {
+            Method::Password(password) => password,
+            Method::Other(mechanism) => &**mechanism,
+        }
+    }
+}
+
+impl fmt::Debug for Sasl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sasl").field("mechanism", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// Percent-encodes all but the characters that URLs leave unreserved.
+#[cfg(any(feature = "oidc", feature = "aws-msk-iam"))]
+fn url_encode(text: &str) -> String {
+    let encode = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}

@@ -1,0 +1,158 @@
+//! Choosing a mechanism from Java's properties or librdkafka's.
+
+use super::jaas::Jaas;
+use super::{Login, Method, Password, PasswordScheme, Sasl};
+use crate::config::{Properties, Secret};
+use crate::error::{Error, ErrorKind, Result};
+
+const MECHANISMS: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM";
+const HANDLER: &str = "sasl.login.callback.handler.class";
+
+impl Sasl {
+    /// Takes the properties that it uses. What was chosen in code needs none.
+    pub(in crate::net) fn resolve(
+        chosen: Option<Self>,
+        properties: &mut Properties,
+    ) -> Result<Self> {
+        let named = properties.take_text("sasl.mechanism").map(|name| name.to_ascii_uppercase());
+        let sasl = match (chosen, named) {
+            (Some(sasl), Some(name)) if !name.eq_ignore_ascii_case(sasl.name()) => {
+                return Err(Error::config(format!(
+                    "sasl.mechanism is {name}, but the builder was given {}",
+                    sasl.name()
+                )));
+            }
+            (Some(sasl), _) => {
+                if properties.take_text("sasl.oauthbearer.method").is_some_and(|m| m == "oidc") {
+                    return Err(Error::config(
+                        "sasl.oauthbearer.method is oidc, but the builder was given a mechanism",
+                    ));
+                }
+                sasl
+            }
+            (None, Some(name)) => Sources::new(properties)?.into_sasl(&name)?,
+            (None, None) => {
+                return Err(Error::config(
+                    "security.protocol has SASL, but sasl.mechanism is not set",
+                )
+                .advise(format_args!("set it to {MECHANISMS}")));
+            }
+        };
+        sasl.login().map_or(Ok(()), Login::check)?;
+        Ok(sasl)
+    }
+}
+
+/// Most settings can be a property, or an option in `sasl.jaas.config`.
+pub(super) struct Sources<'a> {
+    pub(super) properties: &'a mut Properties,
+    pub(super) jaas: Jaas,
+}
+
+impl<'a> Sources<'a> {
+    fn new(properties: &'a mut Properties) -> Result<Self> {
+        let jaas = properties.take("sasl.jaas.config").map(|line| Jaas::parse(line.expose()));
+        Ok(Self { properties, jaas: jaas.transpose()?.unwrap_or_default() })
+    }
+
+    fn into_sasl(mut self, mechanism: &str) -> Result<Sasl> {
+        let sasl = match mechanism {
+            "PLAIN" => self.password(PasswordScheme::Plain),
+            "SCRAM-SHA-256" => self.password(PasswordScheme::Scram256),
+            "SCRAM-SHA-512" => self.password(PasswordScheme::Scram512),
+            "OAUTHBEARER" | "AWS_MSK_IAM" => self.bearer(mechanism),
+            "GSSAPI" => {
+                Err(Error::new(ErrorKind::Unsupported, "Kerberos (GSSAPI) is not supported")
+                    .advise(format_args!("set sasl.mechanism to {MECHANISMS}")))
+            }
+            _ => Err(Error::config(format!(
+                "sasl.mechanism: expected {MECHANISMS}, not {mechanism:?}"
+            ))),
+        }?;
+        match self.jaas.options.keys().next() {
+            Some(name) => Err(Error::config(format!(
+                "sasl.jaas.config has the option {name:?}, which {mechanism} would not use"
+            ))),
+            None => Ok(sasl),
+        }
+    }
+
+    fn password(&mut self, scheme: PasswordScheme) -> Result<Sasl> {
+        // In Java either module serves either mechanism.
+        self.expect_module(&["PlainLoginModule", "ScramLoginModule"])?;
+        let username = self.require("sasl.username", "username")?;
+        let password = self.require("sasl.password", "password")?;
+        let is_delegation_token = scheme != PasswordScheme::Plain
+            && (self.jaas.options.remove("tokenauth"))
+                .is_some_and(|flag| flag.expose().eq_ignore_ascii_case("true"));
+        let login = Login::new(username.expose(), password.expose());
+        Ok(Sasl(Method::Password(Password { scheme, login, is_delegation_token })))
+    }
+
+    fn bearer(&mut self, mechanism: &str) -> Result<Sasl> {
+        let handler = self.properties.take_text(HANDLER);
+        match handler.as_deref().and_then(|class| class.rsplit('.').next()) {
+            None if mechanism == "AWS_MSK_IAM" => self.iam(),
+            Some("IAMClientCallbackHandler" | "IAMOAuthBearerLoginCallbackHandler") => self.iam(),
+            None | Some("OAuthBearerLoginCallbackHandler") if mechanism == "OAUTHBEARER" => {
+                self.oidc()
+            }
+            _ => Err(Error::config(format!("{HANDLER} names a Java class that cannot run here"))
+                .advise("write it as a token provider for Sasl::oauth_bearer")),
+        }
+    }
+
+    fn oidc(&mut self) -> Result<Sasl> {
+        self.expect_module(&["OAuthBearerLoginModule"])?;
+        let method = self.properties.take_text("sasl.oauthbearer.method");
+        let url = self.properties.take_text("sasl.oauthbearer.token.endpoint.url");
+        match url.filter(|_| method.as_deref() != Some("default")) {
+            #[cfg(feature = "oidc")]
+            Some(url) => super::Oidc::from_sources(&url, self).map(Sasl::oauth_bearer),
+            #[cfg(not(feature = "oidc"))]
+            Some(_) => Err(needs_feature("fetching tokens", "oidc")),
+            None => Err(Error::config("OAUTHBEARER has no source of tokens").advise(
+                "set sasl.oauthbearer.token.endpoint.url, with sasl.oauthbearer.method unset or \
+                 oidc, or give a token provider to Sasl::oauth_bearer",
+            )),
+        }
+    }
+
+    fn iam(&mut self) -> Result<Sasl> {
+        self.expect_module(&["IAMLoginModule", "OAuthBearerLoginModule"])?;
+        #[cfg(feature = "aws-msk-iam")]
+        return super::MskIam::from_env().map(Sasl::oauth_bearer);
+        #[cfg(not(feature = "aws-msk-iam"))]
+        Err(needs_feature("MSK's IAM", "aws-msk-iam"))
+    }
+
+    fn expect_module(&self, modules: &[&str]) -> Result<()> {
+        match &self.jaas.module {
+            Some(module) if !modules.contains(&&**module) => Err(Error::config(format!(
+                "sasl.jaas.config names {module}, but this mechanism takes {}",
+                modules.join(" or ")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn either(&mut self, property: &str, option: &str) -> Result<Option<Secret>> {
+        match (self.properties.take(property), self.jaas.options.remove(option)) {
+            (Some(one), Some(other)) if one != other => {
+                Err(Error::config(format!("{property} differs from {option} in sasl.jaas.config")))
+            }
+            (one, other) => Ok(one.or(other)),
+        }
+    }
+
+    pub(super) fn require(&mut self, property: &str, option: &str) -> Result<Secret> {
+        self.either(property, option)?.ok_or_else(|| {
+            Error::config(format!("set {property}, or {option} in sasl.jaas.config"))
+        })
+    }
+}
+
+#[cfg(not(all(feature = "oidc", feature = "aws-msk-iam")))]
+fn needs_feature(what: &str, feature: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{what} needs milena's `{feature}` feature"))
+}

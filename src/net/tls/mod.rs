@@ -1,0 +1,104 @@
+//! TLS on rustls.
+
+mod errors;
+mod identity;
+mod material;
+mod pbe;
+mod pem;
+mod pkcs12;
+mod properties;
+mod provider;
+#[cfg(feature = "rustcrypto")]
+mod rustcrypto;
+mod settings;
+mod trust;
+
+use std::sync::{Arc, Mutex};
+
+pub(super) use errors::refusal_of_client;
+use material::Stamp;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+pub use settings::Tls;
+use tokio::io::BufReader;
+
+use super::connector::Stream;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
+
+/// rustls reads 4 KB at a time, which would make a system call of each.
+const READ_BUFFER_BYTES: usize = 64 << 10;
+
+/// Encrypts streams, with the certificates and keys that are in the files at the time.
+#[derive(Clone)]
+pub(super) struct TlsConnector {
+    settings: Arc<Tls>,
+    loaded: Arc<Mutex<Loaded>>,
+}
+
+struct Loaded {
+    config: Arc<ClientConfig>,
+    stamps: Vec<Stamp>,
+}
+
+impl TlsConnector {
+    pub(super) fn new(settings: Tls) -> Result<Self> {
+        let stamps = material::stamps(settings.files());
+        let loaded = Loaded { config: configure(&settings)?, stamps };
+        if settings.skips_verification {
+            tracing::warn!("TLS certificates are not checked, so anyone can pose as a broker");
+        }
+        Ok(Self { settings: Arc::new(settings), loaded: Arc::new(Mutex::new(loaded)) })
+    }
+
+    pub(super) async fn connect(&self, host: &str, stream: Stream) -> Result<Stream> {
+        let name = self.server_name(host)?;
+        if self.settings.files().next().is_some() {
+            let this = self.clone();
+            (tokio::task::spawn_blocking(move || this.reload()).await).map_err(Error::from_join)?;
+        }
+        let connector = tokio_rustls::TlsConnector::from(lock(&self.loaded).config.clone());
+        let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
+        Ok(Box::new(connector.connect(name, stream).await.map_err(errors::of_handshake)?))
+    }
+
+    fn server_name(&self, host: &str) -> Result<ServerName<'static>> {
+        // Certificates hold neither a root's trailing dot nor an IPv6 zone.
+        let bare = host.split('%').next().unwrap_or(host);
+        let bare = bare.trim_end_matches('.').trim_matches(['[', ']']);
+        ServerName::try_from(bare.to_owned()).map_err(|_| {
+            Error::new(ErrorKind::Tls, format!("no certificate can be valid for the host {host:?}"))
+        })
+    }
+
+    /// A renewal replaces one file after another, so a set that does not load is not final.
+    fn reload(&self) {
+        let stamps = material::stamps(self.settings.files());
+        if lock(&self.loaded).stamps == stamps {
+            return;
+        }
+        match configure(&self.settings) {
+            Ok(config) => *lock(&self.loaded) = Loaded { config, stamps },
+            Err(error) => tracing::warn!(%error, "keeping the certificates that were read before"),
+        }
+    }
+}
+
+fn configure(settings: &Tls) -> Result<Arc<ClientConfig>> {
+    if let Some(config) = settings.whole_config()? {
+        return Ok(config);
+    }
+    let provider = provider::choose(settings)?;
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(settings.versions.as_deref().unwrap_or(rustls::ALL_VERSIONS))
+        .map_err(|cause| {
+            Error::config("no cipher suite fits the allowed versions of TLS").caused_by(cause)
+        })?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(trust::Verifier::new(settings, &provider)?));
+    Ok(Arc::new(match identity::load(settings, &provider)? {
+        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+        None => builder.with_no_client_auth(),
+    }))
+}

@@ -1,0 +1,208 @@
+//! Setting up a producer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::buffer::Buffer;
+use super::driver::Driver;
+use super::report::Handlers;
+use super::{Failed, PartitionCountChange, Partitioner, Producer, Written};
+use crate::client::Client;
+use crate::cluster::Cluster;
+use crate::config::{Acks, Compression, Config, KeyHash, ProducerSettings, Unkeyed, bounded};
+use crate::error::{Error, Result};
+
+impl Client {
+    /// Starts setting up a producer, from this client's configuration.
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder {
+            cluster: self.cluster().clone(),
+            config: self.config().clone(),
+            partitioner: None,
+            handlers: Handlers::default(),
+            error: None,
+        }
+    }
+}
+
+/// The settings of a [`Producer`]. Mistakes are reported by [`build`](Self::build).
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct ProducerBuilder {
+    cluster: Cluster,
+    config: Config,
+    partitioner: Option<Arc<dyn Partitioner>>,
+    handlers: Handlers,
+    error: Option<Error>,
+}
+
+impl ProducerBuilder {
+    /// Sets a property by its name in the Java client or in librdkafka. Those of connections and
+    /// metadata are refused: set them on the client.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.error = self.error.or(self.config.set_for_role(key, value).err());
+        self
+    }
+
+    /// Who must hold a record before it counts as written. The default is [`Acks::All`], and any
+    /// other turns idempotence off.
+    pub fn acks(self, acks: Acks) -> Self {
+        self.with(|settings| settings.acks = acks)
+    }
+
+    /// Whether batches are numbered, so that a retry is never written twice. It is on by default.
+    /// Without it, order is kept by sending one batch of a partition at a time.
+    pub fn idempotence(self, on: bool) -> Self {
+        self.with(|settings| settings.idempotence = Some(on))
+    }
+
+    /// Gives up order and idempotence, so that a partition's batches never wait for one another.
+    pub fn allow_reordering(self, allow: bool) -> Self {
+        self.with(|settings| settings.allow_reordering = allow)
+    }
+
+    /// How batches are compressed. By default they are not.
+    pub fn compression(self, compression: Compression) -> Self {
+        self.with(|settings| settings.compression = compression)
+    }
+
+    /// The codec's level, in place of its default.
+    pub fn compression_level(self, level: i32) -> Self {
+        self.with(|settings| settings.compression_level = Some(level))
+    }
+
+    /// Makes a batch wait this long for more records, unless it fills up, is flushed, or can ride
+    /// along with one that is ready.
+    ///
+    /// By default it waits up to 5 ms, and not at all if its broker is idle and the batch is
+    /// awaited or follows a pause.
+    pub fn linger(self, linger: Duration) -> Self {
+        self.with(|settings| settings.linger = Some(bounded(linger)))
+    }
+
+    /// The bytes, before compression, at which a batch is full. The default is 256 KiB.
+    pub fn batch_bytes(self, bytes: usize) -> Self {
+        self.with(|settings| settings.batch_bytes = bytes)
+    }
+
+    /// The number of records at which a batch is full. By default only bytes count.
+    pub fn batch_records(self, records: usize) -> Self {
+        self.with(|settings| settings.batch_records = records)
+    }
+
+    /// The largest request, which also limits a record. The default is 1,000,000 bytes.
+    pub fn max_request_bytes(self, bytes: usize) -> Self {
+        self.with(|settings| settings.max_request_bytes = bytes)
+    }
+
+    /// How many requests may await one broker's answer. The default is 5.
+    pub fn max_in_flight(self, requests: usize) -> Self {
+        self.with(|settings| settings.max_in_flight = requests)
+    }
+
+    /// The bytes of records that may await their outcome. The default is 32 MiB.
+    pub fn buffer_bytes(self, bytes: usize) -> Self {
+        self.with(|settings| settings.buffer_bytes = bytes)
+    }
+
+    /// The number of records that may await their outcome. By default only bytes count.
+    pub fn buffer_records(self, records: usize) -> Self {
+        self.with(|settings| settings.buffer_records = Some(records))
+    }
+
+    /// How long sending waits for room in the buffer. The default is 60 s.
+    pub fn max_block(self, time: Duration) -> Self {
+        self.with(|settings| settings.max_block = bounded(time))
+    }
+
+    /// The time from enqueueing a record to its outcome. The default is 120 s, and `None` retries
+    /// for ever.
+    pub fn delivery_timeout(self, time: impl Into<Option<Duration>>) -> Self {
+        self.with(|settings| settings.delivery_timeout = time.into().map(bounded))
+    }
+
+    /// Keeps records waiting until the delivery timeout when the cluster refuses the connection
+    /// itself (credentials, TLS, another protocol), as librdkafka does. By default, records that
+    /// need metadata or a producer id then fail at once.
+    pub fn wait_out_refusals(self, wait: bool) -> Self {
+        self.with(|settings| settings.wait_out_refusals = wait)
+    }
+
+    /// How keys choose partitions. The default is the Java client's [`KeyHash::Murmur2`].
+    pub fn key_hash(self, hash: KeyHash) -> Self {
+        self.with(|settings| settings.key_hash = hash)
+    }
+
+    /// Where records without a key go. The default is [`Unkeyed::Sticky`].
+    pub fn unkeyed(self, unkeyed: Unkeyed) -> Self {
+        self.with(|settings| settings.unkeyed = unkeyed)
+    }
+
+    /// Your own rule for placing records, which comes before the built-in ones.
+    pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
+        self.partitioner = Some(Arc::new(partitioner));
+        self
+    }
+
+    /// Makes the producer transactional: it then sends only between [`Producer::begin`] and the
+    /// transaction's end, and fences earlier producers with the same id.
+    pub fn transactional_id(self, id: impl Into<String>) -> Self {
+        self.with(|settings| settings.transactional_id = Some(id.into()))
+    }
+
+    /// How long a transaction may stay open before its coordinator aborts it. The default is 60 s.
+    pub fn transaction_timeout(self, time: Duration) -> Self {
+        self.with(|settings| settings.transaction_timeout = bounded(time))
+    }
+
+    /// Calls `handler` with the records of each batch that is written, as the broker confirms it.
+    /// That is each partition's order, unless a batch is confirmed only when it is sent again.
+    ///
+    /// Handlers run on the producer's task, before a `flush` that covers their records returns.
+    /// Nothing is sent meanwhile, so they should not block.
+    pub fn on_success(mut self, handler: impl FnMut(Written) + Send + 'static) -> Self {
+        self.handlers.success = Some(Box::new(handler));
+        self
+    }
+
+    /// Calls `handler` with the records that fail after they were enqueued, awaited or not. `flush`
+    /// and `close` then no longer report them. It runs as [`on_success`](Self::on_success) does.
+    pub fn on_failure(mut self, handler: impl FnMut(Failed) + Send + 'static) -> Self {
+        self.handlers.failure = Some(Box::new(handler));
+        self
+    }
+
+    /// Calls `handler` when the number of partitions of a topic in use changes, which moves keys.
+    /// It runs as [`on_success`](Self::on_success) does.
+    pub fn on_partition_count_change(
+        mut self,
+        handler: impl FnMut(PartitionCountChange) + Send + 'static,
+    ) -> Self {
+        self.handlers.partition_count = Some(Box::new(handler));
+        self
+    }
+
+    /// Checks the settings and starts the producer. Nothing is dialled until it is used.
+    pub fn build(self) -> Result<Producer> {
+        let Self { cluster, config, partitioner, handlers, error } = self;
+        error.map_or(Ok(()), Err)?;
+        let settings = config.producer;
+        settings.validate()?;
+        let buffer = Arc::new(Buffer::new(&settings, &cluster.settings().client_id, partitioner));
+        let driver = Driver::new(cluster.clone(), settings.clone(), buffer.clone(), handlers)?;
+        cluster.meters().watch_partitions(Arc::downgrade(&buffer) as _);
+        cluster.spawn(driver.run());
+        Ok(Producer::new(cluster, settings, buffer))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut ProducerSettings)) -> Self {
+        change(&mut self.config.producer);
+        self
+    }
+}
+
+impl fmt::Debug for ProducerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ProducerBuilder").field(&self.config.producer).finish()
+    }
+}

@@ -1,0 +1,300 @@
+//! The producer as the application sees it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use super::buffer::{Buffer, Denial, Entry, Funds};
+use super::mailbox::Command;
+use super::{Buffered, Delivery, Discarded, Purge, Receipt, Record, RecordSink, Rejected};
+use crate::cluster::Cluster;
+use crate::config::{ProducerSettings, bounded};
+use crate::error::{Error, ErrorKind, Result};
+use crate::record::NewRecord;
+use crate::sync::lock;
+use crate::topic::{self, TopicPartition};
+
+/// Sends records, in batches by partition. Clones share one buffer and one set of connections, and
+/// work on any thread and any executor.
+///
+/// Each partition's records are written in the order in which they were enqueued. Dropping the last
+/// clone closes the producer in the background, for as long as its runtime lives; call
+/// [`close`](Self::close) to learn the outcome.
+#[derive(Clone)]
+pub struct Producer(Arc<Inner>);
+
+struct Inner {
+    cluster: Cluster,
+    settings: ProducerSettings,
+    buffer: Arc<Buffer>,
+}
+
+impl Producer {
+    /// Enqueues the record and waits until it is written.
+    ///
+    /// Cancelling it before the record is enqueued sends nothing. After that, which is usually the
+    /// first poll, cancelling abandons only the wait.
+    pub async fn send(&self, record: Record<'_>) -> Result<Receipt> {
+        self.enqueue(record).await?.await
+    }
+
+    /// Puts the record in its partition's batch, and waits only if the buffer is full. The
+    /// [`Delivery`] can be awaited, kept or dropped.
+    ///
+    /// It is cancel-safe: a record is enqueued only by the poll that returns its delivery.
+    #[expect(clippy::manual_async_fn, reason = "an async fn would copy the record once more")]
+    #[inline]
+    pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
+        async move {
+            // Or a loop of these would keep the producer's task off a thread that it shares.
+            tokio::task::coop::consume_budget().await;
+            match self.accept(&record, Funds::Budget) {
+                Ok(delivery) => Ok(delivery),
+                Err(Denial::NoRoom) => Box::pin(self.enqueue_when_room(&record)).await,
+                Err(denial) => Err(self.denied(denial)),
+            }
+        }
+    }
+
+    /// Like [`enqueue`](Self::enqueue), but never waits and needs no runtime. With no room in the
+    /// buffer it hands the record back with [`ErrorKind::BufferFull`].
+    #[inline]
+    pub fn try_enqueue<'a>(&self, record: Record<'a>) -> Result<Delivery, Rejected<'a>> {
+        self.accept(&record, Funds::Budget)
+            .map_err(|denial| Rejected::new(self.denied(denial), record))
+    }
+
+    /// A `Sink` of records that sends through this producer.
+    pub fn sink(&self) -> RecordSink {
+        RecordSink::new(self.clone())
+    }
+
+    /// Sends what was enqueued before this call without lingering, and waits for its outcome, which
+    /// the delivery timeout bounds.
+    ///
+    /// It fails if any record has failed unseen since the last flush: its delivery was not awaited,
+    /// and there is no failure handler. It is cancel-safe.
+    pub fn flush(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let buffer = self.0.buffer.clone();
+        let generation = buffer.hurry();
+        async move {
+            buffer.ledger.reach(generation).await;
+            buffer.unseen.take()
+        }
+    }
+
+    /// [`close_within`](Self::close_within) `default.api.timeout.ms`, which is 60 s by default.
+    pub async fn close(&self) -> Result<()> {
+        self.close_within(self.0.cluster.settings().api_timeout).await
+    }
+
+    /// Refuses new records from every clone, delivers those enqueued, and fails what is left after
+    /// `time`. An open transaction is aborted. Unseen failures are reported as by `flush`.
+    ///
+    /// Cancelling it abandons only the wait.
+    pub async fn close_within(&self, time: Duration) -> Result<()> {
+        let (ended, end) = oneshot::channel();
+        self.0.close(time, Some(ended));
+        let _ = end.await;
+        self.0.buffer.unseen.take()
+    }
+
+    /// Closes the producer at once, discards every record that has no outcome yet, and counts them.
+    ///
+    /// Cancelling it abandons only the wait.
+    pub async fn abort(&self) -> Discarded {
+        self.0.buffer.ledger.close(closed());
+        let discarded = self.purge(Purge::All);
+        let (ended, end) = oneshot::channel();
+        self.0.close(Duration::ZERO, Some(ended));
+        let _ = end.await;
+        discarded.await
+    }
+
+    /// Discards buffered records and leaves the producer open. Records that are enqueued before the
+    /// future is ready may be among them.
+    ///
+    /// It takes effect whether or not the future is awaited.
+    pub fn purge(&self, scope: Purge) -> impl Future<Output = Discarded> + Send + use<> {
+        let (reply, discarded) = oneshot::channel();
+        self.0.buffer.mailbox.post(Command::Purge { scope, reply });
+        async move { discarded.await.unwrap_or_default() }
+    }
+
+    /// The number of partitions of `topic`. This also loads its metadata ahead of the first record.
+    ///
+    /// It is cancel-safe.
+    pub async fn partition_count(&self, topic: &str) -> Result<i32> {
+        topic::check_name(topic)?;
+        let (reply, count) = oneshot::channel();
+        self.post(Command::Follow { topic: topic.into(), reply: Some(reply) });
+        self.answer(count).await?.ok_or_else(|| {
+            let error = Error::new(ErrorKind::Timeout, "no metadata in time").in_topic(topic);
+            let metadata = self.0.cluster.metadata();
+            match metadata.last_error().or(metadata.topic_error(topic)) {
+                Some(cause) => error.caused_by(cause.clone()),
+                None => error,
+            }
+        })
+    }
+
+    /// What awaits its outcome, over all partitions and topics without metadata.
+    pub fn buffered(&self) -> Buffered {
+        self.0.buffer.buffered()
+    }
+
+    /// What awaits its outcome, for each partition of the topics in use.
+    pub fn buffered_by_partition(&self) -> BTreeMap<TopicPartition, Buffered> {
+        self.0.buffer.buffered_by_partition()
+    }
+
+    /// Whether the producer has a `transactional.id`, and so sends only within transactions.
+    pub fn is_transactional(&self) -> bool {
+        self.0.settings.transactional_id.is_some()
+    }
+
+    /// The producer id and epoch that the brokers last gave it, as their logs and tools show them.
+    /// Without idempotence there is none.
+    pub fn id_and_epoch(&self) -> Option<(i64, i16)> {
+        lock(&self.0.buffer.identity).map(|identity| (identity.id, identity.epoch))
+    }
+
+    /// A size that no record can pass. The exact limit is lower by the framing and the topic's name.
+    pub fn max_record_bytes(&self) -> usize {
+        self.0.settings.max_request_bytes.min(self.0.settings.buffer_bytes)
+    }
+
+    pub(super) fn new(cluster: Cluster, settings: ProducerSettings, buffer: Arc<Buffer>) -> Self {
+        Self(Arc::new(Inner { cluster, settings, buffer }))
+    }
+
+    pub(super) fn post(&self, command: Command) {
+        self.0.buffer.mailbox.post(command);
+    }
+
+    pub(super) fn buffer(&self) -> &Buffer {
+        &self.0.buffer
+    }
+
+    /// Waits for the task's reply to a command. `None` is a timeout.
+    pub(super) async fn answer<T>(&self, reply: oneshot::Receiver<Result<T>>) -> Result<Option<T>> {
+        match self.within(self.0.cluster.settings().api_timeout, reply).await? {
+            Some(answer) => answer.map_err(|_| self.why_closed())?.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// A timeout for callers on any executor. Only the timer goes to the client's runtime, so that
+    /// cancelling takes effect at once.
+    async fn within<T>(&self, time: Duration, wait: impl Future<Output = T>) -> Result<Option<T>> {
+        let timer = self.0.cluster.run(async move {
+            sleep(time).await;
+            Ok(())
+        });
+        tokio::select! {
+            biased;
+            outcome = wait => Ok(Some(outcome)),
+            timeout = timer => timeout.map(|()| None),
+        }
+    }
+
+    #[inline]
+    fn accept(&self, record: &Record<'_>, funds: Funds<'_>) -> Result<Delivery, Denial> {
+        let timestamp = match record.get_timestamp() {
+            Some(timestamp) if timestamp < -1 => return Err(before_the_epoch(timestamp).into()),
+            Some(timestamp) => timestamp,
+            None => now_in_millis(),
+        };
+        let key = record.get_key();
+        let entry = Entry {
+            record: NewRecord::new(timestamp, key, record.get_value(), record.get_headers()),
+            key,
+            partition: record.get_partition(),
+            token: record.get_token(),
+        };
+        let slot = self.0.buffer.accept(record.get_topic(), &entry, funds)?;
+        Ok(Delivery::new(slot, timestamp))
+    }
+
+    async fn enqueue_when_room(&self, record: &Record<'_>) -> Result<Delivery> {
+        let Inner { settings, buffer, .. } = &*self.0;
+        let size = NewRecord::new(0, record.get_key(), record.get_value(), record.get_headers())
+            .size_alone();
+        let time = settings.max_block;
+        let room = buffer.wait_for_room(size);
+        let mut permit = match self.within(time, room).await? {
+            Some(Some(permit)) => permit,
+            Some(None) => return Err(self.why_closed()),
+            None => {
+                let error = self.denied(Denial::NoRoom);
+                return Err(error.context(format_args!("after max.block.ms, {time:?}")));
+            }
+        };
+        let delivery = self.accept(record, Funds::Reserved(&mut permit));
+        if buffer.budget.is_exhausted() {
+            // The next in line may need the room that this record has just taken.
+            buffer.hurry();
+        }
+        delivery.map_err(|denial| self.denied(denial))
+    }
+
+    #[cold]
+    fn denied(&self, denial: Denial) -> Error {
+        let error = denial.into_error();
+        match error.kind() {
+            ErrorKind::BufferFull => {
+                self.0.buffer.hurry();
+                // Closing the producer also closes its budget.
+                return self.0.buffer.ledger.check().err().unwrap_or(error);
+            }
+            // The topic may have grown.
+            ErrorKind::UnknownPartition => self.0.cluster.request_refresh(),
+            _ => {}
+        }
+        error
+    }
+
+    fn why_closed(&self) -> Error {
+        self.0.buffer.ledger.check().err().unwrap_or_else(closed)
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("buffered", &self.buffered()).finish_non_exhaustive()
+    }
+}
+
+impl Inner {
+    fn close(&self, within: Duration, ended: Option<oneshot::Sender<()>>) {
+        self.buffer.ledger.close(closed());
+        self.buffer.budget.close();
+        self.buffer.hurry();
+        self.buffer.mailbox.post(Command::Close { within: bounded(within), ended });
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.close(self.cluster.settings().api_timeout, None);
+    }
+}
+
+pub(super) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the producer is closed").fatal()
+}
+
+#[cold]
+fn before_the_epoch(timestamp: i64) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("the timestamp {timestamp} is before 1970"))
+}
+
+#[inline]
+fn now_in_millis() -> i64 {
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (time.as_secs() as i64).saturating_mul(1000).saturating_add(time.subsec_millis().into())
+}

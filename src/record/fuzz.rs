@@ -1,0 +1,109 @@
+//! Fuzz targets for record batches and the codecs.
+
+use bytes::Bytes;
+
+use super::layout::{self, BATCH_OVERHEAD};
+use super::{
+    BatchWriter, Compressor, Decompressor, Header, NewRecord, RecordView, Records, Stamp, batches,
+    codec,
+};
+use crate::config::Compression;
+use crate::fuzz::Target;
+
+const LIMIT: usize = 1 << 20;
+const TEXT: &[u8] = b"a line that repeats, and repeats, and repeats, and repeats, and then ends. ";
+
+/// One batch, whose length and checksum are put right first.
+pub(crate) const BATCHES: Target = Target { name: "batches", seeds: sound_batches, run: read };
+
+/// A codec's number, and bytes that are both expanded and compressed with it.
+pub(crate) const DECOMPRESSION: Target =
+    Target { name: "decompression", seeds: compressed_texts, run: expand };
+
+fn codecs() -> impl Iterator<Item = Compression> {
+    (0..).map_while(codec::from_id)
+}
+
+fn compressor(compression: Compression) -> Compressor {
+    Compressor::new(compression, None).expect("the default level is valid")
+}
+
+fn sound_batches() -> Vec<Vec<u8>> {
+    let batch = |compression| {
+        let headers = [Header::new("a", Some(b"1")), Header::new("a", None)];
+        let mut writer = BatchWriter::new(Vec::new());
+        writer.append(&NewRecord::new(1 << 40, Some(b"k"), Some(TEXT), headers.into_iter()));
+        writer.append(&NewRecord::new(5, None, Some(TEXT), [].into_iter()));
+        writer.append(&NewRecord::new(-1, Some(b"\0\0\0\x01"), None, [].into_iter()));
+        writer.seal(&mut compressor(compression)).stamp(Stamp::NONE).to_vec()
+    };
+    codecs().map(batch).collect()
+}
+
+fn read(input: &[u8]) -> bool {
+    // As it stands, it tries the framing.
+    batches(Bytes::copy_from_slice(input)).for_each(drop);
+    if input.len() < BATCH_OVERHEAD {
+        return false;
+    }
+    let mut bytes = input.to_vec();
+    let (length, checksum) = (input.len() - layout::LEADER_EPOCH, layout::checksum(input));
+    layout::set(&mut bytes, layout::LENGTH, (length as u32).to_be_bytes());
+    layout::set(&mut bytes, layout::CRC, checksum.to_be_bytes());
+
+    let Some(Ok(batch)) = batches(bytes.into()).next() else { return false };
+    let _ = batch.marker(true);
+    let Ok(mut records) = batch.open(&mut Decompressor::default(), true, LIMIT) else {
+        return false;
+    };
+    let offsets: Vec<_> = records.iter().map(|record| record.offset).collect();
+    assert_eq!((offsets.len(), offsets.last().copied()), (records.len(), records.last_offset()));
+    assert!(offsets.is_sorted_by(|a, b| a < b));
+    assert!(offsets.iter().all(|at| (batch.base_offset()..batch.next_offset()).contains(at)));
+    assert!(records.iter().map(contents).eq(rewritten(&records).iter().map(contents)));
+
+    if let Some(&middle) = offsets.get(offsets.len() / 2) {
+        records.skip_to(middle);
+        assert_eq!(records.first_offset(), Some(middle));
+    }
+    true
+}
+
+fn rewritten(records: &Records) -> Records {
+    let mut writer = BatchWriter::new(Vec::new());
+    records.iter().for_each(|record| writer.append(&record.into()));
+    writer.into_records()
+}
+
+fn contents(record: RecordView<'_>) -> impl PartialEq {
+    (record.timestamp, record.key, record.value, Vec::from_iter(record.headers))
+}
+
+fn compressed_texts() -> Vec<Vec<u8>> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let words: Vec<_> = TEXT.split_inclusive(|&byte| byte == b' ').collect();
+    let varied =
+        (0..600).flat_map(|_| [words[rng.usize(..words.len())], &[rng.u8(48..58)]].concat());
+    let texts = [TEXT.repeat(3), varied.collect()];
+    let seeds = codecs().flat_map(|compression| {
+        let id = [codec::id(compression) as u8];
+        texts.iter().filter_map(move |text| compressor(compression).compress_after(&id, text))
+    });
+    seeds.collect()
+}
+
+fn expand(input: &[u8]) -> bool {
+    let [id @ 1..=4, bytes @ ..] = input else { return false };
+    let compression = codec::from_id((*id).into()).expect("there are four codecs");
+    let mut decompressor = Decompressor::default();
+    let expanded = decompressor.expand(compression, Bytes::copy_from_slice(bytes), LIMIT);
+    assert!(expanded.iter().all(|expanded| expanded.len() <= LIMIT));
+
+    // Whatever that did to the decompressor, the next batch must come out whole.
+    let text = expanded.as_deref().ok().filter(|text| text.len() < LIMIT / 8).unwrap_or(bytes);
+    if let Some(compressed) = compressor(compression).compress_after(&[], text) {
+        let again = decompressor.expand(compression, compressed.into(), LIMIT);
+        assert_eq!(again.as_deref(), Ok(text));
+    }
+    expanded.is_ok()
+}

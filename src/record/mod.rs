@@ -1,0 +1,27 @@
+//! Record batches: their layout, checksums and compression.
+//!
+//! Writing goes from a [`BatchWriter`] to a [`SealedBatch`] to bytes. Reading goes from bytes,
+//! through [`batches`], to a [`RawBatch`], its [`Records`], and a [`RecordView`] of each.
+
+mod codec;
+mod copy;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod headers;
+mod layout;
+mod raw;
+mod records;
+mod varint;
+mod view;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use codec::{Compressor, Decompressor};
+pub use headers::{Header, Headers};
+pub(crate) use raw::{Batches, Marker, RawBatch, batches};
+pub(crate) use records::{Cursor, Records, RecordsIter};
+pub use view::TimestampType;
+pub(crate) use view::{RecordView, SharedRecord};
+pub(crate) use writer::{BatchWriter, NewRecord, SealedBatch, Stamp};

@@ -1,0 +1,195 @@
+//! The expanded records of one batch.
+
+use std::iter::FusedIterator;
+
+use bytes::{Buf, Bytes};
+
+use super::view::Origin;
+use super::{RecordView, SharedRecord, varint};
+
+/// A run of records from one batch. They were checked when it was opened, so reading them cannot
+/// fail. Cloning costs a reference count.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Records {
+    encoded: Bytes,
+    origin: Origin,
+    count: usize,
+    /// Means nothing once `count` is zero.
+    last_offset: i64,
+}
+
+impl Records {
+    /// Checks that `encoded` is exactly `count` records, whose offsets rise up to `max_offset` at
+    /// most.
+    pub(super) fn check(
+        encoded: Bytes,
+        origin: Origin,
+        count: usize,
+        max_offset: i64,
+    ) -> Result<Self, String> {
+        let mut rest = &encoded[..];
+        let mut last_offset = origin.offset - 1;
+        for index in 0..count {
+            let Some((record, following)) = RecordView::parse(rest, &origin) else {
+                return Err(match rest {
+                    [] => format!("states {count} records but holds {index}"),
+                    _ => format!("has a malformed record after {index} sound ones"),
+                });
+            };
+            let offset = record.offset;
+            if offset <= last_offset || offset > max_offset {
+                return Err(misplaced(offset));
+            }
+            if !record.headers.are_well_formed() {
+                return Err(bad_headers(offset));
+            }
+            last_offset = offset;
+            rest = following;
+        }
+        if !rest.is_empty() {
+            return Err(format!("has {} bytes after the {count} records it states", rest.len()));
+        }
+        Ok(Self { encoded, origin, count, last_offset })
+    }
+
+    /// For records that we encoded ourselves. Their offsets count from zero.
+    pub(super) fn written(encoded: Bytes, base_timestamp: i64, count: usize) -> Self {
+        let origin = Origin { timestamp: base_timestamp, ..Origin::default() };
+        Self { encoded, origin, count, last_offset: count as i64 - 1 }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The encoded size, without compression.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.encoded.len()
+    }
+
+    #[inline]
+    pub(crate) fn first_offset(&self) -> Option<i64> {
+        self.iter().next().map(|record| record.offset)
+    }
+
+    #[inline]
+    pub(crate) fn last_offset(&self) -> Option<i64> {
+        (!self.is_empty()).then_some(self.last_offset)
+    }
+
+    #[inline]
+    pub(crate) fn iter(&self) -> RecordsIter<'_> {
+        self.iter_from(Cursor::default(), self.count)
+    }
+
+    /// The last `count` records, which begin at `cursor`.
+    #[inline]
+    pub(crate) fn iter_from(&self, cursor: Cursor, count: usize) -> RecordsIter<'_> {
+        let rest = self.encoded.get(cursor.position()..).unwrap_or_default();
+        RecordsIter { rest, size: self.size(), origin: self.origin, count }
+    }
+
+    /// The record at `cursor`, which then moves past it.
+    #[inline(always)]
+    pub(crate) fn read(&self, cursor: &mut Cursor) -> Option<RecordView<'_>> {
+        let (record, rest) =
+            RecordView::parse(self.encoded.get(cursor.position()..)?, &self.origin)?;
+        cursor.0 = (self.size() - rest.len()) as u32;
+        Some(record)
+    }
+
+    /// Moves `cursor` past `count` records, reading only their lengths.
+    pub(crate) fn step_over(&self, cursor: &mut Cursor, count: usize) {
+        let following = |rest, _| varint::read_bytes(rest).map(|(_, following)| following);
+        let rest = self.encoded.get(cursor.position()..).unwrap_or_default();
+        let rest = (0..count).try_fold(rest, following).unwrap_or_default();
+        cursor.0 = (self.size() - rest.len()) as u32;
+    }
+
+    /// Drops the records below `offset`.
+    pub(crate) fn skip_to(&mut self, offset: i64) {
+        let mut kept = self.iter();
+        let mut ahead = kept.clone();
+        while ahead.next().is_some_and(|record| record.offset < offset) {
+            kept = ahead.clone();
+        }
+        let (count, size) = (kept.count, kept.rest.len());
+        self.encoded.advance(self.size() - size);
+        self.count = count;
+    }
+
+    /// `record` must be from this run.
+    #[inline]
+    pub(crate) fn share(&self, record: &RecordView<'_>) -> SharedRecord {
+        let share = |part| self.encoded.slice_ref(part);
+        SharedRecord { key: record.key.map(share), value: record.value.map(share) }
+    }
+}
+
+/// A place in one [`Records`], which holds until that is cut. The default is its start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Cursor(u32);
+
+impl Cursor {
+    /// The encoded size of the records before it.
+    #[inline]
+    pub(crate) fn position(self) -> usize {
+        self.0 as usize
+    }
+}
+
+// Out of line, so that the loop above need not keep the offset in memory for the formatter.
+#[cold]
+fn misplaced(offset: i64) -> String {
+    format!("has a record whose offset, {offset}, is out of order or out of range")
+}
+
+#[cold]
+fn bad_headers(offset: i64) -> String {
+    format!("has malformed headers at offset {offset}")
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct RecordsIter<'a> {
+    rest: &'a [u8],
+    /// Of the whole run, which `rest` is the end of.
+    size: usize,
+    origin: Origin,
+    count: usize,
+}
+
+impl RecordsIter<'_> {
+    /// The place of the next record.
+    #[inline]
+    pub(crate) fn cursor(&self) -> Cursor {
+        Cursor((self.size - self.rest.len()) as u32)
+    }
+}
+
+impl<'a> Iterator for RecordsIter<'a> {
+    type Item = RecordView<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<RecordView<'a>> {
+        let count = self.count.checked_sub(1)?;
+        let (record, rest) = RecordView::parse(self.rest, &self.origin)?;
+        (self.count, self.rest) = (count, rest);
+        Some(record)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.count, Some(self.count))
+    }
+}
+
+impl ExactSizeIterator for RecordsIter<'_> {}
+
+impl FusedIterator for RecordsIter<'_> {}

@@ -1,0 +1,167 @@
+//! Whole requests to bytes, and bytes to whole responses.
+
+use std::fmt::Display;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+
+use super::{Request, shape};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
+
+/// The most memory that one decoded response may take, besides the frame that its strings and
+/// records point into. The metadata of a million partitions fits.
+const MAX_DECODED_SIZE: usize = 256 << 20;
+
+const SIZE_LEN: usize = 4;
+
+/// Encodes a frame, size included, as chunks for a vectored write. None of them is empty.
+pub(crate) fn encode<R: Request>(
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    client_id: &str,
+) -> Result<Vec<Bytes>> {
+    let build = || {
+        if !R::VERSIONS.contains(&version) {
+            return Err(Error::new(ErrorKind::Unsupported, "the client lacks this version"));
+        }
+        let mut frame = Frame::new();
+        frame.buffer.put_i16(R::KEY as i16);
+        frame.buffer.put_i16(version);
+        frame.buffer.put_i32(correlation_id);
+        // The client id keeps the old layout in flexible headers too.
+        frame.put_string(Some(client_id), false)?;
+        frame.put_no_tags(R::header_version(version) >= 2);
+        request.write_body(&mut frame, version)?;
+        frame.finish()
+    };
+    build().map_err(|error| error.context(format_args!("cannot encode {} v{version}", R::NAME)))
+}
+
+/// Decodes all that follows a frame's size. Strings and record data are slices of `frame`.
+///
+/// An ApiVersions response that refuses the version is understood, whatever `version` was sent.
+pub(crate) fn decode<R: Request>(frame: Bytes, version: i16) -> Result<R::Response> {
+    let read = || {
+        let tagged_header = R::Response::header_version(version) >= 1;
+        let header_len = shape::response_header_len(&frame, tagged_header)?;
+        let mut body = frame;
+        body.advance(header_len);
+        if R::KEY == ApiKey::ApiVersions && body.starts_with(&VERSION_REFUSAL[..2]) {
+            // The broker cannot know the layout that we expect, so it uses the first. Some
+            // services send something else again, and then only the code can be trusted.
+            return decode_checked(body, 0)
+                .or_else(|_| decode_checked(Bytes::from_static(&VERSION_REFUSAL), 0));
+        }
+        decode_checked(body, version)
+    };
+    read().map_err(|error| error.context(format_args!("bad {} v{version} response", R::NAME)))
+}
+
+/// The body of an ApiVersions v0 response that refuses the version and lists no APIs.
+const VERSION_REFUSAL: [u8; 6] = {
+    let [high, low] = ErrorCode::UNSUPPORTED_VERSION.number().to_be_bytes();
+    [high, low, 0, 0, 0, 0]
+};
+
+fn decode_checked<M: Decodable + shape::Shaped>(body: Bytes, version: i16) -> Result<M> {
+    shape::decode(body, version, MAX_DECODED_SIZE)
+}
+
+/// A request being written: its own bytes, with shared chunks to be spliced in between them.
+pub(crate) struct Frame {
+    pub(super) buffer: BytesMut,
+    /// Each shared chunk, with the place in `buffer` where it belongs.
+    splices: Vec<(usize, Bytes)>,
+}
+
+impl Frame {
+    fn new() -> Self {
+        let mut buffer = BytesMut::with_capacity(256);
+        buffer.put_bytes(0, SIZE_LEN);
+        Self { buffer, splices: Vec::new() }
+    }
+
+    pub(super) fn put_message(&mut self, message: &impl Encodable, version: i16) -> Result<()> {
+        message.encode(&mut self.buffer, version).map_err(encoding_error)
+    }
+
+    pub(super) fn put_string(&mut self, text: Option<&str>, compact: bool) -> Result<()> {
+        let len = text.map_or(Ok(-1), |text| {
+            i16::try_from(text.len()).map_err(|_| too_long("a string", text.len()))
+        })?;
+        if compact {
+            self.put_compact_len(len.into());
+        } else {
+            self.buffer.put_i16(len);
+        }
+        self.buffer.put_slice(text.unwrap_or_default().as_bytes());
+        Ok(())
+    }
+
+    /// Writes the length of an array or of a run of bytes. `None` is null.
+    pub(super) fn put_len(&mut self, len: Option<usize>, compact: bool) -> Result<()> {
+        let len =
+            len.map_or(Ok(-1), |len| i32::try_from(len).map_err(|_| too_long("a field", len)))?;
+        if compact {
+            self.put_compact_len(len);
+        } else {
+            self.buffer.put_i32(len);
+        }
+        Ok(())
+    }
+
+    /// Ends a structure, which in flexible versions takes a count of tagged fields.
+    pub(super) fn put_no_tags(&mut self, flexible: bool) {
+        if flexible {
+            self.buffer.put_u8(0);
+        }
+    }
+
+    /// Appends `chunk` without copying it.
+    pub(super) fn splice(&mut self, chunk: Bytes) {
+        self.splices.push((self.buffer.len(), chunk));
+    }
+
+    fn put_compact_len(&mut self, len: i32) {
+        let mut rest = len.cast_unsigned().wrapping_add(1);
+        while rest >= 0x80 {
+            self.buffer.put_u8(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.buffer.put_u8(rest as u8);
+    }
+
+    fn finish(mut self) -> Result<Vec<Bytes>> {
+        let size = (self.splices.iter()).fold(self.buffer.len() - SIZE_LEN, |size, (_, chunk)| {
+            size.saturating_add(chunk.len())
+        });
+        let size = i32::try_from(size).map_err(|_| too_long("a request", size))?;
+        self.buffer[..SIZE_LEN].copy_from_slice(&size.to_be_bytes());
+
+        let mut own = self.buffer.freeze();
+        let mut chunks = Vec::with_capacity(2 * self.splices.len() + 1);
+        let mut taken = 0;
+        for (place, chunk) in self.splices {
+            chunks.extend([own.split_to(place - taken), chunk]);
+            taken = place;
+        }
+        chunks.push(own);
+        chunks.retain(|chunk| !chunk.is_empty());
+        Ok(chunks)
+    }
+}
+
+fn too_long(what: &str, len: usize) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("{what} of {len} bytes is too long"))
+}
+
+/// The encoders fail on a field that the version lacks or on an overlong value, and only their
+/// text tells which.
+pub(super) fn encoding_error(cause: impl Display) -> Error {
+    let text = cause.to_string();
+    let kind =
+        if text.contains("version") { ErrorKind::Unsupported } else { ErrorKind::InvalidInput };
+    Error::new(kind, text)
+}

@@ -1,0 +1,131 @@
+//! What all the members and lanes of one run share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::OnFailure;
+use super::handler::DynHandler;
+use super::lease::{Part, Phase};
+use super::pace::{Limits, Pace};
+use super::stats::{Summary, Tally};
+use crate::error::{Error, ErrorKind};
+use crate::producer::Producer;
+use crate::sync::{Flag, lock};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// One lane for all of a member's partitions.
+    Batched,
+    /// Like `Batched`, with each call in a transaction.
+    Transactional,
+    /// A lane for each partition, or for each number of co-partitioned topics.
+    Throttled,
+    /// A lane for each partition, which runs its keys side by side.
+    KeyOrdered,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Options {
+    pub(super) mode: Mode,
+    pub(super) members: usize,
+    pub(super) batch_size: usize,
+    pub(super) batch_bytes: usize,
+    pub(super) max_wait: Duration,
+    pub(super) limits: Limits,
+    pub(super) on_failure: OnFailure,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) stop_at_end: bool,
+}
+
+/// What the engine must know of the consumer's own settings.
+pub(super) struct Terms {
+    pub(super) at_most_once: bool,
+    pub(super) grace: Duration,
+    /// How long one call may take.
+    pub(super) call_limit: Option<Duration>,
+    pub(super) co_partitioned: Vec<BTreeSet<String>>,
+}
+
+pub(super) struct Engine {
+    pub(super) options: Options,
+    pub(super) terms: Terms,
+    pub(super) prototype: Box<dyn DynHandler>,
+    /// For retry and dead-letter topics, and for transactions.
+    pub(super) producer: Option<Producer>,
+    pub(super) pace: Pace,
+    pub(super) stopping: Arc<Flag>,
+    pub(super) tally: Mutex<Tally>,
+    /// The offset of the last record that this run wrote to each partition of the retry topic.
+    pub(super) last_retries: Mutex<BTreeMap<i32, i64>>,
+    error: OnceLock<Error>,
+    started: (Instant, SystemTime),
+}
+
+impl Engine {
+    pub(super) fn new(
+        options: Options,
+        terms: Terms,
+        prototype: Box<dyn DynHandler>,
+        producer: Option<Producer>,
+    ) -> Self {
+        Self {
+            pace: Pace::new(options.limits),
+            options,
+            terms,
+            prototype,
+            producer,
+            stopping: Arc::default(),
+            tally: Mutex::default(),
+            last_retries: Mutex::default(),
+            error: OnceLock::new(),
+            started: (Instant::now(), SystemTime::now()),
+        }
+    }
+
+    /// Shuts down, and makes the first such error the run's result.
+    pub(super) fn fail(&self, error: Error) {
+        if let Err(error) = self.error.set(error) {
+            tracing::debug!(%error, "a further failure while stopping");
+        }
+        self.stopping.raise();
+    }
+
+    pub(super) fn error(&self) -> Option<&Error> {
+        self.error.get()
+    }
+
+    /// Stops for a consumer's error that will not pass by itself.
+    pub(super) fn on_consumer_error(&self, error: Error) {
+        if error.is_retriable() || error.kind() == ErrorKind::NotAssigned {
+            tracing::warn!(%error, "the consumer goes on");
+        } else {
+            self.fail(error);
+        }
+    }
+
+    pub(super) fn count(&self, change: impl FnOnce(&mut Summary)) {
+        change(&mut lock(&self.tally).summary);
+    }
+
+    /// While a partition drains, only records whose neglect would cost something are started.
+    pub(super) fn may_start(&self, part: &Part) -> bool {
+        match part.phase() {
+            Phase::Over => false,
+            _ if self.error().is_some() => false,
+            Phase::Active if !self.stopping.is_raised() => true,
+            _ if self.terms.at_most_once => true,
+            // In an ordered lane the later records were at most in the same call, and cut off too.
+            _ => self.options.mode == Mode::KeyOrdered && part.is_overtaken(),
+        }
+    }
+
+    /// Milliseconds since 1970, advancing with tokio's clock.
+    pub(super) fn now_millis(&self) -> u64 {
+        let (instant, time) = self.started;
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        (since_1970 + instant.elapsed()).as_millis() as u64
+    }
+}

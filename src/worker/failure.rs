@@ -1,0 +1,79 @@
+//! A handler's error.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::iter::successors;
+use std::sync::Arc;
+
+use crate::sync::panic_text;
+
+/// A chain of causes may be a loop.
+const MAX_CAUSES: usize = 16;
+
+/// Why a handler failed. Any error or text converts to it, so `?` works on all of them.
+#[derive(Clone)]
+pub struct Failure {
+    error: Arc<dyn StdError + Send + Sync>,
+    pub(super) is_permanent: bool,
+}
+
+impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { error: error.into().into(), is_permanent: false }
+    }
+}
+
+impl Failure {
+    /// A failure that no retry can mend, such as a record that cannot be parsed. Its records go
+    /// straight to the [policy](super::OnFailure)'s last step.
+    ///
+    /// ```
+    /// use milena::worker::{Batch, Failure, HandlerResult};
+    ///
+    /// async fn check(batch: Batch) -> HandlerResult {
+    ///     for record in &batch {
+    ///         if let Err(error) = str::from_utf8(record.value().unwrap_or_default()) {
+    ///             batch.fail(&record, Failure::permanent(error));
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn permanent(error: impl Into<Self>) -> Self {
+        Self { is_permanent: true, ..error.into() }
+    }
+
+    pub(super) fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        Self::from(format!("it panicked: {}", panic_text(payload)))
+    }
+
+    pub(super) fn as_client_error(&self) -> Option<&crate::Error> {
+        self.error.downcast_ref()
+    }
+
+    pub(super) fn into_source(self) -> Arc<dyn StdError + Send + Sync> {
+        self.error
+    }
+}
+
+/// The error and its causes.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.error.to_string();
+        for cause in successors(self.error.source(), |&cause| cause.source()).take(MAX_CAUSES) {
+            // Some errors end with their cause already.
+            let cause = cause.to_string();
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        f.write_str(&text)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}

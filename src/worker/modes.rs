@@ -1,0 +1,210 @@
+//! The kinds of handler consumer, and the settings that only some of them have.
+
+use std::time::Duration;
+
+use super::engine::Mode;
+use super::handler::Blocking;
+use super::{Batch, Builder, Handler, HandlerResult, Summary, run};
+use crate::Client;
+use crate::config::bounded;
+use crate::consumer::Guarantee;
+use crate::error::Result;
+use crate::producer::Producer;
+
+/// The kind of [`Client::batch_consumer`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Batched {}
+
+/// The kind of [`Client::throttled_consumer`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Throttled {}
+
+/// The kind of [`Client::key_ordered_consumer`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum KeyOrdered {}
+
+/// The kind of [`Client::exactly_once_consumer`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ExactlyOnce {}
+
+/// The kinds whose handler takes just a batch: all but [`ExactlyOnce`].
+pub trait Plain: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::Batched {}
+    impl Sealed for super::Throttled {}
+    impl Sealed for super::KeyOrdered {}
+}
+
+impl Plain for Batched {}
+impl Plain for Throttled {}
+impl Plain for KeyOrdered {}
+
+impl Client {
+    /// For fast handlers and high throughput. Each member handles one batch at a time, from any of
+    /// its partitions. A call that takes longer than `max.poll.interval.ms` ends the run with an
+    /// error.
+    pub fn batch_consumer(&self, group: impl AsRef<str>) -> Builder<Batched> {
+        Builder::new(self, group.as_ref(), Mode::Batched)
+    }
+
+    /// For slow or blocking handlers. Each partition has a lane, the lanes run side by side, and a
+    /// call may take as long as it likes. Intake follows each lane's speed.
+    pub fn throttled_consumer(&self, group: impl AsRef<str>) -> Builder<Throttled> {
+        Builder::new(self, group.as_ref(), Mode::Throttled)
+    }
+
+    /// For more calls at once than there are partitions. A partition's records with one key are
+    /// handled in order, and all others side by side, those without a key too. A call may take as
+    /// long as it likes, and the commit never passes an unfinished record.
+    pub fn key_ordered_consumer(&self, group: impl AsRef<str>) -> Builder<KeyOrdered> {
+        Builder::<KeyOrdered>::new(self, group.as_ref(), Mode::KeyOrdered).batch_size(1).lanes(64)
+    }
+
+    /// For reading from Kafka and writing to it: what the handler sends, and the offsets of its
+    /// batch, are committed together or not at all. It needs Kafka 2.5.
+    ///
+    /// Each instance needs a `transactional_id` of its own. Keeping it over a restart ends at once
+    /// the transaction that a crash left open.
+    pub fn exactly_once_consumer(
+        &self,
+        group: impl AsRef<str>,
+        transactional_id: impl Into<String>,
+    ) -> Builder<ExactlyOnce> {
+        Builder::new(self, group.as_ref(), Mode::Transactional)
+            .producer(|producer| producer.transactional_id(transactional_id))
+    }
+}
+
+impl<M: Plain> Builder<M> {
+    /// Commits records before they are handled, so that a crash loses some and repeats none.
+    pub fn at_most_once(self) -> Self {
+        self.guarantee(Guarantee::AtMostOnce)
+    }
+
+    /// Calls `handler` for each batch until a shutdown or an error. Each lane has its own clone.
+    ///
+    /// Dropping the future cancels the running calls, and commits and leaves in the background.
+    pub async fn run<F, Fut>(self, handler: F) -> Result<Summary>
+    where
+        F: FnMut(Batch) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send,
+    {
+        self.run_handler(handler).await
+    }
+
+    /// Like [`run`](Self::run), for a type that implements [`Handler`].
+    pub async fn run_handler(self, handler: impl Handler) -> Result<Summary> {
+        run::start(self.plan, |_| Box::new(handler)).await
+    }
+
+    /// Like [`run`](Self::run), for a handler that blocks. Each call has a thread of its own.
+    ///
+    /// A thread cannot be interrupted. A call that is [cancelled](super::Context::is_cancelled)
+    /// keeps its lane until it returns, and meanwhile may overlap the partition's next owner.
+    pub async fn run_blocking<F>(self, handler: F) -> Result<Summary>
+    where
+        F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
+    {
+        run::start(self.plan, |_| Box::new(Blocking::new(handler))).await
+    }
+}
+
+impl Builder<ExactlyOnce> {
+    /// Calls `handler` for each batch, with the producer whose records join that batch's
+    /// transaction. After an abort it is called again with the records that are still this
+    /// member's, so whatever else it does may happen twice. It must not send after it has returned.
+    ///
+    /// ```no_run
+    /// # use milena::producer::Record;
+    /// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+    /// kafka
+    ///     .exactly_once_consumer("copier", "copier-1")
+    ///     .topics(["in"])
+    ///     .run(|batch, output| async move {
+    ///         for record in &batch {
+    ///             let copy = Record::to("out").maybe_key(record.key()).maybe_value(record.value());
+    ///             output.enqueue(copy).await?;
+    ///         }
+    ///         Ok(())
+    ///     })
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Dropping the future aborts the open transaction, and leaves in the background.
+    pub async fn run<F, Fut>(self, mut handler: F) -> Result<Summary>
+    where
+        F: FnMut(Batch, Producer) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send,
+    {
+        run::start(self.plan, |producer| {
+            let producer = producer.expect("a transactional run has a producer").clone();
+            Box::new(move |batch| handler(batch, producer.clone()))
+        })
+        .await
+    }
+}
+
+/// The setting of the kinds that gather records into batches.
+macro_rules! max_wait {
+    ($($kind:ty),*) => {$(
+        impl Builder<$kind> {
+            /// How long a batch that is not full waits for more records. The default is 100 ms.
+            pub fn max_wait(self, wait: Duration) -> Self {
+                self.with(|options| options.max_wait = bounded(wait))
+            }
+        }
+    )*};
+}
+
+max_wait!(Batched, Throttled, ExactlyOnce);
+
+/// The settings of the kinds whose lanes run side by side.
+macro_rules! rates {
+    ($($kind:ty),*) => {$(
+        impl Builder<$kind> {
+            /// Limits all lanes together to this many records a second. A batch then holds at most
+            /// one second's worth.
+            pub fn records_per_second(self, rate: usize) -> Self {
+                self.with(|options| options.limits.records_per_second = Some(rate))
+            }
+
+            /// Like [`records_per_second`](Self::records_per_second), for bytes after
+            /// decompression.
+            pub fn bytes_per_second(self, rate: usize) -> Self {
+                self.with(|options| options.limits.bytes_per_second = Some(rate))
+            }
+        }
+    )*};
+}
+
+rates!(Throttled, KeyOrdered);
+
+impl Builder<Batched> {
+    /// Runs this many group members, each with its own clone of the handler. Those beyond the
+    /// number of partitions idle. A `group.instance.id` gets `-0`, `-1` and so on appended.
+    pub fn workers(self, count: usize) -> Self {
+        self.with(|options| options.members = count)
+    }
+}
+
+impl Builder<Throttled> {
+    /// The most lanes that are in the handler at once. By default all may be.
+    pub fn lanes(self, count: usize) -> Self {
+        self.with(|options| options.limits.calls = Some(count))
+    }
+}
+
+impl Builder<KeyOrdered> {
+    /// The most calls that run at once. The default is 64.
+    pub fn lanes(self, count: usize) -> Self {
+        self.with(|options| options.limits.calls = Some(count))
+    }
+}
