@@ -1,0 +1,4 @@
+//! Connections and metadata.
+
+mod cluster;
+mod strangers;

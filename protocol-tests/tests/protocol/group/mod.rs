@@ -1,0 +1,10 @@
+//! Group membership and commits, against the mock cluster.
+
+mod assignors;
+mod closing;
+mod commits;
+mod loss;
+mod rebalances;
+mod rig;
+mod settings;
+mod topics;

@@ -1,0 +1,129 @@
+//! A security setting takes effect or is an error.
+
+use milena::security::{Sasl, Tls};
+use milena::{Client, ClientBuilder, Config};
+
+use crate::support::assert_says;
+
+const PLAIN: &str =
+    "security.protocol=SASL_PLAINTEXT|sasl.mechanism=PLAIN|sasl.username=u|sasl.password=hunter2";
+const SSL: &str = "security.protocol=SSL|enable.ssl.certificate.verification=false";
+
+/// From `key=value` pairs set apart by bars.
+fn builder(pairs: &str) -> ClientBuilder {
+    let pairs = pairs.split('|').filter_map(|pair| pair.split_once('='));
+    Client::builder().brokers("kafka.test").set_all(pairs)
+}
+
+#[track_caller]
+fn assert_refused(builder: ClientBuilder, reason: &str) {
+    let error = builder.build().unwrap_err();
+    assert_says(&error, reason);
+    assert!(!error.to_string().contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
+async fn no_property_of_tls_or_sasl_is_accepted_on_plaintext() {
+    let reference = Config::reference();
+    let section = reference.split("## ").find(|section| section.starts_with("Security")).unwrap();
+    let rows = section.lines().filter_map(|row| row.strip_prefix("| `")?.split(" | ").next());
+    let names: Vec<&str> =
+        rows.flat_map(|row| row.split(", ")).map(|n| n.trim_matches('`')).collect();
+    assert!(names.len() > 50, "{names:?}");
+    for name in names.into_iter().filter(|&name| name != "security.protocol") {
+        for value in ["x", "true", "PEM", "https", "TLS", "oidc", "client_credentials"] {
+            assert!(builder("").set(name, value).build().is_err(), "{name}={value} was ignored");
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
+    let jaas = "security.protocol=SASL_SSL|sasl.mechanism=PLAIN|sasl.jaas.config=";
+    let bearer = "security.protocol=SASL_PLAINTEXT|sasl.mechanism=OAUTHBEARER";
+    for (base, more, reason) in [
+        ("", "sasl.password=hunter2", "set that to SASL_PLAINTEXT"),
+        (PLAIN, "|ssl.ca.location=ca.pem", "set that to SASL_SSL"),
+        (PLAIN, "|sasl.oauthbearer.client.secret=hunter2", "PLAIN as it is set up would not use"),
+        (PLAIN, "|sasl.password=", "set sasl.password"),
+        (PLAIN, "|sasl.mechanism=", "sasl.mechanism is not set"),
+        (PLAIN, "|sasl.mechanism=GSSAPI", "Kerberos"),
+        (PLAIN, "|sasl.mechanism=SCRAM-SHA-1", "SCRAM-SHA-256"),
+        (PLAIN, "|sasl.kerberos.keytab=k", "Kerberos"),
+        (PLAIN, "|sasl.jaas.config=PlainLoginModule required username=v;", "differs"),
+        (jaas, "Krb5LoginModule required;", "names Krb5LoginModule"),
+        (jaas, "PlainLoginModule required username=u password=hunter2 x=y;", "option \"x\""),
+        (jaas, "PlainLoginModule required username=u password='hunter2;", "malformed"),
+        (bearer, "", "no source of tokens"),
+        (bearer, "|sasl.login.callback.handler.class=a.Mine", "Java class"),
+        (SSL, "|sasl.username=u", "set that to SASL_SSL"),
+        (SSL, "|ssl.key.password=hunter2", "ssl.key.password is set"),
+        (SSL, "|ssl.truststore.password=hunter2", "ssl.truststore.password is set"),
+        (SSL, "|ssl.key.pem=hunter2", "not its certificate"),
+        (SSL, "|ssl.certificate.pem=a|ssl.keystore.location=b", "more than one"),
+        (SSL, "|ssl.key.location=-----BEGIN hunter2|ssl.certificate.pem=a", "given as a file"),
+        (SSL, "|ssl.crl.location=crl.pem", "verification is off"),
+        (SSL, "|ssl.enabled.protocols=TLSv1,TLSv1.1", "neither TLSv1.2 nor TLSv1.3"),
+        (SSL, "|ssl.cipher.suites=HIGH:!aNULL", "expected names such as"),
+        (SSL, "|ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA", "allows none"),
+        (SSL, "|ssl.engine.location=hsm.so", "OpenSSL"),
+        ("", "security.protocol=SSL|ssl.ca.location=absent.pem", "absent.pem: cannot read it"),
+        ("", "security.protocol=SSL|ssl.ca.pem=nothing", "holds no certificate"),
+    ] {
+        assert_refused(builder(&format!("{base}{more}")), reason);
+    }
+}
+
+#[tokio::test]
+async fn a_prefix_in_the_broker_list_must_agree_with_the_protocol() {
+    for (properties, prefix, agrees) in [
+        ("", "PLAINTEXT", true),
+        ("", "INTERNAL", true),
+        ("", "sasl_ssl", false),
+        ("", "kafka+ssl", false),
+        (SSL, "kafka+ssl", true),
+        (SSL, "PLAINTEXT", false),
+        (SSL, "SASL_SSL", false),
+        (PLAIN, "SASL_PLAINTEXT", true),
+        (PLAIN, "SASL_SSL", false),
+    ] {
+        let built = builder(properties).brokers(format!("a,{prefix}://b")).build();
+        assert_eq!(built.is_ok(), agrees, "{prefix} with {properties}: {built:?}");
+    }
+}
+
+#[tokio::test]
+async fn choices_in_code_and_properties_cannot_contradict_each_other() {
+    let lax = || Tls::new().danger_skip_verification();
+    assert_refused(builder("security.protocol=PLAINTEXT").tls(lax()), "settings for SSL");
+    assert_refused(builder(SSL).sasl(Sasl::plain("u", "p")), "security.protocol is SSL");
+    assert_refused(builder(PLAIN).sasl(Sasl::scram_sha_256("u", "p")), "sasl.mechanism is PLAIN");
+    assert_refused(builder(PLAIN).sasl(Sasl::plain("u", "p")), "sasl.password is set");
+    assert_refused(builder("enable.ssl.certificate.verification=true").tls(lax()), "Tls skips");
+    assert_refused(builder("").sasl(Sasl::plain("", "hunter2")), "user name is empty");
+    builder("security.protocol=SASL_SSL").sasl(Sasl::plain("u", "p")).build().unwrap();
+    assert!(milena::security::rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+#[tokio::test]
+async fn a_producer_or_consumer_cannot_be_given_security_settings_of_its_own() {
+    let client = builder("").build().unwrap();
+    for (key, value) in [
+        ("security.protocol", "SSL"),
+        ("sasl.password", "p"),
+        ("enable.ssl.certificate.verification", "true"),
+        ("https.ca.location", "ca.pem"),
+    ] {
+        assert!(client.producer().set(key, value).build().is_err(), "{key}");
+        assert!(client.consumer().set(key, value).build().is_err(), "{key}");
+    }
+}
+
+#[test]
+fn debug_shows_no_secret() {
+    let builder = builder("sasl.password=hunter2|sasl.jaas.config=hunter2|ssl.key.pem=hunter2");
+    let tls = Tls::new().identity_pem("hunter2", "hunter2").ca_pkcs12("ca.p12", "hunter2");
+    let mistaken = Tls::new().identity_files("cert.pem", "-----BEGIN hunter2");
+    let shown = format!("{builder:?} {tls:?} {mistaken:?} {:?}", Sasl::plain("u", "hunter2"));
+    assert!(shown.contains("sasl.password") && !shown.contains("hunter2"), "{shown}");
+}
