@@ -1,0 +1,111 @@
+//! The subcommands that look at and change a cluster.
+
+pub(crate) mod cluster;
+pub(crate) mod groups;
+pub(crate) mod topics;
+
+mod lag;
+mod reset;
+mod table;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use milena::admin::{Admin, Outcomes};
+use serde_json::Value;
+
+use self::table::Table;
+use crate::connection::ConnectionArgs;
+use crate::signals::Signals;
+use crate::stdout::{Pipe, Stdout};
+
+/// With the time to reach the cluster, this ends a command that cannot succeed within 30 seconds.
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub(crate) struct Common {
+    /// Print a JSON object on each line, in place of a table
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+impl Common {
+    /// Reaches the cluster and runs `work`, unless a signal comes first.
+    async fn run(
+        &self,
+        mut signals: Signals,
+        work: impl AsyncFnOnce(&mut Session) -> Result<()>,
+    ) -> Result<ExitCode> {
+        let connection = self.connection.build(&[])?;
+        let admin = connection.client.admin();
+        let has_own_timeout = self.connection.waits_for_ever()
+            || self.connection.get("default.api.timeout.ms").is_some();
+        let admin = if has_own_timeout { admin } else { admin.with_timeout(CALL_TIMEOUT) };
+        let mut session =
+            Session { admin, json: self.json, stdout: Stdout::open()?, failed: false };
+
+        let outcome = signals.interrupt(async {
+            connection.reach().await?;
+            connection.guard(work(&mut session)).await
+        });
+        match outcome.await {
+            Ok(outcome) => outcome.map(|()| ExitCode::from(u8::from(session.failed))),
+            Err(signal) => Ok(signal.exit_code()),
+        }
+    }
+}
+
+struct Session {
+    admin: Admin,
+    json: bool,
+    stdout: Stdout,
+    /// Some item has failed, though the command went on with the others.
+    failed: bool,
+}
+
+impl Session {
+    /// Reports the items that failed, and gives the others.
+    fn successes<K, V>(&mut self, outcomes: Outcomes<K, V>) -> Vec<(K, V)> {
+        let mut successes = Vec::new();
+        for (item, outcome) in outcomes {
+            match outcome {
+                Ok(value) => successes.push((item, value)),
+                Err(error) => {
+                    crate::report(error.to_string());
+                    self.failed = true;
+                }
+            }
+        }
+        successes
+    }
+
+    /// Prints objects, or a table of these fields of theirs.
+    fn print(&mut self, columns: &[&str], objects: &[Value]) -> Result<Pipe> {
+        self.print_either(objects, || Table::of(columns, objects).render())
+    }
+
+    fn print_either(&mut self, objects: &[Value], text: impl FnOnce() -> Vec<u8>) -> Result<Pipe> {
+        let output = if self.json { objects.iter().flat_map(json_line).collect() } else { text() };
+        self.stdout.write(&output)
+    }
+
+    /// Says what was done to each of these, as in `created topic orders`.
+    fn confirm(&mut self, done: &str, noun: &str, outcomes: Outcomes<String>) -> Result<()> {
+        let names: Vec<String> =
+            self.successes(outcomes).into_iter().map(|(name, ())| name).collect();
+        let objects: Vec<Value> =
+            names.iter().map(|name| serde_json::json!({noun: name, done: true})).collect();
+        let lines = || {
+            names.iter().flat_map(|name| table::line(&format!("{done} {noun} {name}"))).collect()
+        };
+        self.print_either(&objects, lines).map(drop)
+    }
+}
+
+fn json_line(object: &Value) -> Vec<u8> {
+    crate::json::for_terminal(format!("{object}\n").as_bytes())
+}

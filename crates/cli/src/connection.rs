@@ -1,0 +1,159 @@
+//! The options that every subcommand needs to reach a cluster, and the watch on whether it still can.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use milena::{Client, ClientBuilder, Config};
+use tokio::time::{sleep, timeout};
+
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A file is often an application's own. With these the command would fence its instances, or print
+/// and commit other records than it says. Each has the value that applies instead.
+const NOT_FROM_FILES: [(&str, &str); 6] = [
+    ("group.id", ""),
+    ("group.instance.id", ""),
+    ("transactional.id", ""),
+    ("auto.offset.reset", "earliest"),
+    ("enable.auto.commit", "true"),
+    ("commit.guarantee", "at_least_once"),
+];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct ConnectionArgs {
+    /// Brokers as host:port, set apart by commas [default: $KAFKA_BROKERS]
+    #[arg(short, long)]
+    brokers: Option<String>,
+
+    /// Read properties from this file
+    #[arg(short = 'F', long = "config", value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Set a property, by its Java or librdkafka name; may be repeated
+    #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = property)]
+    properties: Vec<(String, String)>,
+
+    /// Give up when no broker has answered for this long; 0 waits for ever
+    #[arg(long, value_name = "SECONDS", default_value_t = 20)]
+    timeout: u32,
+}
+
+pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+impl ConnectionArgs {
+    pub(crate) fn waits_for_ever(&self) -> bool {
+        self.timeout == 0
+    }
+
+    /// The value that `-X` gives a property.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.properties.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.trim())
+    }
+
+    /// Does no I/O on the network. From weakest to strongest, the sources are the subcommand's
+    /// `defaults`, the environment, the file, `-X` and `-b`.
+    pub(crate) fn build(&self, defaults: &[(&str, &str)]) -> Result<Connection> {
+        let inherited = std::env::var("KAFKA_BROKERS").ok().filter(|list| !list.trim().is_empty());
+        let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
+        ensure!(
+            self.brokers.is_some()
+                || inherited.is_some()
+                || by_property.is_some()
+                || self.file.is_some(),
+            "no brokers are given; pass -b HOST:PORT or set KAFKA_BROKERS"
+        );
+        let mut config = Config::new();
+        for (key, value) in defaults {
+            config.set(key, value)?;
+        }
+        if let (None, Some(brokers)) = (&self.brokers, inherited) {
+            config.set("bootstrap.servers", &brokers).context("KAFKA_BROKERS")?;
+        }
+        if let Some(file) = &self.file {
+            config.load_file(file)?;
+            for (key, usual) in NOT_FROM_FILES {
+                let default = defaults.iter().find(|(name, _)| *name == key);
+                config.set(key, default.map_or(usual, |(_, value)| value))?;
+            }
+        }
+        for (key, value) in &self.properties {
+            config.set(key, value).context("-X")?;
+        }
+        if let Some(brokers) = &self.brokers {
+            config.set("bootstrap.servers", brokers).context("-b")?;
+        }
+        let patience = match self.timeout {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.into()),
+        };
+        Ok(Connection { client: ClientBuilder::from(config).build()?, patience })
+    }
+}
+
+/// The library waits out an outage, as a service should. A command in a script must end instead.
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    patience: Duration,
+}
+
+impl Connection {
+    /// Waits until a broker answers.
+    pub(crate) async fn reach(&self) -> Result<()> {
+        let mut cause = None;
+        let attempts = async {
+            loop {
+                match self.client.ping().await {
+                    Err(error) if error.is_retriable() => {
+                        if cause.is_none() {
+                            tracing::warn!("{error}; trying again");
+                        }
+                        cause = Some(error);
+                    }
+                    outcome => return outcome,
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
+        };
+        match timeout(self.patience, attempts).await {
+            Ok(outcome) => Ok(outcome?),
+            Err(_) => {
+                let cause = cause.map_or_else(|| anyhow!("the brokers are silent"), Into::into);
+                Err(cause.context(format!("no broker answered in {} s", self.patience.as_secs())))
+            }
+        }
+    }
+
+    /// Runs `work`, unless the brokers go out of reach first.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            error = self.lost() => Err(error.context(Unreachable)),
+        }
+    }
+
+    async fn lost(&self) -> anyhow::Error {
+        loop {
+            sleep(PING_INTERVAL).await;
+            if let Err(error) = self.reach().await {
+                return error;
+            }
+        }
+    }
+}
+
+/// Marks an error after which it is no use waiting for the brokers to finish anything.
+#[derive(Debug)]
+pub(crate) struct Unreachable;
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("lost the cluster")
+    }
+}

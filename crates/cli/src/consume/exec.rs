@@ -1,0 +1,143 @@
+//! `milena consume --exec`: the throttled consumer, with a shell command as its handler.
+
+use std::pin::pin;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use milena::consumer::{Position, ResetPolicy};
+use milena::worker::{Batch, Builder, Handler, HandlerResult, Throttled};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::format::Format;
+use super::{Args, shell};
+use crate::connection::{Connection, Unreachable};
+use crate::signals::Signals;
+
+/// After a signal, the time for running commands to finish, and then for committing and leaving.
+/// Together they are within the 10 seconds that Docker allows.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(6);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Running,
+    /// No more commands are started.
+    Finishing,
+    /// Those that are running are killed.
+    Killing,
+}
+
+pub(super) async fn run(args: &Args, script: &str, mut signals: Signals) -> Result<ExitCode> {
+    let connection = args.connection.build(&[])?;
+    let (phase, phases) = watch::channel(Phase::Running);
+    let builder = builder(args, &connection)?.shutdown_on(reach(phases.clone(), Phase::Finishing));
+    let handler = Exec {
+        script: script.into(),
+        format: args.format(),
+        remaining: Arc::new(AtomicU64::new(args.count.unwrap_or(u64::MAX))),
+        phases,
+    };
+    match signals.interrupt(prepare(args, &connection)).await {
+        Ok(outcome) => outcome?,
+        Err(signal) => return Ok(args.exit_code(signal)),
+    }
+    if args.count == Some(0) {
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let mut work = pin!(async { Ok(builder.run_handler(handler).await.map(drop)?) });
+    let signal = match signals.interrupt(connection.guard(&mut work)).await {
+        Ok(Err(error)) if error.is::<Unreachable>() => {
+            phase.send_replace(Phase::Killing);
+            let _hopeless = timeout(Duration::from_secs(1), work).await;
+            return Err(error);
+        }
+        Ok(outcome) => return outcome.map(|()| ExitCode::SUCCESS),
+        Err(signal) => signal,
+    };
+
+    phase.send_replace(Phase::Finishing);
+    if let Ok(Ok(outcome)) = signals.interrupt(timeout(FINISH_TIMEOUT, &mut work)).await {
+        return outcome.map(|()| args.exit_code(signal));
+    }
+    phase.send_replace(Phase::Killing);
+    timeout(LEAVE_TIMEOUT, work).await.ok().context("the last batches may not be committed")??;
+    Ok(signal.exit_code())
+}
+
+fn builder(args: &Args, connection: &Connection) -> Result<Builder<Throttled>> {
+    let group = args.group().context("--exec needs a group to commit to; pass -g GROUP")?;
+    ensure!(
+        args.connection.get("enable.auto.commit").is_none(),
+        "--exec commits each batch that succeeds, so enable.auto.commit cannot be set"
+    );
+    let mut builder = (connection.client.throttled_consumer(group))
+        .topics(&args.topics)
+        .batch_size(args.batch_size.get())
+        .lanes(args.lanes.get())
+        // The last commands of `-c` may take as long as any other. Signals have their own limit.
+        .shutdown_timeout(Duration::MAX);
+    if args.exit {
+        builder = builder.stop_at_end();
+    }
+    Ok(match args.offset {
+        None | Some(Position::Committed) => builder,
+        Some(Position::Beginning) => builder.consumer(|c| c.reset(ResetPolicy::Earliest)),
+        Some(Position::End) => builder.consumer(|c| c.reset(ResetPolicy::Latest)),
+        Some(_) => bail!("with --exec, -o takes only beginning, end or stored"),
+    })
+}
+
+/// A group would wait in silence for a mistyped topic to appear.
+async fn prepare(args: &Args, connection: &Connection) -> Result<()> {
+    connection.reach().await?;
+    for topic in &args.topics {
+        connection.guard(async { Ok(connection.client.partition_count(topic).await?) }).await?;
+    }
+    Ok(())
+}
+
+async fn reach(mut phases: watch::Receiver<Phase>, wanted: Phase) {
+    // Without a sender the command is on its way out, which is past every phase.
+    let _ = phases.wait_for(|&phase| phase >= wanted).await;
+}
+
+#[derive(Clone)]
+struct Exec {
+    script: Arc<str>,
+    format: Format,
+    /// How many more records `-c` allows, over all lanes.
+    remaining: Arc<AtomicU64>,
+    phases: watch::Receiver<Phase>,
+}
+
+impl Handler for Exec {
+    async fn handle(&mut self, mut batch: Batch) -> HandlerResult {
+        let size = batch.len() as u64;
+        let (Ok(allowed) | Err(allowed)) =
+            self.remaining.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(size)));
+        if allowed <= size {
+            batch.context().stop();
+            batch.truncate(allowed as usize);
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+
+        let mut input = Vec::new();
+        self.format.render(&mut input, batch.iter(), false)?;
+        tokio::select! {
+            biased;
+            outcome = shell::run(&self.script, &input) => outcome?,
+            () = reach(self.phases.clone(), Phase::Killing) => {
+                crate::report("a command was killed, and its batch is not committed");
+                batch.truncate(0);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! `milena consume`.
+
+mod end;
+mod exec;
+mod format;
+mod printer;
+mod reader;
+mod shell;
+pub(crate) mod start;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use milena::consumer::Position;
+
+use self::format::{Format, Template};
+use self::printer::Printer;
+use self::reader::Reader;
+use crate::connection::{ConnectionArgs, Unreachable};
+use crate::progress::Progress;
+use crate::signals::{STOP_TIMEOUT, Signal, Signals};
+use crate::stdout::{self, Pipe};
+
+/// Print the records of topics
+///
+/// With a group, it commits exactly what it has written out, and a later run goes on from there.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  milena consume -b localhost:9092 orders -e
+  milena consume orders -o -10 -f '%p:%o %k %s\\n'
+  milena consume orders refunds -g billing --json
+  milena consume orders -g loader --exec ./load.sh --batch-size 100")]
+pub(crate) struct Args {
+    /// The topics to read
+    #[arg(required = true, value_name = "TOPIC")]
+    topics: Vec<String>,
+
+    /// Share the partitions with this consumer group, and commit what is printed
+    #[arg(short, long)]
+    group: Option<String>,
+
+    /// Read only this partition of each topic, without joining the group; may be repeated
+    #[arg(short, long = "partition", value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partitions: Vec<i32>,
+
+    /// Where to start: beginning, end, stored, an offset N, -N from the end, or @TIME
+    ///
+    /// With a group, it applies to the partitions that have no commit. TIME is milliseconds since
+    /// 1970, a day in UTC such as 2026-01-31, or RFC 3339. The default is the beginning.
+    #[arg(short, long, value_name = "START", allow_negative_numbers = true, value_parser = start::parse)]
+    offset: Option<Position>,
+
+    /// Stop after this many records
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+
+    /// Stop at the end of the partitions
+    #[arg(short, long)]
+    exit: bool,
+
+    /// How to print a record
+    ///
+    /// %t topic, %p partition, %o offset, %T timestamp, %k key, %s value, %K and %S their sizes (-1
+    /// for null), %R the value's size in four bytes, %h headers, and %%, \n, \r, \t, \0, \\, \xHH.
+    #[arg(short, long, default_value = r"%s\n", allow_hyphen_values = true)]
+    format: Template,
+
+    /// Print each record as a line of JSON, which `produce --json` reads
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+
+    /// Give each batch to this shell command on its standard input, and commit it on exit code 0
+    ///
+    /// A partition's batches run in order, and may take as long as they like. Any other exit code
+    /// stops milena with that batch uncommitted. It needs a group.
+    #[arg(long, value_name = "CMD", conflicts_with = "partitions")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    exec: Option<String>,
+
+    /// The most records for one run of the command
+    #[arg(long, value_name = "N", default_value = "500", requires = "exec")]
+    batch_size: NonZeroUsize,
+
+    /// The most commands at once, each for another partition
+    #[arg(long, value_name = "N", default_value = "64", requires = "exec")]
+    lanes: NonZeroUsize,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+impl Args {
+    fn group(&self) -> Option<&str> {
+        self.group.as_deref().or(self.connection.get("group.id"))
+    }
+
+    fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::Template(self.format.clone()) }
+    }
+
+    /// A signal is the normal end of an endless run. But a script must not take part of a topic for
+    /// all that it asked for.
+    fn exit_code(&self, signal: Signal) -> ExitCode {
+        if self.exit || self.count.is_some() { signal.exit_code() } else { ExitCode::SUCCESS }
+    }
+}
+
+pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
+    ensure!(args.group() != Some(""), "the group's name is empty");
+    match &args.exec {
+        Some(script) => exec::run(&args, script, signals).await,
+        None => print(&args, signals).await,
+    }
+}
+
+async fn print(args: &Args, mut signals: Signals) -> Result<ExitCode> {
+    let progress = Arc::<Progress>::default();
+    let printer = Printer::new(args.format(), progress.clone())?;
+    let connection = args.connection.build(&defaults(args))?;
+    let mut reader = Reader::new(args, &connection.client)?;
+
+    let copy = async {
+        connection.reach().await?;
+        connection.guard(copy(&mut reader, &printer)).await
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = signals.interrupt(copy) => outcome,
+        () = stdout::closed() => Ok(Ok(())),
+        never = progress.show(std::io::stdout()) => never,
+    };
+
+    printer.stop().await;
+    let patience = match &outcome {
+        Ok(Err(error)) if error.is::<Unreachable>() => Duration::from_secs(1),
+        _ => STOP_TIMEOUT,
+    };
+    let closed = match signals.interrupt(reader.consumer().close_within(patience)).await {
+        Ok(closed) => closed.context("what was printed last may not be committed"),
+        Err(signal) => return Ok(signal.exit_code()),
+    };
+    match outcome {
+        Ok(Err(error)) => {
+            closed.unwrap_or_else(|error| crate::report_error(&error));
+            Err(error)
+        }
+        Ok(Ok(())) => closed.map(|()| ExitCode::SUCCESS),
+        Err(signal) => closed.map(|()| args.exit_code(signal)),
+    }
+}
+
+fn defaults(args: &Args) -> [(&str, &str); 2] {
+    // Whoever names an offset that is not in the log does not want the whole log instead.
+    let reset = if matches!(args.offset, Some(Position::Offset(_))) { "none" } else { "earliest" };
+    // Printing a record takes next to no time, so batches can be larger than a service wants.
+    [("auto.offset.reset", reset), ("max.poll.records", "10000")]
+}
+
+async fn copy(reader: &mut Reader<'_>, printer: &Printer) -> Result<()> {
+    reader.start().await?;
+    while let Some(batch) = reader.next().await? {
+        if printer.print(batch).await? == Pipe::Closed {
+            break;
+        }
+    }
+    Ok(())
+}

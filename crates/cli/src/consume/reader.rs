@@ -1,0 +1,128 @@
+//! Which records to read: the partitions, where they start, and when to stop.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use milena::consumer::{Assignment, Batch, Consumer, Event, Position};
+use milena::{Client, ErrorKind, TopicPartition};
+
+use super::Args;
+use super::end::End;
+
+pub(super) struct Reader<'a> {
+    args: &'a Args,
+    client: &'a Client,
+    consumer: Consumer,
+    has_group: bool,
+    remaining: u64,
+    end: End,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(args: &'a Args, client: &'a Client) -> Result<Self> {
+        let group = args.group();
+        ensure!(
+            group.is_some() || args.offset != Some(Position::Committed),
+            "-o stored needs the group whose offsets are stored; pass -g GROUP"
+        );
+        let builder = client.consumer().set("group.id", group.unwrap_or_default());
+        Ok(Self {
+            args,
+            client,
+            consumer: builder.end_of_partition_events(args.exit).build()?,
+            has_group: group.is_some(),
+            remaining: args.count.unwrap_or(u64::MAX),
+            end: End::default(),
+        })
+    }
+
+    pub(super) fn consumer(&self) -> &Consumer {
+        &self.consumer
+    }
+
+    pub(super) async fn start(&mut self) -> Result<()> {
+        // Also for a group, which would wait in silence for a mistyped topic to appear.
+        let partitions = self.partitions().await?;
+        if self.has_group && self.args.partitions.is_empty() {
+            self.consumer.subscribe(&self.args.topics)?;
+        } else {
+            self.consumer.assign(self.starts(&partitions).await?)?;
+            self.end.assigned(&partitions);
+        }
+        Ok(())
+    }
+
+    /// The next records to print, until `-c` or `-e` says that there are no more.
+    pub(super) async fn next(&mut self) -> Result<Option<Batch>> {
+        while self.remaining > 0 {
+            let event = tokio::select! {
+                biased;
+                () = self.end.reached(), if self.args.exit => break,
+                event = self.consumer.next_event() => event,
+            };
+            let event = match event {
+                Err(error) if error.is_retriable() && self.args.connection.waits_for_ever() => {
+                    tracing::warn!("{error}; trying again");
+                    continue;
+                }
+                event => event?,
+            };
+            self.end.observe(&event);
+            match event {
+                Event::Records(mut batch) => {
+                    let wanted = batch.take_front(self.remaining.try_into().unwrap_or(usize::MAX));
+                    self.remaining -= wanted.len() as u64;
+                    return Ok(Some(wanted));
+                }
+                Event::Assigned(assignment) => self.choose_starts(assignment).await?,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn partitions(&self) -> Result<Vec<TopicPartition>> {
+        let mut partitions = Vec::new();
+        for topic in &self.args.topics {
+            let count = self.client.partition_count(topic).await?;
+            if let Some(missing) = self.args.partitions.iter().find(|&&chosen| chosen >= count) {
+                bail!("topic {topic} has no partition {missing}; its last is {}", count - 1);
+            }
+            let chosen = |index: &i32| {
+                self.args.partitions.is_empty() || self.args.partitions.contains(index)
+            };
+            partitions
+                .extend((0..count).filter(chosen).map(|index| (topic.as_str(), index).into()));
+        }
+        partitions.sort();
+        partitions.dedup();
+        Ok(partitions)
+    }
+
+    /// A commit comes first, and `-o` applies to the partitions without one.
+    async fn starts(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<(TopicPartition, Position)>> {
+        let chosen = self.args.offset.unwrap_or(Position::Committed);
+        let mut committed = BTreeMap::new();
+        if self.has_group && chosen != Position::Committed {
+            committed = self.consumer.committed(partitions.to_vec()).await?;
+        }
+        let start = |p| if committed.contains_key(p) { Position::Committed } else { chosen };
+        Ok(partitions.iter().map(|partition| (partition.clone(), start(partition))).collect())
+    }
+
+    async fn choose_starts(&self, assignment: Assignment) -> Result<()> {
+        for (partition, start) in self.starts(assignment.partitions()).await? {
+            if start != Position::Committed {
+                match self.consumer.seek(partition, start) {
+                    // The group has moved on in the meantime, and says so in a later event.
+                    Err(error) if error.kind() == ErrorKind::NotAssigned => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

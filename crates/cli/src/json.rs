@@ -1,0 +1,205 @@
+//! A record as one line of JSON. `docs/command.md` describes the format, and files written in it
+//! must keep opening.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use milena::TimestampType;
+use milena::consumer::RecordRef;
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A record as `produce` reads it. An unknown field is an error, since it is most likely data under
+/// the wrong name.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a \"value\"")]
+pub(crate) struct Input<'a> {
+    pub(crate) partition: Option<i32>,
+    pub(crate) timestamp: Option<i64>,
+    #[serde(borrow)]
+    pub(crate) key: Option<Data<'a>>,
+    // Naming a function makes the field required: a tombstone must be asked for.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    pub(crate) value: Option<Data<'a>>,
+    #[serde(borrow, default)]
+    pub(crate) headers: Vec<Header<'a>>,
+    #[serde(default, rename = "topic")]
+    _topic: IgnoredAny,
+    #[serde(default, rename = "offset")]
+    _offset: IgnoredAny,
+    #[serde(default, rename = "timestamp_type")]
+    _timestamp_type: IgnoredAny,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn parse(line: &'a [u8]) -> Result<Self> {
+        serde_json::from_slice(line).map_err(|error| {
+            // serde_json's own position would call every line the first.
+            let text = error.to_string();
+            let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
+            anyhow!("{problem}, at column {}", error.column())
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: i64,
+    timestamp_type: &'static str,
+    key: Option<Data<'a>>,
+    value: Option<Data<'a>>,
+    #[serde(serialize_with = "serialize_headers")]
+    headers: milena::Headers<'a>,
+}
+
+/// Appends the record and a newline.
+pub(crate) fn write(output: &mut Vec<u8>, record: &RecordRef<'_>) -> Result<()> {
+    let line = Output {
+        topic: record.topic(),
+        partition: record.partition(),
+        offset: record.offset(),
+        timestamp: record.timestamp().unwrap_or(-1),
+        timestamp_type: match record.timestamp_type() {
+            TimestampType::LogAppendTime => "log_append",
+            _ => "create",
+        },
+        key: record.key().map(Data::from),
+        value: record.value().map(Data::from),
+        headers: record.headers(),
+    };
+    serde_json::to_writer(&mut *output, &line)?;
+    output.push(b'\n');
+    Ok(())
+}
+
+/// Escapes the control characters that JSON lets a string hold as they are.
+pub(crate) fn for_terminal(json: &[u8]) -> Vec<u8> {
+    let mut safe = String::new();
+    for character in String::from_utf8_lossy(json).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => safe.push_str(&format!("\\u{:04x}", u32::from(character))),
+            _ => safe.push(character),
+        }
+    }
+    safe.into_bytes()
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a \"key\" and a \"value\"")]
+pub(crate) struct Header<'a> {
+    #[serde(borrow)]
+    pub(crate) key: Data<'a>,
+    #[serde(borrow)]
+    pub(crate) value: Option<Data<'a>>,
+}
+
+fn serialize_headers<S: Serializer>(
+    headers: &milena::Headers<'_>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(headers.clone().map(|header| Header {
+        key: header.key_bytes().into(),
+        value: header.value().map(Data::from),
+    }))
+}
+
+/// Any bytes: a string if they are UTF-8, and otherwise `{"base64": "..."}`.
+#[derive(Debug)]
+pub(crate) struct Data<'a>(Cow<'a, [u8]>);
+
+impl<'a> From<&'a [u8]> for Data<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl<'a> From<Data<'a>> for milena::producer::Data<'a> {
+    fn from(data: Data<'a>) -> Self {
+        match data.0 {
+            Cow::Borrowed(bytes) => bytes.into(),
+            Cow::Owned(bytes) => bytes.into(),
+        }
+    }
+}
+
+impl Serialize for Data<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Ok(text) = str::from_utf8(&self.0) {
+            return serializer.serialize_str(text);
+        }
+        let mut object = serializer.serialize_map(Some(1))?;
+        object.serialize_entry("base64", &BASE64.encode(&self.0))?;
+        object.end()
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Data<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DataVisitor).map(Self)
+    }
+}
+
+struct DataVisitor;
+
+impl<'de> Visitor<'de> for DataVisitor {
+    type Value = Cow<'de, [u8]>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a string or {"base64": "..."}"#)
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(text.as_bytes().into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(text.as_bytes().to_vec().into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let other = || de::Error::invalid_value(de::Unexpected::Other("another object"), &self);
+        if object.next_key::<String>()?.as_deref() != Some("base64") {
+            return Err(other());
+        }
+        let encoded: String = object.next_value()?;
+        if object.next_key::<IgnoredAny>()?.is_some() {
+            return Err(other());
+        }
+        let bytes = BASE64.decode(encoded);
+        bytes.map(Cow::Owned).map_err(|error| de::Error::custom(format!("bad base64: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_could_lose_data_is_refused() {
+        for (line, problem) in [
+            (r#"{"key":"k"}"#, "missing field `value`"),
+            (r#"{"payload":"v","value":null}"#, "unknown field `payload`"),
+            (r#"{"value":7}"#, "expected a string or"),
+            (r#"{"value":{"id":7}}"#, "expected a string or"),
+            (r#"{"value":{"base64":"AA==","id":7}}"#, "expected a string or"),
+            (r#"{"value":{"base64":"!"}}"#, "bad base64"),
+            (r#"{"value":"v"} {"value":"w"}"#, "trailing characters, at column 15"),
+        ] {
+            let error = Input::parse(line.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(problem), "{line}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_terminal_gets_the_same_json_without_control_characters() {
+        let safe = for_terminal("\"é\u{7f}\u{9b}\"\n".as_bytes());
+        assert_eq!(str::from_utf8(&safe), Ok("\"é\\u007f\\u009b\"\n"));
+    }
+}

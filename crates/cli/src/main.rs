@@ -1,0 +1,132 @@
+//! The `milena` command. Each subcommand is a module with its `Args` and a `run`.
+
+mod admin;
+mod connection;
+mod consume;
+mod escape;
+mod json;
+mod mock;
+mod produce;
+mod progress;
+mod signals;
+mod stdout;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use tracing::Level;
+
+use crate::signals::Signals;
+
+/// Produce to and consume from Apache Kafka.
+#[derive(Parser)]
+#[command(name = "milena", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Log more to standard error; repeat for more still
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Produce(produce::Args),
+    Consume(consume::Args),
+    #[command(subcommand)]
+    Topics(admin::topics::Args),
+    #[command(subcommand)]
+    Groups(admin::groups::Args),
+    Cluster(admin::cluster::Args),
+    Mock(mock::Args),
+    /// List the properties that -X and -F take
+    Properties,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.verbose);
+    run(cli.command).unwrap_or_else(|error| {
+        report_error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        let signals = Signals::listen().context("cannot listen for signals")?;
+        match command {
+            Command::Produce(args) => produce::run(args, signals).await,
+            Command::Consume(args) => consume::run(args, signals).await,
+            Command::Topics(args) => admin::topics::run(args, signals).await,
+            Command::Groups(args) => admin::groups::run(args, signals).await,
+            Command::Cluster(args) => admin::cluster::run(args, signals).await,
+            Command::Mock(args) => mock::run(args, signals).await,
+            Command::Properties => print(milena::Config::reference().as_bytes()),
+            Command::Completions { shell } => print(&completions(shell)),
+        }
+    });
+    // A thread may be stuck in a read or write that nothing can interrupt.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "milena", &mut script);
+    script
+}
+
+fn print(text: &[u8]) -> Result<ExitCode> {
+    stdout::Stdout::open()?.write(text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => Level::WARN,
+        1 => Level::INFO,
+        2 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(verbosity > 0)
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Puts an error and its causes on one line. The text of milena's own has their causes already.
+fn report_error(error: &anyhow::Error) {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        parts.push(cause.to_string());
+        if cause.is::<milena::Error>() {
+            break;
+        }
+    }
+    report(parts.join(": "));
+}
+
+/// Tells the user something, on standard error. The text may quote the input or a broker.
+fn report(message: impl AsRef<str>) {
+    let mut line = b"milena: ".to_vec();
+    escape::for_terminal(&mut line, message.as_ref().as_bytes());
+    line.push(b'\n');
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(&line);
+}

@@ -1,0 +1,12 @@
+//! The built command, against the mock cluster.
+
+#![cfg(unix)]
+
+mod admin;
+mod consume;
+mod ending;
+mod exec;
+mod json;
+mod produce;
+mod support;
+mod usage;
