@@ -1,0 +1,3 @@
+//! `milena-rdkafka` under the name of rdkafka 0.40.
+
+pub use milena_rdkafka::*;

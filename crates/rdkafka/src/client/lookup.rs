@@ -1,0 +1,178 @@
+//! Blocking questions about the cluster.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use futures_util::future::join;
+use milena::admin::{Admin, OffsetAt, TopicDescription};
+use milena::{ErrorCode, ErrorKind, TopicPartition};
+
+use super::NativeClient;
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, code_of};
+use crate::groups::GroupList;
+use crate::metadata::{Metadata, MetadataTopic};
+use crate::wait::Deadline;
+use crate::{Offset, TopicPartitionList};
+
+/// How long a question about a missing topic waits for the brokers to create it.
+const CREATION_WAIT: Duration = Duration::from_millis(500);
+
+/// Repeats a call that has a timeout of its own, until the caller's has passed. `None` is that.
+pub(crate) fn persist<T>(
+    deadline: Deadline,
+    call: impl AsyncFn() -> milena::Result<T>,
+) -> Option<milena::Result<T>> {
+    loop {
+        match deadline.block_on(call())? {
+            Err(error) if error.kind() == ErrorKind::Timeout && error.is_retriable() => {
+                if deadline.has_passed() {
+                    return None;
+                }
+            }
+            outcome => return Some(outcome),
+        }
+    }
+}
+
+impl NativeClient {
+    pub(super) fn metadata(
+        &self,
+        topic: Option<&str>,
+        deadline: Deadline,
+    ) -> KafkaResult<Metadata> {
+        topic.map(CString::new).transpose()?;
+        let topics = async |admin: &Admin| match topic {
+            None => Ok(admin.list_topics().await?.iter().map(MetadataTopic::described).collect()),
+            Some(name) => match self.describe_or_create(admin, name, deadline).await {
+                Ok(found) => Ok(found.iter().map(MetadataTopic::described).collect()),
+                Err(error) if error.kind() == ErrorKind::Timeout || error.code().is_none() => {
+                    Err(error)
+                }
+                Err(error) => Ok(vec![MetadataTopic::failed(name, code_of(&error))]),
+            },
+        };
+        let both = async |admin: &Admin| {
+            let (cluster, topics) = join(admin.describe_cluster(), topics(admin)).await;
+            Ok(Metadata::new(&cluster?, topics?))
+        };
+        self.ask(deadline, both).map_err(KafkaError::MetadataFetch)
+    }
+
+    /// librdkafka's question creates the topic where `allow.auto.create.topics` is on. In milena
+    /// only a producer's does.
+    async fn describe_or_create(
+        &self,
+        admin: &Admin,
+        name: &str,
+        deadline: Deadline,
+    ) -> milena::Result<Vec<TopicDescription>> {
+        let found = admin.describe_topics([name]).await.all();
+        let is_missing = found.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownTopic);
+        if !is_missing || !self.config.flag("allow.auto.create.topics") {
+            return found;
+        }
+        let producer = self.kafka.producer().set("transactional.id", "").build()?;
+        let (topic, time) = (name.to_owned(), CREATION_WAIT.min(deadline.remaining() / 2));
+        let create =
+            async move { tokio::time::timeout(time, producer.partition_count(&topic)).await };
+        match self.runtime().spawn(create).await {
+            Ok(Ok(Ok(_))) => admin.describe_topics([name]).await.all(),
+            _ => found,
+        }
+    }
+
+    pub(super) fn cluster_id(&self, deadline: Deadline) -> Option<String> {
+        let cluster = self.ask(deadline, async |admin| admin.describe_cluster().await).ok()?;
+        cluster.id().map(str::to_owned)
+    }
+
+    pub(super) fn watermarks(
+        &self,
+        topic: &str,
+        partition: i32,
+        deadline: Deadline,
+    ) -> KafkaResult<(i64, i64)> {
+        CString::new(topic)?;
+        let name = TopicPartition::new(topic, partition);
+        let ends = async |admin: &Admin| {
+            let find = async |at| admin.list_offsets([(&name, at)]).await.all();
+            // Both only rise, so this order keeps the low one below the high one.
+            let (low, high) = (find(OffsetAt::Beginning).await?, find(self.end()).await?);
+            Ok(low.first().zip(high.first()).map(|(low, high)| (low.offset(), high.offset())))
+        };
+        let ends = self.ask(deadline, ends).and_then(|ends| ends.ok_or(Code::BadMessage));
+        ends.map_err(|code| KafkaError::MetadataFetch(code.of_partition()))
+    }
+
+    /// Replaces the times in the list with the first offsets at or after them.
+    pub(crate) fn find_times(
+        &self,
+        list: TopicPartitionList,
+        deadline: Deadline,
+    ) -> KafkaResult<TopicPartitionList> {
+        let place = |time| match time {
+            Offset::Offset(time) => Ok(OffsetAt::Time(time)),
+            Offset::Beginning => Ok(OffsetAt::Beginning),
+            Offset::End => Ok(self.end()),
+            _ => Err(KafkaError::MetadataFetch(Code::InvalidArgument)),
+        };
+        let queries = list.iter().map(|entry| Ok((entry.name(), place(entry.offset())?)));
+        let queries = queries.collect::<KafkaResult<Vec<_>>>()?;
+        if queries.is_empty() {
+            return Err(KafkaError::MetadataFetch(Code::InvalidArgument));
+        }
+        let find = async |admin: &Admin| {
+            let outcomes = admin.list_offsets(queries.iter().copied()).await.into_iter();
+            let found = outcomes.map(|(name, found)| Ok((name, found?)));
+            found.collect::<milena::Result<std::collections::BTreeMap<_, _>>>()
+        };
+        let found = self.ask(deadline, find).map_err(Code::of_partition);
+        let found = found.map_err(KafkaError::MetadataFetch)?;
+        for entry in list.iter() {
+            let is_exact = !matches!(entry.offset(), Offset::Offset(_));
+            let found = found.get(entry.name()).filter(|it| is_exact || it.timestamp().is_some());
+            entry.put_offset(found.map_or(Offset::End, |found| Offset::Offset(found.offset())));
+        }
+        Ok(list)
+    }
+
+    pub(super) fn groups(&self, group: Option<&str>, deadline: Deadline) -> KafkaResult<GroupList> {
+        group.map(CString::new).transpose()?;
+        let describe = async |admin: &Admin| {
+            let ids: Vec<String> = match group {
+                Some(id) => vec![id.to_owned()],
+                None => admin.list_groups().await?.iter().map(|it| it.id().to_owned()).collect(),
+            };
+            let groups = admin.describe_groups(ids).await.into_iter().map(|(_, group)| group);
+            let exists = |group: &milena::Result<_>| {
+                !group.as_ref().is_err_and(|it| it.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND))
+            };
+            groups.filter(exists).collect()
+        };
+        self.ask(deadline, describe).map(GroupList::new).map_err(KafkaError::GroupListFetch)
+    }
+
+    fn end(&self) -> OffsetAt {
+        match self.config.text("isolation.level") {
+            "read_committed" => OffsetAt::StableEnd,
+            _ => OffsetAt::End,
+        }
+    }
+
+    fn ask<T>(
+        &self,
+        deadline: Deadline,
+        question: impl AsyncFn(&Admin) -> milena::Result<T>,
+    ) -> Result<T, Code> {
+        let attempt = async || question(&self.admin.with_timeout(deadline.remaining())).await;
+        match persist(deadline, attempt) {
+            Some(outcome) => outcome.map_err(|error| code_of(&error)),
+            None if self.is_connected() => Err(Code::OperationTimedOut),
+            None => Err(Code::BrokerTransportFailure),
+        }
+    }
+
+    fn is_connected(&self) -> bool {
+        self.kafka.metrics().brokers().iter().any(|broker| broker.open_connections() > 0)
+    }
+}

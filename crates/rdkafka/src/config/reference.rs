@@ -1,0 +1,38 @@
+//! The table of properties, as the migration page shows it.
+
+use super::keys::{Fate, Key, SECTIONS, Scope};
+
+/// Every librdkafka property with its default and what this crate does with it, as Markdown.
+/// rdkafka lacks this.
+pub fn property_reference() -> String {
+    let section = |(scope, keys): &(Scope, &[Key])| {
+        let rows = String::from_iter(keys.iter().map(row));
+        let head = "| property | default | class | note |\n|---|---|---|---|";
+        format!("### {}\n\n{head}\n{rows}", title(*scope))
+    };
+    Vec::from_iter(SECTIONS.iter().map(section)).join("\n")
+}
+
+fn title(scope: Scope) -> &'static str {
+    match scope {
+        Scope::All => "Every client",
+        Scope::Producer => "Producers and admin clients",
+        Scope::Consumer => "Consumers only",
+        Scope::Tls => "With TLS",
+        Scope::Password => "With PLAIN or SCRAM",
+        Scope::Bearer => "With OAUTHBEARER",
+        Scope::Oidc => "With `sasl.oauthbearer.method=oidc`",
+        Scope::Kerberos => "With GSSAPI",
+    }
+}
+
+fn row(key: &Key) -> String {
+    let (class, note) = match key.fate {
+        Fate::Passed => ("honoured", ""),
+        Fate::Honoured(note) => ("honoured", note),
+        Fate::Harmless(note) => ("harmless", note),
+        Fate::Refused(note) => ("refused", note),
+    };
+    let default = key.default.replace(',', ", ");
+    format!("| `{}` | {default} | {class} | {note} |\n", key.names.join("`, `"))
+}

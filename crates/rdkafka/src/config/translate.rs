@@ -1,0 +1,218 @@
+//! From librdkafka's properties to milena's.
+
+use super::NativeClientConfig;
+use super::keys::{Fate, SECTIONS, Scope};
+use crate::error::{KafkaError, KafkaResult};
+use crate::types::{RDKafkaConfRes, RDKafkaType};
+
+/// librdkafka looks for overdue messages once a second, so shorter timeouts seldom strike there.
+const SHORTEST_MESSAGE_TIMEOUT_MS: i64 = 500;
+/// milena's limit counts the request around a record, and librdkafka's does not.
+const REQUEST_FRAMING: i64 = 1024;
+/// milena's budget counts keys, headers and framing, and librdkafka's only values.
+const BUFFER_MARGIN: i64 = 64 << 20;
+
+/// Who makes OAUTHBEARER tokens, where milena does not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TokenSource {
+    Context,
+    Unsecured,
+}
+
+/// All that a client is made from.
+pub(crate) struct Setup {
+    pub(crate) config: NativeClientConfig,
+    pub(crate) properties: milena::Config,
+    pub(crate) has_brokers: bool,
+    pub(crate) tokens: Option<TokenSource>,
+    /// About properties that have no effect, for the log.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Setup {
+    pub(crate) fn new(mut config: NativeClientConfig, role: RDKafkaType) -> KafkaResult<Self> {
+        config.settle(role).map_err(KafkaError::ClientCreation)?;
+        let properties = milena::Config::new();
+        let mut setup =
+            Self { config, properties, has_brokers: false, tokens: None, warnings: Vec::new() };
+        let mut scopes = setup.secure()?;
+        scopes.push(Scope::All);
+        scopes.push(match role {
+            RDKafkaType::RD_KAFKA_PRODUCER => Scope::Producer,
+            RDKafkaType::RD_KAFKA_CONSUMER => Scope::Consumer,
+        });
+        setup.pass_on(&scopes)?;
+        setup.translate_cluster()?;
+        match role {
+            RDKafkaType::RD_KAFKA_PRODUCER => setup.translate_producer()?,
+            RDKafkaType::RD_KAFKA_CONSUMER => setup.translate_consumer()?,
+        }
+        Ok(setup)
+    }
+
+    fn set(&mut self, name: &str, value: impl ToString) -> KafkaResult<()> {
+        let outcome = self.properties.set(name, &value.to_string());
+        outcome.map_err(|error| KafkaError::ClientCreation(error.to_string()))
+    }
+
+    fn copy(&mut self, name: &str) -> KafkaResult<()> {
+        self.set(name, self.config.text(name).to_owned())
+    }
+
+    /// Chooses the mechanism, and says which groups of security properties are in use.
+    fn secure(&mut self) -> KafkaResult<Vec<Scope>> {
+        let protocol = self.config.text("security.protocol").to_owned();
+        let mechanism = self.config.text("sasl.mechanism").to_ascii_uppercase();
+        let mut scopes = Vec::new();
+        if protocol.ends_with("ssl") {
+            scopes.push(Scope::Tls);
+            self.pass_key_passwords()?;
+        }
+        if !protocol.starts_with("sasl") {
+            if self.config.is_set("sasl.mechanism") {
+                self.warn_of("sasl.mechanism");
+            }
+            return Ok(scopes);
+        }
+        match mechanism.as_str() {
+            "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => scopes.push(Scope::Password),
+            "OAUTHBEARER" if self.config.text("sasl.oauthbearer.method") == "oidc" => {
+                scopes.extend([Scope::Bearer, Scope::Oidc]);
+                self.copy("sasl.oauthbearer.method")?;
+            }
+            "OAUTHBEARER" => {
+                scopes.push(Scope::Bearer);
+                self.tokens =
+                    Some(match self.config.flag("enable.sasl.oauthbearer.unsecure.jwt") {
+                        true => TokenSource::Unsecured,
+                        false => TokenSource::Context,
+                    });
+            }
+            "GSSAPI" => {
+                return Err(KafkaError::ClientCreation(
+                    "No provider for SASL mechanism GSSAPI: Kerberos is not supported. Set \
+                     sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
+                        .to_owned(),
+                ));
+            }
+            _ => {
+                let text = format!("Unsupported SASL mechanism: {mechanism}");
+                return Err(KafkaError::ClientCreation(text));
+            }
+        }
+        self.set("sasl.mechanism", mechanism)?;
+        Ok(scopes)
+    }
+
+    /// milena refuses a password with nothing to unlock, which librdkafka lets pass.
+    fn pass_key_passwords(&mut self) -> KafkaResult<()> {
+        let keys = ["ssl.keystore.location", "ssl.key.location", "ssl.key.pem"];
+        for (password, locks) in
+            [("ssl.keystore.password", &keys[..1]), ("ssl.key.password", &keys)]
+        {
+            if locks.iter().any(|name| !self.config.text(name).is_empty()) {
+                self.copy(password)?;
+            } else if !self.config.text(password).is_empty() {
+                self.warn_of(password);
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, scopes: &[Scope]) -> KafkaResult<()> {
+        for (scope, keys) in SECTIONS {
+            let is_security = !matches!(scope, Scope::All | Scope::Producer | Scope::Consumer);
+            let applies = scopes.contains(&scope);
+            for key in keys {
+                let (name, value) = (key.names[0], self.config.value_of(key).to_owned());
+                let is_changed = value != key.default && !value.is_empty();
+                match key.fate {
+                    _ if !applies && is_security && is_changed => self.warn_of(name),
+                    _ if !applies => {}
+                    Fate::Passed if is_changed || !is_security => self.set(name, value)?,
+                    Fate::Refused(reason) if is_changed => {
+                        return Err(refusal(name, value, reason));
+                    }
+                    Fate::Harmless(reason) if is_changed && is_security => {
+                        self.warnings.push(format!("`{name}` has no effect. {reason}"));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn warn_of(&mut self, name: &str) {
+        self.warnings.push(format!(
+            "Configuration property `{name}` has no effect with this `security.protocol` and the \
+             other security properties"
+        ));
+    }
+
+    fn translate_cluster(&mut self) -> KafkaResult<()> {
+        let list = self.config.text("bootstrap.servers").to_owned();
+        let mut brokers = Vec::new();
+        // As in librdkafka, a bad entry is skipped, and a client may have no brokers at all.
+        for entry in list.split([',', ' ']).filter(|entry| !entry.trim().is_empty()) {
+            let entry = match entry.starts_with(':') && entry.matches(':').count() == 1 {
+                true => format!("localhost{entry}"),
+                false => entry.to_owned(),
+            };
+            match self.properties.set("bootstrap.servers", &entry) {
+                Ok(()) => brokers.push(entry),
+                Err(error) => self.warnings.push(error.to_string()),
+            }
+        }
+        self.has_brokers = !brokers.is_empty();
+        self.set("bootstrap.servers", brokers.join(","))?;
+
+        let refresh = self.config.number("topic.metadata.refresh.interval.ms");
+        self.set("metadata.max.age.ms", if refresh > 0 { refresh } else { i32::MAX.into() })?;
+        self.copy("allow.auto.create.topics")
+    }
+
+    fn translate_producer(&mut self) -> KafkaResult<()> {
+        let config = &self.config;
+        let acks = Some(config.number("acks")).filter(|acks| *acks <= 1).unwrap_or(-1);
+        let timeout = match config.number("message.timeout.ms") {
+            0 => 0,
+            timeout => timeout.max(SHORTEST_MESSAGE_TIMEOUT_MS),
+        };
+        let level = match (config.text("compression.codec"), config.number("compression.level")) {
+            ("gzip", level @ 0..) => level.min(9),
+            ("zstd", level @ 1..) => level.min(4),
+            _ => -1,
+        };
+        let names = config.text("client.id").len() + config.text("transactional.id").len();
+        let request = config.number("message.max.bytes") + REQUEST_FRAMING + names as i64;
+        let buffer = config.number("queue.buffering.max.kbytes") * 1024 + BUFFER_MARGIN;
+        self.set("acks", acks)?;
+        self.set("delivery.timeout.ms", timeout)?;
+        self.set("compression.level", level)?;
+        self.set("max.request.size", request.min(1_000_000_000))?;
+        self.set("buffer.memory", buffer)
+    }
+
+    fn translate_consumer(&mut self) -> KafkaResult<()> {
+        // The offset store is this crate's, so milena only tracks what was handed over.
+        self.set("enable.auto.commit", false)?;
+        self.set("commit.guarantee", "handed_over")?;
+        let largest = self.config.number("receive.message.max.bytes").max(128 << 20);
+        self.set("max.decompressed.batch.bytes", largest)?;
+        if self.config.text("group.protocol") == "consumer" {
+            return self.copy("group.remote.assignor");
+        }
+        let session = self.config.number("session.timeout.ms");
+        let heartbeat =
+            Some(self.config.number("heartbeat.interval.ms")).filter(|&it| it < session);
+        self.set("heartbeat.interval.ms", heartbeat.unwrap_or((session / 3).max(1)))?;
+        self.copy("session.timeout.ms")?;
+        self.copy("partition.assignment.strategy")
+    }
+}
+
+fn refusal(name: &str, value: String, reason: &str) -> KafkaError {
+    let text = format!("Configuration property \"{name}\" not supported in this build: {reason}");
+    super::refused(RDKafkaConfRes::RD_KAFKA_CONF_INVALID, text, name, &value)
+}

@@ -1,0 +1,141 @@
+//! The part of a consumer that does not depend on its context.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use milena::consumer::Consumer;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::book::Book;
+use crate::client::{Events, NativeClient, creation};
+use crate::error::{KafkaResult, RDKafkaErrorCode as Code};
+use crate::statistics::{ConsumerGroup, Statistics};
+use crate::topic_partition_list::INVALID;
+use crate::wait::lock;
+
+/// The time for the last commits and for leaving the group.
+pub(super) const CLOSE_LIMIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Session {
+    pub(super) native: Consumer,
+    pub(super) events: Arc<Events>,
+    pub(super) runtime: Handle,
+    pub(super) has_group: bool,
+    pub(super) auto_commit: bool,
+    pub(super) auto_store: bool,
+    /// Whether the application has stored an offset although that is automatic.
+    pub(super) has_overrides: AtomicBool,
+    /// How many commits are under way that no caller waits for.
+    pub(super) commits: watch::Sender<usize>,
+    pub(super) is_closed: AtomicBool,
+    book: Mutex<Book>,
+}
+
+impl Session {
+    pub(super) fn start(client: &NativeClient) -> KafkaResult<Arc<Self>> {
+        let config = &client.config;
+        let native = client.kafka.consumer().build().map_err(creation)?;
+        client.consumer.get_or_init(|| native.clone());
+        let has_group = !config.text("group.id").is_empty();
+        let session = Arc::new(Self {
+            native,
+            events: client.events.clone(),
+            runtime: client.runtime().clone(),
+            has_group,
+            auto_commit: has_group && config.flag("enable.auto.commit"),
+            auto_store: config.flag("enable.auto.offset.store"),
+            has_overrides: AtomicBool::new(false),
+            commits: watch::Sender::new(0),
+            is_closed: AtomicBool::new(false),
+            book: Mutex::default(),
+        });
+        if let Some(interval) = config.interval("auto.commit.interval.ms")
+            && session.auto_commit
+        {
+            client.runtime().spawn(session.clone().commit_every(interval));
+        }
+        let watched = session.clone();
+        client.watch(move |statistics| watched.describe(statistics));
+        Ok(session)
+    }
+
+    pub(super) fn book(&self) -> MutexGuard<'_, Book> {
+        lock(&self.book)
+    }
+
+    /// The book, for the calls that librdkafka refuses without a `group.id`.
+    pub(super) fn group_book(&self) -> Result<MutexGuard<'_, Book>, Code> {
+        if self.has_group { Ok(self.book()) } else { Err(Code::UnknownGroup) }
+    }
+
+    /// Gives up all partitions now. Committing and leaving go on in the background.
+    pub(super) fn close(self: &Arc<Self>) {
+        let names = self.book().names();
+        self.release(&names);
+        let session = self.clone();
+        self.runtime.spawn(async move {
+            let mut commits = session.commits.subscribe();
+            let finish = async {
+                let _ = commits.wait_for(|&count| count == 0).await;
+                // A member that cannot leave is removed when its session times out.
+                let _ = session.native.close().await;
+            };
+            let _ = tokio::time::timeout(CLOSE_LIMIT, finish).await;
+            drop(session.native.close_within(Duration::ZERO).await);
+            session.is_closed.store(true, SeqCst);
+            session.events.bell.ring();
+        });
+    }
+
+    fn describe(&self, statistics: &mut Statistics) {
+        let book = self.book();
+        for status in self.native.status() {
+            let Some(assigned) = book.get(status.partition()) else { continue };
+            let stored = self.stored(assigned, &status).map(|stored| stored.offset());
+            let ends = status.watermarks();
+            let end = ends.map(|ends| ends.end());
+            let lag = |from: Option<i64>| Some(end?.saturating_sub(from?).max(0));
+            let read = status.position().zip(status.start()).map(|(at, start)| at.abs_diff(start));
+
+            let it = statistics.partition(status.partition());
+            it.desired = true;
+            it.broker = status.broker().unwrap_or(-1);
+            it.fetchq_size = status.buffered_bytes() as u64;
+            it.fetch_state = status.position().map_or("offset-query", |_| "active").to_owned();
+            it.query_offset = assigned.start.to_raw().unwrap_or(INVALID);
+            it.fetchq_cnt =
+                status.fetched().zip(status.position()).map_or(0, |(to, at)| to.saturating_sub(at));
+            it.next_offset = status.fetched().unwrap_or(INVALID);
+            it.app_offset = super::offsets::progress(&status).unwrap_or(INVALID);
+            it.stored_offset = stored.unwrap_or(INVALID);
+            it.committed_offset = status.committed().unwrap_or(INVALID);
+            it.eof_offset =
+                status.position().filter(|_| status.lag() == Some(0)).unwrap_or(INVALID);
+            it.lo_offset = ends.map_or(INVALID, |ends| ends.low());
+            it.hi_offset = ends.map_or(INVALID, |ends| ends.high());
+            it.ls_offset = end.unwrap_or(INVALID);
+            it.consumer_lag = lag(status.committed()).unwrap_or(-1);
+            it.consumer_lag_stored = lag(stored).unwrap_or(-1);
+            (it.rxmsgs, it.msgs) = (read.unwrap_or(0), read.unwrap_or(0));
+        }
+
+        let is_connected = statistics.brokers.values().any(|broker| broker.state == "UP");
+        let join_state = match book.last_rebalance {
+            _ if !book.is_subscribed() => "init",
+            Some((super::serve::ASSIGN, _)) => "steady",
+            _ => "wait-join",
+        };
+        statistics.cgrp = self.has_group.then(|| ConsumerGroup {
+            state: if is_connected { "up" } else { "query-coord" }.to_owned(),
+            stateage: 0,
+            join_state: join_state.to_owned(),
+            rebalance_age: book.last_rebalance.map_or(0, |(_, at)| at.elapsed().as_millis() as i64),
+            rebalance_cnt: book.rebalances,
+            rebalance_reason: book.last_rebalance.map_or("", |(reason, _)| reason).to_owned(),
+            assignment_size: book.all().count() as i32,
+        });
+    }
+}

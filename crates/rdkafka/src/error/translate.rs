@@ -1,0 +1,77 @@
+//! From milena's errors to librdkafka's codes.
+
+use milena::{Error, ErrorKind};
+
+use super::{RDKafkaError, RDKafkaErrorCode as Code, Remedy};
+
+/// The broker's code if there is one, or else the nearest of librdkafka's own.
+pub(crate) fn code_of(error: &Error) -> Code {
+    match (error.kind(), error.code()) {
+        (ErrorKind::Authentication, _) => Code::Authentication,
+        (ErrorKind::UnknownPartition, _) => Code::UnknownPartition,
+        (_, Some(code)) => Code::from_number(code.number().into()),
+        (kind, None) => local_code(kind),
+    }
+}
+
+fn local_code(kind: ErrorKind) -> Code {
+    match kind {
+        ErrorKind::Config | ErrorKind::InvalidInput => Code::InvalidArgument,
+        ErrorKind::Connection => Code::BrokerTransportFailure,
+        ErrorKind::Timeout => Code::OperationTimedOut,
+        ErrorKind::Protocol | ErrorKind::CorruptData => Code::BadMessage,
+        ErrorKind::Unsupported => Code::UnsupportedFeature,
+        ErrorKind::Tls => Code::SSL,
+        ErrorKind::UnknownTopic => Code::UnknownTopicOrPartition,
+        ErrorKind::RecordTooLarge => Code::MessageSizeTooLarge,
+        ErrorKind::BufferFull => Code::QueueFull,
+        ErrorKind::Aborted => Code::PurgeQueue,
+        ErrorKind::NoOffset | ErrorKind::OffsetOutOfRange => Code::AutoOffsetReset,
+        ErrorKind::LogTruncated => Code::LogTruncation,
+        ErrorKind::NotAssigned => Code::AssignmentLost,
+        ErrorKind::Stalled => Code::PollExceeded,
+        ErrorKind::Fenced => Code::Fenced,
+        ErrorKind::Handler => Code::Application,
+        ErrorKind::Closed => Code::BrokerDestroy,
+        _ => Code::Fail,
+    }
+}
+
+/// The code in the report of a message that was accepted and then failed.
+pub(crate) fn delivery_code(error: &Error) -> Code {
+    match error.kind() {
+        ErrorKind::Timeout if error.code() != Some(milena::ErrorCode::REQUEST_TIMED_OUT) => {
+            Code::MessageTimedOut
+        }
+        ErrorKind::Aborted | ErrorKind::Closed if error.may_have_been_written() => {
+            Code::PurgeInflight
+        }
+        ErrorKind::Aborted | ErrorKind::Closed => Code::PurgeQueue,
+        _ => code_of(error),
+    }
+}
+
+impl Code {
+    /// librdkafka has one code for a partition that it cannot find, even if the topic is missing.
+    pub(crate) fn of_partition(self) -> Self {
+        if self == Self::UnknownTopicOrPartition { Self::UnknownPartition } else { self }
+    }
+}
+
+impl RDKafkaError {
+    pub(crate) fn from_native(error: &Error) -> Self {
+        let remedy = match () {
+            () if error.is_fatal() => Remedy::Close,
+            () if error.must_abort() => Remedy::Abort,
+            () if error.is_retriable() => Remedy::Retry,
+            () => Remedy::None,
+        };
+        let code = match error.kind() {
+            ErrorKind::Fenced => Code::Fenced,
+            ErrorKind::InvalidInput => Code::State,
+            ErrorKind::Timeout if remedy == Remedy::Retry => Code::OperationTimedOut,
+            _ => code_of(error),
+        };
+        Self::new(code, remedy, error.to_string())
+    }
+}

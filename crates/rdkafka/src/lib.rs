@@ -1,0 +1,40 @@
+//! The API and behaviour of the `rdkafka` crate, version 0.40, on the pure-Rust `milena` client.
+//!
+//! An application switches by renaming its dependency:
+//!
+//! ```toml
+//! rdkafka = { package = "milena-rdkafka", git = "..." }
+//! ```
+//!
+//! Each client does its I/O on a thread of its own, so every call works from any thread and under
+//! any executor. Callbacks run on the thread that polls. `docs/migrating.md` lists the differences
+//! from the original, and what becomes of each librdkafka property.
+
+pub mod admin;
+pub mod bindings;
+pub mod client;
+pub mod config;
+pub mod consumer;
+pub mod error;
+pub mod groups;
+pub mod helpers;
+pub mod message;
+pub mod metadata;
+pub mod mocking;
+pub mod producer;
+pub mod statistics;
+pub mod topic_partition_list;
+pub mod types;
+pub mod util;
+
+mod codes;
+mod logging;
+mod unwind;
+mod wait;
+
+pub use client::ClientContext;
+pub use config::ClientConfig;
+pub use message::{Message, Timestamp};
+pub use statistics::Statistics;
+pub use topic_partition_list::{Offset, TopicPartitionList};
+pub use util::IntoOpaque;

@@ -1,0 +1,292 @@
+//! The producers that report deliveries to a context.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use futures_util::future::select;
+use milena::producer::{Delivery, Purge, Unkeyed};
+
+use super::outbox::{Outbox, Outcome, Reporting};
+use super::partitioner::Loan;
+pub use super::record::BaseRecord;
+use super::record::Parts;
+pub use super::threaded::ThreadedProducer;
+use super::transactions::Transactions;
+use super::{
+    DefaultProducerContext, NoCustomPartitioner, Partitioner, Producer, ProducerContext,
+    PurgeConfig,
+};
+use crate::TopicPartitionList;
+use crate::client::{Client, creation};
+use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
+use crate::consumer::ConsumerGroupMetadata;
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+pub use crate::message::DeliveryResult;
+use crate::message::ToBytes;
+use crate::types::RDKafkaType;
+use crate::util::{IntoOpaque, Timeout};
+use crate::wait::{Deadline, surviving_panics};
+
+/// A purge needs no broker. Only a callback that blocks the client's thread can take this long.
+pub(super) const PURGE_LIMIT: Duration = Duration::from_secs(10);
+
+/// A producer whose callbacks run when the application calls [`poll`](Self::poll) or
+/// [`flush`](Producer::flush). A message takes up room in the queue until then.
+pub struct BaseProducer<C = DefaultProducerContext, Part = NoCustomPartitioner>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    native: milena::producer::Producer,
+    outbox: Arc<Outbox>,
+    transactions: Arc<Transactions>,
+    reports_successes: bool,
+    /// Where callbacks run, if one thread does all the polling.
+    pub(super) poller: OnceLock<ThreadId>,
+    _partitioner: Option<Loan>,
+    client: Client<C>,
+    rule: PhantomData<fn() -> Part>,
+}
+
+impl<C, Part> BaseProducer<C, Part>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    /// Runs callbacks as they become due, for the whole of `timeout`. Zero runs those due now.
+    pub fn poll<T: Into<Timeout>>(&self, timeout: T) {
+        match timeout.into() {
+            Timeout::After(Duration::ZERO) => self.serve(),
+            timeout => self.serve_until(Deadline::after(timeout), || false),
+        }
+    }
+
+    /// Copies a message into the queue, without waiting for anything. A message that is refused,
+    /// as with `QueueFull`, is handed back and gets no report.
+    #[allow(clippy::result_large_err, clippy::type_complexity, reason = "the original's signature")]
+    pub fn send<'a, K, P>(
+        &self,
+        record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
+    ) -> Result<(), (KafkaError, BaseRecord<'a, K, P, C::DeliveryOpaque>)>
+    where
+        K: ToBytes + ?Sized,
+        P: ToBytes + ?Sized,
+    {
+        let (message, opaque) = record.split();
+        let token = opaque.into_ptr().expose_provenance() as u64;
+        match self.enqueue(&message.parts(), token) {
+            Ok(_) => Ok(()),
+            Err(error) => Err((error, BaseRecord::joined(message, Self::redeem(token)))),
+        }
+    }
+
+    pub(super) fn new(
+        config: &ClientConfig,
+        context: C,
+        reporting: Reporting,
+    ) -> KafkaResult<Self> {
+        let role = RDKafkaType::RD_KAFKA_PRODUCER;
+        let client = Client::new(config, config.create_native_config()?, role, context)?;
+        let config = &client.native.config;
+        let outbox = Arc::new(Outbox::new(&client.native, reporting));
+        let (on_success, on_failure) = (outbox.clone(), outbox.clone());
+        let mut builder = (client.native.kafka.producer())
+            .wait_out_refusals(true)
+            .on_success(move |batch| on_success.settle(Outcome::Written(batch)))
+            .on_failure(move |batch| on_failure.settle(Outcome::Failed(batch)));
+
+        let is_sticky = config.number("sticky.partitioning.linger.ms") > 0;
+        if !is_sticky && config.text("partitioner").ends_with("random") {
+            builder = builder.unkeyed(Unkeyed::Random);
+        }
+        // SAFETY: the loan is dropped with the producer, which cannot outlive what `C` borrows.
+        // As with the original, a producer that is leaked must not have a context that borrows.
+        #[allow(unsafe_code, reason = "the original lets a context with a partitioner borrow")]
+        let lend = |_| unsafe { Loan::new(client.context().clone(), is_sticky) };
+        let partitioner = client.context().get_custom_partitioner().map(lend);
+        if let Some(loan) = &partitioner {
+            builder = builder.partitioner(loan.partitioner());
+        }
+
+        let native = builder.build().map_err(creation)?;
+        let transactions =
+            Arc::new(Transactions::new(native.clone(), client.native.events.clone()));
+        let mut eos = config.flag("enable.idempotence").then(Default::default);
+        let watched = (native.clone(), outbox.clone(), transactions.clone());
+        client.native.watch(move |statistics| {
+            let (native, outbox, transactions) = &watched;
+            outbox.describe(native, statistics);
+            eos = eos.as_ref().map(|before| transactions.describe(before));
+            statistics.eos = eos.clone();
+        });
+        Ok(Self {
+            reports_successes: !config.flag("delivery.report.only.error"),
+            poller: OnceLock::new(),
+            _partitioner: partitioner,
+            rule: PhantomData,
+            native,
+            outbox,
+            transactions,
+            client,
+        })
+    }
+
+    pub(super) fn enqueue(&self, message: &Parts<'_>, token: u64) -> KafkaResult<Delivery> {
+        self.outbox.send(&self.native, message, token)
+    }
+
+    pub(super) fn serve_until(&self, deadline: Deadline, should_stop: impl Fn() -> bool) {
+        loop {
+            let work = self.client.native.events.bell.listen();
+            self.serve();
+            if should_stop() || deadline.has_passed() {
+                return;
+            }
+            deadline.block_on(work);
+        }
+    }
+
+    fn serve(&self) {
+        let events = &self.client.native.events;
+        for _ in 0..events.len() {
+            if let Some(event) = events.pop() {
+                self.outbox.progress.notify_waiters();
+                self.client.serve(event);
+            }
+        }
+        self.outbox.report(|result, token| {
+            let opaque = Self::redeem(token);
+            if self.reports_successes || result.is_err() {
+                self.client.context().delivery(result, opaque);
+            }
+        });
+    }
+
+    #[allow(unsafe_code, reason = "`IntoOpaque` gives a value back only through a pointer")]
+    fn redeem(token: u64) -> C::DeliveryOpaque {
+        let pointer = std::ptr::with_exposed_provenance_mut::<c_void>(token as usize);
+        // SAFETY: `send` made the token from this type. It comes here once: from `send` if milena
+        // refused the record, or else from the outbox, which reports each record once. A future
+        // producer's tokens never reach the outbox's reports, and it does not call `send`.
+        unsafe { C::DeliveryOpaque::from_ptr(pointer) }
+    }
+
+    fn drain(&self, deadline: Deadline) -> KafkaResult<()> {
+        let serves = self.poller.get().is_none_or(|poller| *poller == thread::current().id());
+        loop {
+            let work = pin!(self.client.native.events.bell.listen());
+            let progress = pin!(self.outbox.progress.notified());
+            // Ends the lingering, of messages that callbacks have sent too.
+            drop(self.native.flush());
+            if serves {
+                self.serve();
+            }
+            if self.in_flight_count() == 0 {
+                return Ok(());
+            }
+            if deadline.has_passed() {
+                return Err(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut));
+            }
+            deadline.block_on(select(work, progress));
+        }
+    }
+}
+
+impl FromClientConfig for BaseProducer<DefaultProducerContext> {
+    fn from_config(config: &ClientConfig) -> KafkaResult<Self> {
+        Self::from_config_and_context(config, DefaultProducerContext)
+    }
+}
+
+impl<C, Part> FromClientConfigAndContext<C> for BaseProducer<C, Part>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
+        Self::new(config, context, Reporting::Callbacks)
+    }
+}
+
+impl<C, Part> Producer<C, Part> for BaseProducer<C, Part>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    fn client(&self) -> &Client<C> {
+        &self.client
+    }
+
+    fn in_flight_count(&self) -> i32 {
+        let count = self.outbox.unreported() + self.client.native.events.len();
+        count.try_into().unwrap_or(i32::MAX)
+    }
+
+    fn flush<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+        self.drain(Deadline::after(timeout))
+    }
+
+    fn purge(&self, flags: PurgeConfig) {
+        if flags.queue {
+            let purged = self.native.purge(if flags.inflight { Purge::All } else { Purge::Queued });
+            if !flags.non_blocking {
+                Deadline::after(PURGE_LIMIT).block_on(purged);
+            }
+        }
+    }
+
+    fn init_transactions<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+        self.transactions.init(Deadline::after(timeout))
+    }
+
+    fn begin_transaction(&self) -> KafkaResult<()> {
+        self.transactions.begin()
+    }
+
+    fn send_offsets_to_transaction<T: Into<Timeout>>(
+        &self,
+        offsets: &TopicPartitionList,
+        cgm: &ConsumerGroupMetadata,
+        timeout: T,
+    ) -> KafkaResult<()> {
+        self.transactions.send_offsets(offsets, cgm, Deadline::after(timeout))
+    }
+
+    fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+        // As in the original, each step has the whole time.
+        let timeout = timeout.into();
+        self.flush(timeout)?;
+        self.transactions.commit(Deadline::after(timeout))
+    }
+
+    fn abort_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
+        self.transactions.abort(Deadline::after(timeout))
+    }
+}
+
+impl<C, Part> fmt::Debug for BaseProducer<C, Part>
+where
+    Part: Partitioner,
+    C: ProducerContext<Part>,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BaseProducer").field("name", &self.client.native.name).finish()
+    }
+}
+
+/// Discards what has no outcome yet, and reports every message.
+impl<C, Part: Partitioner> Drop for BaseProducer<C, Part>
+where
+    C: ProducerContext<Part>,
+{
+    fn drop(&mut self) {
+        Deadline::after(PURGE_LIMIT).block_on(self.native.abort());
+        // Each panic uses up a report.
+        while !surviving_panics(|| self.serve()) && self.outbox.unreported() > 0 {}
+    }
+}

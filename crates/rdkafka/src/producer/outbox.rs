@@ -1,0 +1,284 @@
+//! Counts messages from their sending until their report, and holds reports for the next poll.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::CString;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+use milena::producer::{Delivery, Failed, Producer, Record, Written};
+use milena::{ErrorKind, TopicPartition};
+use tokio::sync::Notify;
+
+use super::record::Parts;
+use crate::client::{Events, NativeClient};
+use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code};
+use crate::error::{code_of, delivery_code};
+use crate::message::{DeliveryResult, Produced};
+use crate::statistics::Statistics;
+use crate::wait::lock;
+
+/// What librdkafka adds to a message's size before it compares that with `message.max.bytes`.
+const RECORD_FRAMING: usize = 36;
+
+/// How the application learns of deliveries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reporting {
+    /// A record's token is the application's opaque value.
+    Callbacks,
+    /// Each record has milena's own future, and its token is the size of its value.
+    Futures,
+}
+
+#[derive(Clone)]
+pub(super) enum Outcome {
+    Written(Written),
+    Failed(Failed),
+}
+
+pub(super) struct Outbox {
+    reporting: Reporting,
+    max_message_bytes: usize,
+    max_messages: usize,
+    max_bytes: usize,
+    /// Messages that take up room: those whose batch no poll has taken yet.
+    messages: AtomicUsize,
+    bytes: AtomicUsize,
+    /// Messages whose batch is being reported.
+    reporting_now: AtomicUsize,
+    /// Each with how many of its messages have been reported.
+    outcomes: Mutex<VecDeque<(Outcome, usize)>>,
+    /// How many those are, so that a poll which finds none takes no lock.
+    waiting: AtomicUsize,
+    /// Messages and bytes, kept only for statistics.
+    written: Option<Mutex<BTreeMap<TopicPartition, (u64, u64)>>>,
+    events: Arc<Events>,
+    /// Told when the count of unreported messages and events has fallen.
+    pub(super) progress: Notify,
+}
+
+impl Outbox {
+    pub(super) fn new(client: &NativeClient, reporting: Reporting) -> Self {
+        let config = &client.config;
+        let max_messages = Some(config.size("queue.buffering.max.messages")).filter(|&it| it > 0);
+        Self {
+            reporting,
+            max_message_bytes: config.size("message.max.bytes"),
+            max_messages: max_messages.unwrap_or(usize::MAX),
+            max_bytes: config.size("queue.buffering.max.kbytes").saturating_mul(1024),
+            messages: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
+            reporting_now: AtomicUsize::new(0),
+            outcomes: Mutex::default(),
+            waiting: AtomicUsize::new(0),
+            written: config.interval("statistics.interval.ms").map(|_| Mutex::default()),
+            events: client.events.clone(),
+            progress: Notify::new(),
+        }
+    }
+
+    pub(super) fn unreported(&self) -> usize {
+        // In the order in which a message passes through them.
+        self.messages.load(SeqCst) + self.reporting_now.load(SeqCst)
+    }
+
+    pub(super) fn send(
+        &self,
+        producer: &Producer,
+        message: &Parts<'_>,
+        token: u64,
+    ) -> KafkaResult<Delivery> {
+        let refuse = |code| Err(KafkaError::MessageProduction(code));
+        if self.events.fatal().is_some() {
+            return refuse(Code::Fatal);
+        }
+        let size = message.payload.map_or(0, <[u8]>::len);
+        let headers = message.headers.map(|headers| headers.as_borrowed());
+        let extras = message.key.map_or(0, <[u8]>::len) + headers.map_or(0, |it| it.size());
+        if size.saturating_add(extras + RECORD_FRAMING) > self.max_message_bytes {
+            return refuse(Code::MessageSizeTooLarge);
+        }
+        // Applications retry a full queue in a tight loop, which should disturb nobody.
+        if self.messages.load(SeqCst) >= self.max_messages {
+            return refuse(Code::QueueFull);
+        }
+
+        let mut record = Record::to(message.topic)
+            .maybe_key(message.key)
+            .maybe_value(message.payload)
+            .token(if self.reporting == Reporting::Futures { size as u64 } else { token });
+        if let Some(partition) = message.partition.filter(|&it| it != super::PARTITION_UA) {
+            record = record.partition(partition);
+        }
+        if let Some(timestamp) = message.timestamp.filter(|&time| time != 0) {
+            record = record.timestamp(timestamp);
+        }
+        if let Some(headers) = headers {
+            record = headers.raw().fold(record, |it, (key, value)| it.nullable_header(key, value));
+        }
+
+        let is_full = (self.messages.fetch_add(1, SeqCst) >= self.max_messages)
+            | (self.bytes.fetch_add(size, SeqCst).saturating_add(size) > self.max_bytes);
+        let outcome = match is_full {
+            true => refuse(Code::QueueFull),
+            false => producer.try_enqueue(record).map_err(|it| refusal(it.error(), message)),
+        };
+        outcome.inspect_err(|_| self.release(1, size))
+    }
+
+    /// Called by milena for each batch.
+    pub(super) fn settle(&self, outcome: Outcome) {
+        match &outcome {
+            Outcome::Written(batch) => self.count(batch),
+            Outcome::Failed(batch) => note_if_fatal(&self.events, batch.error()),
+        }
+        match (self.reporting, &outcome) {
+            (Reporting::Futures, Outcome::Written(batch)) => {
+                self.release(batch.count(), batch.tokens().sum::<u64>() as usize);
+            }
+            (Reporting::Futures, Outcome::Failed(batch)) => {
+                self.release(batch.count(), batch.tokens().sum::<u64>() as usize);
+            }
+            (Reporting::Callbacks, _) => {
+                self.change_outcomes(|all| all.push_back((outcome, 0)));
+                self.events.bell.ring();
+            }
+        }
+    }
+
+    /// Gives each waiting report to `report` once, with its message's token.
+    pub(super) fn report(&self, report: impl Fn(&DeliveryResult<'_>, u64)) {
+        for _ in 0..self.waiting.load(SeqCst) {
+            let Some((outcome, done)) = self.change_outcomes(VecDeque::pop_front) else { return };
+            let mut round = Round::start(self, &outcome, done);
+            match &outcome {
+                Outcome::Written(batch) => {
+                    for (index, record) in batch.records().enumerate().skip(done) {
+                        let offset =
+                            batch.first_offset().and_then(|it| it.checked_add(index as i64));
+                        round.take(&record);
+                        let produced = Produced::new(&record, offset, batch.log_append_time());
+                        report(&Ok(produced.message()), record.get_token());
+                    }
+                }
+                Outcome::Failed(batch) => {
+                    let error = KafkaError::MessageProduction(delivery_code(batch.error()));
+                    for record in batch.records().skip(done) {
+                        round.take(&record);
+                        let produced = Produced::new(&record, None, None);
+                        report(&Err((error.clone(), produced.message())), record.get_token());
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn describe(&self, producer: &Producer, statistics: &mut Statistics) {
+        statistics.msg_cnt = self.unreported() as u64;
+        statistics.msg_size = self.bytes.load(SeqCst) as u64;
+        statistics.msg_max =
+            if self.max_messages == usize::MAX { 0 } else { self.max_messages as u64 };
+        statistics.msg_size_max = self.max_bytes as u64;
+        let written = self.written.as_ref().map(|written| lock(written).clone());
+        for (name, (messages, bytes)) in written.unwrap_or_default() {
+            let partition = statistics.partition(&name);
+            (partition.txmsgs, partition.txbytes, partition.msgs) = (messages, bytes, messages);
+        }
+        for (name, buffered) in producer.buffered_by_partition() {
+            let partition = statistics.partition(&name);
+            partition.msgq_cnt = buffered.records() as i64;
+            partition.msgq_bytes = buffered.bytes() as u64;
+            partition.msgs += buffered.records() as u64;
+        }
+    }
+
+    fn change_outcomes<T>(&self, change: impl FnOnce(&mut VecDeque<(Outcome, usize)>) -> T) -> T {
+        let mut outcomes = lock(&self.outcomes);
+        let result = change(&mut outcomes);
+        self.waiting.store(outcomes.len(), SeqCst);
+        result
+    }
+
+    fn count(&self, batch: &Written) {
+        let Some(written) = &self.written else { return };
+        let size = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len) as u64;
+        let bytes: u64 = batch.records().map(|it| size(it.get_key()) + size(it.get_value())).sum();
+        let mut written = lock(written);
+        let totals = written.entry((batch.topic(), batch.partition()).into()).or_default();
+        *totals = (totals.0 + batch.count() as u64, totals.1 + bytes);
+    }
+
+    fn release(&self, messages: usize, bytes: usize) {
+        self.bytes.fetch_sub(bytes, SeqCst);
+        self.messages.fetch_sub(messages, SeqCst);
+        self.progress.notify_waiters();
+    }
+}
+
+/// The reporting of one batch. If a callback panics, the rest go back for the next poll.
+struct Round<'a> {
+    outbox: &'a Outbox,
+    outcome: &'a Outcome,
+    count: usize,
+    taken: usize,
+    done: usize,
+    bytes: usize,
+}
+
+impl<'a> Round<'a> {
+    fn start(outbox: &'a Outbox, outcome: &'a Outcome, done: usize) -> Self {
+        let count = match outcome {
+            Outcome::Written(batch) => batch.count(),
+            Outcome::Failed(batch) => batch.count(),
+        };
+        // A callback finds room to send again, and a flush still waits for it.
+        outbox.reporting_now.fetch_add(count - done, SeqCst);
+        outbox.messages.fetch_sub(count - done, SeqCst);
+        Self { outbox, outcome, count, taken: count - done, done, bytes: 0 }
+    }
+
+    #[inline]
+    fn take(&mut self, record: &Record<'_>) {
+        self.done += 1;
+        self.bytes += record.get_value().map_or(0, <[u8]>::len);
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        if self.done < self.count {
+            self.outbox.messages.fetch_add(self.count - self.done, SeqCst);
+            self.outbox.change_outcomes(|all| all.push_front((self.outcome.clone(), self.done)));
+        }
+        self.outbox.reporting_now.fetch_sub(self.taken, SeqCst);
+        self.outbox.release(0, self.bytes);
+    }
+}
+
+#[cold]
+fn refusal(error: &milena::Error, message: &Parts<'_>) -> KafkaError {
+    if let Err(nul) = CString::new(message.topic) {
+        return nul.into();
+    }
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let is_name = message.topic.len() <= 249
+        && message.topic.bytes().all(is_legal)
+        && !matches!(message.topic, "" | "." | "..");
+    KafkaError::MessageProduction(match error.kind() {
+        _ if error.is_fatal() => Code::Fatal,
+        _ if error.must_abort() => Code::State,
+        ErrorKind::InvalidInput if !is_name => Code::InvalidTopic,
+        ErrorKind::InvalidInput if message.timestamp.is_some_and(|time| time < -1) => {
+            Code::InvalidTimestamp
+        }
+        // Outside a transaction.
+        ErrorKind::InvalidInput => Code::State,
+        _ => code_of(error),
+    })
+}
+
+pub(super) fn note_if_fatal(events: &Events, error: &milena::Error) {
+    if error.is_fatal() && error.kind() != ErrorKind::Closed {
+        events.fail(RDKafkaError::from_native(error).code(), error.to_string());
+    }
+}

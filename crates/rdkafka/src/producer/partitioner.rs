@@ -1,0 +1,74 @@
+//! The application's own rule for placing messages.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use milena::producer::Partitions;
+
+use super::ProducerContext;
+
+/// No partition. From a [`Partitioner`], it fails the message with `UnknownPartition`.
+pub const PARTITION_UA: i32 = -1;
+
+/// A rule for placing messages that name no partition. Those with a null key are spread without
+/// asking it, unless `sticky.partitioning.linger.ms` is 0.
+///
+/// It runs on the sending thread, or on the client's own while a topic's metadata is on its way.
+pub trait Partitioner {
+    /// The message's partition, from 0 to one below `partition_cnt`.
+    fn partition(
+        &self,
+        topic_name: &str,
+        key: Option<&[u8]>,
+        partition_cnt: i32,
+        is_partition_available: impl Fn(i32) -> bool,
+    ) -> i32;
+}
+
+/// The type parameter of a producer that has no rule of its own.
+#[derive(Clone)]
+pub struct NoCustomPartitioner {}
+
+impl Partitioner for NoCustomPartitioner {
+    fn partition(&self, _: &str, _: Option<&[u8]>, _: i32, _: impl Fn(i32) -> bool) -> i32 {
+        PARTITION_UA
+    }
+}
+
+type Rule<'a> = Box<dyn Fn(Option<&[u8]>, &Partitions) -> Option<i32> + Send + Sync + 'a>;
+
+/// Lends a context to milena, which wants one that lives for ever. Dropping this takes it back.
+pub(super) struct Loan(Arc<RwLock<Option<Rule<'static>>>>);
+
+impl Loan {
+    /// # Safety
+    ///
+    /// The loan must be dropped before anything that the context borrows.
+    #[allow(unsafe_code, reason = "the original lets a context with a partitioner borrow")]
+    pub(super) unsafe fn new<C, Part>(context: Arc<C>, is_sticky: bool) -> Self
+    where
+        C: ProducerContext<Part>,
+        Part: Partitioner,
+    {
+        let rule: Rule<'_> = Box::new(move |key, all| {
+            let rule = context.get_custom_partitioner().filter(|_| key.is_some() || !is_sticky)?;
+            Some(rule.partition(all.topic(), key, all.count(), |it| all.is_available(it)))
+        });
+        // SAFETY: only the lifetime changes. The rule is called under the read lock, and `drop`
+        // removes it under the write lock while the context is still valid.
+        let rule = unsafe { std::mem::transmute::<Rule<'_>, Rule<'static>>(rule) };
+        Self(Arc::new(RwLock::new(Some(rule))))
+    }
+
+    pub(super) fn partitioner(&self) -> impl milena::producer::Partitioner + use<> {
+        let rule = self.0.clone();
+        move |key: Option<&[u8]>, partitions: &Partitions| {
+            rule.read().unwrap_or_else(PoisonError::into_inner).as_ref()?(key, partitions)
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).take();
+    }
+}

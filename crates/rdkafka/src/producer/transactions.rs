@@ -1,0 +1,157 @@
+//! librdkafka's transactional calls, which share one hidden transaction.
+
+use std::sync::{Arc, Mutex};
+
+use milena::producer::{GroupOffset, Producer, Transaction};
+
+use super::outbox::note_if_fatal;
+use crate::client::{Events, persist};
+use crate::consumer::ConsumerGroupMetadata;
+use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code, Remedy};
+use crate::statistics::ExactlyOnceSemantics;
+use crate::util::Timeout;
+use crate::wait::{Deadline, lock};
+use crate::{Offset, TopicPartitionList};
+
+#[derive(Clone)]
+enum Stage {
+    Init,
+    Ready,
+    Open(Arc<Transaction>),
+}
+
+impl Stage {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Init => "Init",
+            Self::Ready => "Ready",
+            Self::Open(_) => "InTransaction",
+        }
+    }
+
+    fn refusal(&self) -> KafkaError {
+        failure(Code::State, Remedy::None, &format!("Operation not valid in state {}", self.name()))
+    }
+}
+
+pub(super) struct Transactions {
+    producer: Producer,
+    events: Arc<Events>,
+    stage: Mutex<Stage>,
+}
+
+impl Transactions {
+    pub(super) fn new(producer: Producer, events: Arc<Events>) -> Self {
+        Self { producer, events, stage: Mutex::new(Stage::Init) }
+    }
+
+    pub(super) fn init(&self, deadline: Deadline) -> KafkaResult<()> {
+        match self.stage()? {
+            Stage::Init => self.wait(deadline, async || self.producer.init_transactions().await)?,
+            stage => return Err(stage.refusal()),
+        }
+        self.enter(Stage::Ready);
+        Ok(())
+    }
+
+    pub(super) fn begin(&self) -> KafkaResult<()> {
+        let transaction = match self.stage()? {
+            // The last one has ended, so this waits only for the producer's task.
+            Stage::Ready => Deadline::after(Timeout::Never).block_on(self.producer.begin()),
+            stage => return Err(stage.refusal()),
+        };
+        self.enter(Stage::Open(Arc::new(self.outcome(transaction)?)));
+        Ok(())
+    }
+
+    pub(super) fn send_offsets(
+        &self,
+        list: &TopicPartitionList,
+        group: &ConsumerGroupMetadata,
+        deadline: Deadline,
+    ) -> KafkaResult<()> {
+        let transaction = self.open()?;
+        let offsets = Vec::from_iter(list.iter().filter_map(|entry| {
+            let Offset::Offset(offset) = entry.offset() else { return None };
+            Some(GroupOffset::new(entry.name(), offset).with_metadata(entry.metadata()))
+        }));
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        self.wait(deadline, async || transaction.send_offsets(offsets.clone(), &group.0).await)
+    }
+
+    pub(super) fn commit(&self, deadline: Deadline) -> KafkaResult<()> {
+        let transaction = self.open()?;
+        self.wait(deadline, async || transaction.commit().await).map(|()| self.enter(Stage::Ready))
+    }
+
+    pub(super) fn abort(&self, deadline: Deadline) -> KafkaResult<()> {
+        let transaction = self.open()?;
+        self.wait(deadline, async || transaction.abort().await).map(|()| self.enter(Stage::Ready))
+    }
+
+    pub(super) fn describe(&self, before: &ExactlyOnceSemantics) -> ExactlyOnceSemantics {
+        let stage = lock(&self.stage).clone();
+        let (id, epoch) = self.producer.id_and_epoch().map_or((-1, -1), |(id, it)| (id, it.into()));
+        let is_same =
+            before.epoch_cnt > 0 && (id, epoch) == (before.producer_id, before.producer_epoch);
+        let (idempotence, transaction) = match stage {
+            _ if self.events.fatal().is_some() => ("FatalError", "FatalError"),
+            _ if id < 0 => ("Init", stage.name()),
+            _ => ("Assigned", stage.name()),
+        };
+        ExactlyOnceSemantics {
+            idemp_state: idempotence.to_owned(),
+            txn_state: transaction.to_owned(),
+            txn_may_enq: matches!(stage, Stage::Open(_)),
+            producer_id: id,
+            producer_epoch: epoch,
+            epoch_cnt: before.epoch_cnt + i64::from(id >= 0 && !is_same),
+            ..ExactlyOnceSemantics::default()
+        }
+    }
+
+    fn stage(&self) -> KafkaResult<Stage> {
+        if !self.producer.is_transactional() {
+            let text = "The Transactional API requires transactional.id to be configured";
+            return Err(failure(Code::NotConfigured, Remedy::None, text));
+        }
+        match self.events.fatal() {
+            Some((code, reason)) => Err(failure(*code, Remedy::Close, reason)),
+            None => Ok(lock(&self.stage).clone()),
+        }
+    }
+
+    fn open(&self) -> KafkaResult<Arc<Transaction>> {
+        match self.stage()? {
+            Stage::Open(transaction) => Ok(transaction),
+            stage => Err(stage.refusal()),
+        }
+    }
+
+    fn enter(&self, stage: Stage) {
+        *lock(&self.stage) = stage;
+    }
+
+    fn wait(
+        &self,
+        deadline: Deadline,
+        call: impl AsyncFn() -> milena::Result<()>,
+    ) -> KafkaResult<()> {
+        self.outcome(persist(deadline, call))
+    }
+
+    fn outcome<T>(&self, outcome: Option<milena::Result<T>>) -> KafkaResult<T> {
+        let text = "Timed out waiting for operation to finish, retry call to resume";
+        let outcome = outcome.ok_or_else(|| failure(Code::OperationTimedOut, Remedy::Retry, text));
+        outcome?.map_err(|error| {
+            note_if_fatal(&self.events, &error);
+            KafkaError::Transaction(RDKafkaError::from_native(&error))
+        })
+    }
+}
+
+fn failure(code: Code, remedy: Remedy, text: &str) -> KafkaError {
+    KafkaError::Transaction(RDKafkaError::new(code, remedy, text))
+}

@@ -1,0 +1,22 @@
+//! What may cross `catch_unwind` in the original may do so here.
+//!
+//! The compiler cannot see through the boxed closures and tokio's handles inside these types. A
+//! panic leaves none of them half changed, since the application's code never runs under a lock.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use crate::ClientConfig;
+use crate::client::NativeClient;
+use crate::mocking::Mock;
+use crate::producer::{BaseProducer, Partitioner, ProducerContext};
+
+macro_rules! unwind_safe {
+    ($($marker:ident),*) => {$(
+        impl $marker for ClientConfig {}
+        impl $marker for Mock {}
+        impl $marker for NativeClient {}
+        impl<C: ProducerContext<P> + RefUnwindSafe, P: Partitioner> $marker for BaseProducer<C, P> {}
+    )*};
+}
+
+unwind_safe!(UnwindSafe, RefUnwindSafe);

@@ -1,0 +1,11 @@
+//! What only this crate promises. The behaviour that it shares with rdkafka is tested against both,
+//! in the `integration` package.
+
+mod allocations;
+mod config;
+mod errors;
+mod lists;
+mod promises;
+mod security;
+mod statistics;
+mod support;
