@@ -1,0 +1,20 @@
+//! Tests on real Apache Kafka. `cargo xtask test` starts the broker that they need.
+
+mod admin;
+mod assignors;
+mod command;
+mod command_admin;
+mod consumer;
+mod failover;
+mod groups;
+mod handlers;
+mod interop;
+mod mixed_groups;
+mod mock;
+mod monitoring;
+mod producer;
+mod rig;
+mod rollout;
+mod roster;
+mod security;
+mod transactions;
