@@ -1,0 +1,95 @@
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.serialization.ByteBufferDeserializer;
+
+/** The arguments of one run, and the clients and records that they call for. */
+final class Job {
+    private static final int BUFFER_BYTES = 32 << 20;
+    private static final int PARTITION_FETCH_BYTES = 1 << 20;
+
+    final String scenario;
+    final String topic;
+    final int records;
+    private final Map<String, String> options = new HashMap<>();
+    private final Map<String, String> properties = new HashMap<>();
+    private final byte[][] values;
+
+    Job(String[] args) throws IOException {
+        scenario = args[0];
+        for (int i = 1; i < args.length; i += 2) {
+            if (args[i].equals("-X")) {
+                String[] property = args[i + 1].split("=", 2);
+                properties.put(property[0], property[1]);
+            } else {
+                options.put(args[i], args[i + 1]);
+            }
+        }
+        topic = options.get("--topic");
+        records = Integer.parseInt(options.get("--records"));
+        values = Files.readAllLines(Path.of(options.get("--corpus"))).stream()
+                .map(line -> line.getBytes(StandardCharsets.UTF_8))
+                .toArray(byte[][]::new);
+    }
+
+    ProducerRecord<byte[], byte[]> record(int number) {
+        byte[] key = ByteBuffer.allocate(Long.BYTES).putLong(number).array();
+        return new ProducerRecord<>(topic, key, values[number % values.length]);
+    }
+
+    KafkaProducer<byte[], byte[]> producer() {
+        var config = config(Map.of(
+                "acks", "all",
+                "enable.idempotence", true,
+                "compression.type", options.get("--compression"),
+                "batch.size", options.get("--batch-bytes"),
+                "linger.ms", options.get("--linger-ms"),
+                "buffer.memory", BUFFER_BYTES));
+        return new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer());
+    }
+
+    /** Its deserializer does not copy. */
+    KafkaConsumer<ByteBuffer, ByteBuffer> consumer() {
+        var config = config(Map.of(
+                "group.id", options.get("--group"),
+                "partition.assignment.strategy", CooperativeStickyAssignor.class.getName(),
+                "heartbeat.interval.ms", options.get("--heartbeat-ms"),
+                "auto.offset.reset", "earliest",
+                "isolation.level", "read_committed",
+                "fetch.max.bytes", BUFFER_BYTES,
+                "max.partition.fetch.bytes", PARTITION_FETCH_BYTES,
+                "fetch.max.wait.ms", options.get("--fetch-wait-ms"),
+                "max.poll.records", 5000));
+        var deserializer = new ByteBufferDeserializer();
+        var consumer = new KafkaConsumer<>(config, deserializer, deserializer);
+        consumer.subscribe(List.of(topic));
+        return consumer;
+    }
+
+    private Map<String, Object> config(Map<String, Object> own) {
+        var config = new HashMap<>(own);
+        config.put("bootstrap.servers", options.get("--brokers"));
+        config.put("enable.metrics.push", false);
+        config.put("metric.reporters", "");
+        // The socket buffers are left to the kernel, since the defaults are small.
+        config.put("send.buffer.bytes", -1);
+        config.put("receive.buffer.bytes", -1);
+        if (options.containsKey("--ca")) {
+            config.put("security.protocol", "SSL");
+            config.put("ssl.truststore.type", "PEM");
+            config.put("ssl.truststore.location", options.get("--ca"));
+        }
+        config.putAll(properties);
+        return config;
+    }
+}

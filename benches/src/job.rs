@@ -1,0 +1,130 @@
+//! milena as a contender in `cargo xtask bench`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use bench_harness::{
+    BUFFER_BYTES, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Receiver, Report, Scenario, Sender,
+    Tally,
+};
+use futures_util::StreamExt;
+use milena::Client;
+use milena::consumer::{Consumer, RecordStream};
+use milena::producer::{Producer, ProducerBuilder, Record};
+
+pub(crate) struct Milena;
+
+impl bench_harness::Client for Milena {
+    type Sender = Futures;
+    type Receiver = Batches;
+
+    fn prefers_one_thread(scenario: Scenario) -> bool {
+        scenario != Scenario::Stream
+    }
+
+    async fn sender(job: &Job) -> Result<Futures> {
+        Ok(Futures { producer: producer(job)?.build()?, topic: job.topic.clone() })
+    }
+
+    async fn receiver(job: &Job) -> Result<Batches> {
+        consumer(job).map(Batches)
+    }
+
+    async fn produce(job: &Job, corpus: &'static Corpus, meter: Meter) -> Result<Report> {
+        let acknowledged = Arc::new(AtomicU64::new(0));
+        let counter = Arc::clone(&acknowledged);
+        let producer = producer(job)?
+            .on_success(move |written| {
+                counter.fetch_add(written.count() as u64, Ordering::Relaxed);
+            })
+            .build()?;
+        for (key, value) in corpus.records(job.records) {
+            producer.enqueue(Record::to(&job.topic).key(key).value(value)).await?;
+        }
+        producer.close().await?;
+        meter.stop(Tally::acknowledged(acknowledged.load(Ordering::Relaxed)))
+    }
+
+    async fn stream(job: &Job, meter: Meter) -> Result<Report> {
+        let consumer = consumer(job)?;
+        Records(consumer.records()).read_all(job, meter).await
+    }
+}
+
+pub(crate) struct Futures {
+    producer: Producer,
+    topic: String,
+}
+
+impl Sender for Futures {
+    async fn send_all(
+        &self,
+        records: impl ExactSizeIterator<Item = bench_harness::Record> + Send,
+    ) -> Result<()> {
+        let mut deliveries = Vec::with_capacity(records.len());
+        for (key, value) in records {
+            let record = Record::to(&self.topic).key(key).value(value);
+            deliveries.push(self.producer.enqueue(record).await?);
+        }
+        for delivery in deliveries {
+            delivery.await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Batches(Consumer);
+
+impl Receiver for Batches {
+    async fn receive(&mut self, mut each: impl FnMut(&[u8], &[u8]) + Send) -> Result<()> {
+        let batch = self.0.recv().await?;
+        for record in &batch {
+            each(record.key().unwrap_or_default(), record.value().unwrap_or_default());
+        }
+        batch.done();
+        Ok(())
+    }
+}
+
+struct Records(RecordStream);
+
+impl Receiver for Records {
+    async fn receive(&mut self, mut each: impl FnMut(&[u8], &[u8]) + Send) -> Result<()> {
+        let record = self.0.next().await.context("the stream ended")??;
+        each(record.key().unwrap_or_default(), record.value().unwrap_or_default());
+        record.done();
+        Ok(())
+    }
+}
+
+fn client(job: &Job, properties: &[(&str, &dyn ToString)]) -> Result<Client> {
+    let mut client = Client::builder().brokers(&job.brokers);
+    if let Some(ca) = &job.ca {
+        client = client.set("security.protocol", "SSL").set("ssl.ca.location", ca);
+    }
+    Ok(client.set_all(job.over(properties)).build()?)
+}
+
+fn producer(job: &Job) -> Result<ProducerBuilder> {
+    let properties: &[(_, &dyn ToString)] = &[
+        ("compression.type", &job.compression),
+        ("batch.size", &job.batch_bytes),
+        ("linger.ms", &job.linger_ms),
+        ("buffer.memory", &BUFFER_BYTES),
+    ];
+    Ok(client(job, properties)?.producer())
+}
+
+fn consumer(job: &Job) -> Result<Consumer> {
+    let properties: &[(_, &dyn ToString)] = &[
+        ("partition.assignment.strategy", &"cooperative-sticky"),
+        ("heartbeat.interval.ms", &job.heartbeat_ms),
+        ("max.partition.fetch.bytes", &PARTITION_FETCH_BYTES),
+        ("fetch.max.bytes", &BUFFER_BYTES),
+        ("fetch.max.wait.ms", &job.fetch_wait_ms),
+        ("queued.max.messages.kbytes", &(BUFFER_BYTES >> 10)),
+        ("max.poll.records", &5000),
+    ];
+    Ok(client(job, properties)?.consumer().group(&job.group).topics([&job.topic]).build()?)
+}

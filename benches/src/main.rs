@@ -1,0 +1,43 @@
+//! milena's benchmarks. Run one with `cargo run --release -p milena-benches -- NAME`.
+
+mod assignors;
+mod command;
+mod handlers;
+mod job;
+mod mixed;
+mod slow_reader;
+mod topic;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// milena's benchmarks.
+#[derive(Parser)]
+enum Benchmark {
+    /// Assign 10,000 partitions to 200 members with each assignor.
+    Assignors,
+    /// Time `milena produce` and `milena consume` beside kcat.
+    Command(command::Args),
+    /// Time the handler consumers at several batch sizes.
+    Handlers(handlers::Args),
+    /// One run of `cargo xtask bench`, which prints what it cost.
+    Job(bench_harness::Job),
+    /// Compare a mixed stream of keyed, unkeyed and explicit records with a keyed one.
+    Mixed(mixed::Args),
+    /// Measure the heap of a slow reader of 1,000 partitions of well-compressed data.
+    SlowReader {
+        /// A cluster on which to make a topic, which is deleted afterwards.
+        brokers: String,
+    },
+}
+
+fn main() -> Result<()> {
+    match Benchmark::parse() {
+        Benchmark::Assignors => assignors::run(),
+        Benchmark::Command(args) => command::run(args),
+        Benchmark::Handlers(args) => handlers::run(args),
+        Benchmark::Job(job) => bench_harness::run::<job::Milena>(&job),
+        Benchmark::Mixed(args) => mixed::run(args),
+        Benchmark::SlowReader { brokers } => slow_reader::run(&brokers),
+    }
+}
