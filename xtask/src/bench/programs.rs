@@ -1,0 +1,191 @@
+//! The contenders' programs: building them, and running one job.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use bench_harness::Report;
+use clap::ValueEnum;
+use kafka_launcher::{DEFAULT_VERSION, Distribution, run};
+
+use crate::workspace::{self, cargo, execute};
+
+/// A client that has lost a record would wait for it for ever.
+const RUN_LIMIT_SECONDS: &str = "60";
+/// The collector that takes the least CPU, and no compiler threads that come and go unmeasured.
+const JVM: &[&str] = &[
+    "-XX:+UseParallelGC",
+    "-Xmx512m",
+    "-Xmn128m",
+    "-XX:-UseDynamicNumberOfCompilerThreads",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+];
+
+/// It takes a `bench_harness::Job` and prints a `bench_harness::Report`.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Program {
+    Milena,
+    Floor,
+    DropIn,
+    Rdkafka,
+    Partitionline,
+    Krafka,
+    Confluent,
+    FranzGo,
+    Java,
+    /// milena as a static binary, with musl's allocator.
+    Musl,
+    /// milena with the `c-zstd` feature.
+    CZstd,
+}
+
+impl Program {
+    pub(super) fn name(self) -> String {
+        value_name(&self)
+    }
+
+    pub(super) fn is_milena(self) -> bool {
+        matches!(self, Self::Milena | Self::Musl | Self::CZstd)
+    }
+
+    pub(super) fn path(self) -> PathBuf {
+        folder().join(self.name())
+    }
+
+    /// Builds it, and keeps a copy that the next build will not replace.
+    pub(super) fn build(self) -> Result<()> {
+        fs::create_dir_all(folder())?;
+        let (target, peers) = (workspace::target_dir(), workspace::root().join("benches/peers"));
+        // Packages that are always built together always get the same features of a dependency.
+        let ours = ["-p=milena-benches", "-p=bench-mock", "-p=bench-floor", "-p=dropin-peer"];
+        let release = |program: &str, packages: &[&str]| {
+            execute(cargo(&["build", "--release", "--bin", program]).args(packages))?;
+            anyhow::Ok(format!("release/{program}"))
+        };
+        let keep = |built: &str, copy: &Path| {
+            fs::copy(target.join(built), copy).map(drop).with_context(|| format!("copying {built}"))
+        };
+        let built = match self {
+            Self::Milena => release("milena-benches", &ours)?,
+            Self::DropIn => release("dropin-peer", &ours)?,
+            Self::Floor => {
+                keep(&release("bench-mock", &ours)?, &mock())?;
+                release("bench-floor", &ours)?
+            }
+            Self::CZstd => {
+                let packages = [&ours[..], &["--features=milena-benches/c-zstd"]].concat();
+                release("milena-benches", &packages)?
+            }
+            Self::Musl => {
+                let (mut build, triple) = crate::cross::static_build()?;
+                execute(build.arg(ours[0]))?;
+                format!("{triple}/release/milena-benches")
+            }
+            Self::Rdkafka | Self::Partitionline | Self::Krafka | Self::Confluent => {
+                let mut build = cargo(&["build", "--release", "--locked"]);
+                execute(build.current_dir(peers).env("CARGO_TARGET_DIR", target.join("peers")))?;
+                format!("peers/release/{}-peer", self.name())
+            }
+            Self::FranzGo => {
+                let mut go = Command::new("go");
+                go.current_dir(peers.join("franz-go"));
+                return execute(go.args(["build", "-buildvcs=false", "-o"]).arg(self.path()));
+            }
+            Self::Java => {
+                let mut javac = Command::new("javac");
+                javac.current_dir(peers.join("java"));
+                javac.args(["-Xlint:all", "-Werror", "-proc:none", "-sourcepath", "."]);
+                javac.args(["-cp", &kafka_jars()?, "-d"]).arg(self.path());
+                return execute(javac.arg("Peer.java"));
+            }
+        };
+        keep(&built, &self.path())
+    }
+}
+
+/// What the command line calls a value.
+pub(super) fn value_name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+}
+
+pub(super) fn mock() -> PathBuf {
+    folder().join("mock")
+}
+
+fn folder() -> PathBuf {
+    workspace::target_dir().join("bench/programs")
+}
+
+fn kafka_jars() -> Result<String> {
+    Ok(Distribution::get(DEFAULT_VERSION)?.class_path())
+}
+
+/// Runs each job in a new process, except that one warm JVM does all of Java's.
+#[derive(Default)]
+pub(super) struct Runner {
+    jvm: Mutex<Option<Resident>>,
+}
+
+impl Runner {
+    pub(super) fn run(&self, program: Program, job: &[String]) -> Result<Report> {
+        if program == Program::Java {
+            return Report::parse(&self.ask_java(&job.join("\t"))?);
+        }
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", RUN_LIMIT_SECONDS]).arg(program.path());
+        command.args((program.is_milena() || program == Program::Floor).then_some("job"));
+        Report::parse(run(command.args(job))?.trim())
+    }
+
+    fn ask_java(&self, job: &str) -> Result<String> {
+        let mut slot = self.jvm.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut jvm = match slot.take() {
+            Some(jvm) => jvm,
+            None => {
+                let class_path = format!("{}:{}", Program::Java.path().display(), kafka_jars()?);
+                let mut java = Command::new("java");
+                Resident::start(java.args(JVM).args([
+                    "-cp",
+                    &class_path,
+                    "Peer",
+                    RUN_LIMIT_SECONDS,
+                ]))?
+            }
+        };
+        writeln!(jvm.child.stdin.as_ref().context("the JVM has no input")?, "{job}")?;
+        let report = jvm.read_line()?;
+        *slot = Some(jvm);
+        Ok(report)
+    }
+}
+
+/// A process that stays up until it is dropped, or until its input ends with this process.
+pub(super) struct Resident {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Resident {
+    pub(super) fn start(command: &mut Command) -> Result<Self> {
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        let output = BufReader::new(child.stdout.take().context("it has no output")?);
+        Ok(Self { child, output })
+    }
+
+    pub(super) fn read_line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.output.read_line(&mut line)? > 0, "the process ended: see its output above");
+        Ok(line.trim().to_owned())
+    }
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

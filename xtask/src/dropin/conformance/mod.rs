@@ -1,0 +1,140 @@
+//! `cargo xtask conformance`: rdkafka's own tests and examples, run against the drop-in.
+
+mod examples;
+mod project;
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use kafka_launcher::{BROKERS_VARIABLE, DEFAULT_VERSION, Spec, VERSION_VARIABLE};
+use socket2::{Domain, Socket, Type};
+
+use self::project::Built;
+use super::job::Job;
+use crate::workspace;
+
+/// The tests mostly wait, so more can run at once than a small machine has cores.
+const AT_ONCE: usize = 4;
+
+const LEFT_OUT: &[(&str, &str)] = &[(
+    "admin::test_event_errors",
+    "it looks up a host name other than loopback. The behaviour tests cover it on a closed port",
+)];
+
+/// The loopback ports at which the tests expect to find nobody.
+const DEAD_PORTS: [u16; 2] = [1, 47021];
+
+const EXAMPLE_PREFIX: &str = "examples::";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run the real rdkafka instead, to learn what passes on this machine.
+    #[arg(long)]
+    real: bool,
+    /// The Kafka release to test against.
+    #[arg(long, default_value = DEFAULT_VERSION)]
+    version: String,
+    /// Run only the tests and examples whose names contain one of these.
+    filters: Vec<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let built = project::build(args.real)?;
+    fs::create_dir_all(&built.logs)?;
+    let mut names = list(&built)?;
+    names.retain(|name| args.filters.is_empty() || args.filters.iter().any(|f| name.contains(f)));
+    ensure!(!names.is_empty(), "no test or example matches");
+
+    let _held = hold_dead_ports()?;
+    // One test rewrites the broker's configuration, so it cannot be a shared one.
+    let spec = Spec::new().version(&args.version);
+    let broker = spec.start(&workspace::kafka_home()).context("cannot start Kafka")?;
+    let brokers = broker.bootstrap();
+
+    let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for _ in 0..AT_ONCE {
+            scope.spawn(|| {
+                while let Some(name) = names.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    match run_one(&built, name, &brokers, &args.version) {
+                        Ok(()) => {
+                            passed.fetch_add(1, Ordering::Relaxed);
+                            println!("ok      {name}");
+                        }
+                        Err(error) => println!("FAILED  {name}: {error:#}"),
+                    }
+                }
+            });
+        }
+    });
+    drop(broker);
+
+    for (name, reason) in LEFT_OUT {
+        println!("left out {name}: {reason}");
+    }
+    let passed = passed.into_inner();
+    let failed = names.len() - passed;
+    println!("{passed} passed, {failed} failed");
+    if failed > 0 {
+        // An error would be printed after the count, which must be the last line.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+/// The examples come first, because two of them take 20 s.
+fn list(built: &Built) -> Result<Vec<String>> {
+    let examples = built.examples.keys().filter(|name| *name != examples::NOT_AN_EXAMPLE);
+    let mut names: Vec<_> = examples.map(|name| format!("{EXAMPLE_PREFIX}{name}")).collect();
+    let listing = kafka_launcher::run(Command::new(&built.tests).arg("--list"))?;
+    names.extend(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from));
+    for (name, _) in LEFT_OUT {
+        let index = names.iter().position(|each| each == name);
+        names.remove(index.with_context(|| format!("{name} is to be left out, but is not there"))?);
+    }
+    Ok(names)
+}
+
+/// Each test has a process of its own, so that one that hangs or aborts fails alone.
+fn run_one(built: &Built, name: &str, brokers: &str, version: &str) -> Result<()> {
+    if let Some(example) = name.strip_prefix(EXAMPLE_PREFIX) {
+        return examples::run(built, example, brokers);
+    }
+    let mut test = Command::new(&built.tests);
+    test.args([name, "--exact", "--nocapture"]);
+    test.env(BROKERS_VARIABLE, brokers).env(VERSION_VARIABLE, version);
+    let log = built.logs.join(format!("{}.log", name.replace("::", ".")));
+    let output = Job::start(&mut test, &log)?.finish()?;
+    ensure!(output.contains("test result: ok. 1 passed"), "it did not run:\n{output}");
+    Ok(())
+}
+
+/// Binds without listening, so that the tests are refused there and reach no other program.
+fn hold_dead_ports() -> Result<Vec<Socket>> {
+    let mut held = Vec::new();
+    for port in DEAD_PORTS {
+        for address in [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()] {
+            match bind(address) {
+                Ok(socket) => held.push(socket),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    bail!("the tests need {address} to be closed, but it is in use")
+                }
+                // There may be no IPv6, and only root may bind port 1.
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(held)
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    // Two runs at once can then both hold it.
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}

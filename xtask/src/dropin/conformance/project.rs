@@ -1,0 +1,94 @@
+//! Builds rdkafka's tests and examples, byte for byte as published, against either crate.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::dropin::{UPSTREAM_VERSION, compat_dir, dropin_dir, published};
+use crate::scratch::{Scratch, executables};
+
+/// The suite's one file that is replaced, and the dependency that only that file needs.
+const CONTAINERS: &str = "utils/containers.rs";
+const CONTAINERS_DEPENDENCY: &str = "testcontainers-modules";
+
+pub(super) struct Built {
+    /// One executable with all the tests.
+    pub(super) tests: PathBuf,
+    pub(super) examples: BTreeMap<String, PathBuf>,
+    pub(super) logs: PathBuf,
+}
+
+pub(super) fn build(real: bool) -> Result<Built> {
+    let upstream = published(UPSTREAM_VERSION)?;
+    let manifest = upstream["manifest_path"].as_str().context("rdkafka has no manifest")?;
+    let source = Path::new(manifest).parent().context("rdkafka has no folder")?;
+
+    let name = if real { "conformance-real" } else { "conformance" };
+    let scratch = Scratch::new(name, &manifest_tables(&upstream, real)?)?;
+    scratch.copy(&source.join("examples"), "examples")?;
+    write_tests(&scratch, &upstream, &source.join("tests"))?;
+    if !real {
+        write_sys_package(&scratch)?;
+    }
+
+    let built = executables(&mut scratch.cargo(&["build", "--test=suite", "--examples"]))?;
+    let mut examples = BTreeMap::from_iter(built);
+    let tests = examples.remove("suite").context("cargo built no tests")?;
+    Ok(Built { tests, examples, logs: scratch.dir().join("logs") })
+}
+
+fn manifest_tables(upstream: &Value, real: bool) -> Result<String> {
+    let (rdkafka, sys) = if real {
+        (format!("version = \"={UPSTREAM_VERSION}\""), "version = \"4\", default-features = false")
+    } else {
+        (format!("package = \"milena-rdkafka\", path = {:?}", dropin_dir()), "path = \"sys\"")
+    };
+    let mut tables = format!(
+        "[features]\ndefault = [\"zstd\"]\nzstd = [\"rdkafka/zstd\"]\n\n\
+         [lints.rust]\nwarnings = \"allow\"\n\n\
+         [dependencies]\nlog = \"0.4\"\nrdkafka = {{ {rdkafka} }}\nrdkafka-sys = {{ {sys} }}\n"
+    );
+    for dependency in upstream["dependencies"].as_array().context("rdkafka lists no dependency")? {
+        let Value::String(name) = &dependency["name"] else { continue };
+        if dependency["kind"] == "dev" && name != CONTAINERS_DEPENDENCY {
+            let (version, features) = (&dependency["req"], &dependency["features"]);
+            let defaults = &dependency["uses_default_features"];
+            let options = format!("default-features = {defaults}, features = {features}");
+            writeln!(tables, "{name} = {{ version = {version}, {options} }}")?;
+        }
+    }
+    Ok(tables)
+}
+
+/// Makes each test file a module of one executable, which is much quicker to build than ten.
+fn write_tests(scratch: &Scratch, upstream: &Value, tests: &Path) -> Result<()> {
+    let suite = Path::new("tests/suite");
+    let helpers = suite.join("helpers");
+    scratch.copy_except(&tests.join("utils"), &helpers, &|file| file.ends_with(CONTAINERS))?;
+    scratch.copy(&compat_dir().join("conformance/containers.rs"), helpers.join("containers.rs"))?;
+
+    let mut main = String::from("#[path = \"helpers/mod.rs\"]\nmod utils;\n");
+    for target in upstream["targets"].as_array().context("rdkafka lists no target")? {
+        let Value::String(name) = &target["name"] else { continue };
+        if target["kind"][0] == "test" {
+            scratch.copy(&tests.join(format!("{name}.rs")), suite.join(name).join("mod.rs"))?;
+            // Each file declares `mod utils`, and also reaches it as `crate::utils`.
+            scratch.write(suite.join(name).join("utils/mod.rs"), "pub use crate::utils::*;\n")?;
+            writeln!(main, "mod {name};")?;
+        }
+    }
+    scratch.write(suite.join("main.rs"), main)
+}
+
+fn write_sys_package(scratch: &Scratch) -> Result<()> {
+    let manifest = format!(
+        "[package]\nname = \"rdkafka-sys\"\nedition = \"2024\"\n\n\
+         [dependencies]\nrdkafka = {{ package = \"milena-rdkafka\", path = {:?} }}\n",
+        dropin_dir()
+    );
+    scratch.write("sys/Cargo.toml", manifest)?;
+    scratch.copy(&compat_dir().join("conformance/rdkafka_sys.rs"), "sys/src/lib.rs")
+}

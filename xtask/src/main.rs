@@ -1,0 +1,96 @@
+//! Development tasks: `cargo xtask --help` lists them.
+
+mod bench;
+mod conda;
+mod cross;
+mod deadline;
+mod dropin;
+mod install;
+mod kafka;
+mod no_c;
+mod platforms;
+mod proof;
+mod scratch;
+mod shapes;
+mod snapshot;
+mod surface;
+mod test;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development tasks for milena.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compare the public items of rdkafka and of the drop-in.
+    Api,
+    /// Measure milena beside other clients on a real broker.
+    Bench(bench::Args),
+    /// Check the guarantees on three real brokers that are killed, frozen and cut off.
+    Chaos(proof::Args),
+    /// Run rdkafka's own tests and examples against the drop-in, on real Kafka.
+    Conformance(dropin::conformance::Args),
+    /// Build the command as static binaries for x86_64 and ARM.
+    Cross(cross::Args),
+    /// Run a test binary under a time limit. Cargo calls this for `test`.
+    #[command(hide = true)]
+    Deadline(deadline::Args),
+    /// Check that the facade packages replace rdkafka through `[patch.crates-io]`.
+    Facade(dropin::facade::Args),
+    /// Feed arbitrary bytes to everything that the client parses.
+    Fuzz(proof::fuzz::Args),
+    /// Run the quick start from the packaged crates and from a git URL, and install the command.
+    Install,
+    /// Count the instructions of milena's hot paths, and fail if they have risen.
+    Instructions(bench::instructions::Args),
+    /// Start or stop real Apache Kafka on loopback.
+    #[command(subcommand)]
+    Kafka(kafka::Action),
+    /// Check that the quick start and every published crate build with no C compiler.
+    NoC,
+    /// Plant bugs in a copy of the client, and check that the simulation catches each.
+    Plant(proof::plant::Args),
+    /// Check the library with the oldest Rust, and for Windows and macOS.
+    Platforms,
+    /// Generate the tables of message shapes from Kafka's schemas.
+    Shapes(shapes::Args),
+    /// Check the guarantees against the mock cluster, under faults that a seed decides.
+    Simulate(proof::Args),
+    /// Record the public API in `api/`, and refuse to record a break.
+    Snapshot(snapshot::Args),
+    /// Run every test, those on real Kafka included.
+    Test(test::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Api => dropin::api::run(),
+        Task::Bench(args) => bench::run(&args),
+        Task::Chaos(args) => proof::chaos(&args),
+        Task::Conformance(args) => dropin::conformance::run(&args),
+        Task::Cross(args) => cross::run(&args),
+        Task::Deadline(args) => deadline::run(&args),
+        Task::Facade(args) => dropin::facade::run(&args),
+        Task::Fuzz(args) => proof::fuzz::run(&args),
+        Task::Install => install::run(),
+        Task::Instructions(args) => bench::instructions::run(&args),
+        Task::Kafka(action) => kafka::run(action),
+        Task::NoC => no_c::run(),
+        Task::Plant(args) => proof::plant::run(&args),
+        Task::Platforms => platforms::run(),
+        Task::Shapes(args) => shapes::run(&args),
+        Task::Simulate(args) => proof::simulate(&args),
+        Task::Snapshot(args) => snapshot::run(&args),
+        Task::Test(args) => test::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `cargo xtask platforms`: checks the library with the oldest Rust, and for Windows and macOS.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use kafka_launcher::{cache_dir, run as output_of};
+
+use crate::conda;
+use crate::workspace::{self, cargo, execute};
+
+const LINUX: &str = "x86_64-unknown-linux-gnu";
+const OTHER_SYSTEMS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
+/// A release for which conda-forge has the standard libraries of both.
+const RECENT: &str = "1.96.0";
+const PURE_RUST: &str = "--features=aws-msk-iam,oidc,rustcrypto";
+
+pub(crate) fn run() -> Result<()> {
+    let oldest = format!("{}.0", env!("CARGO_PKG_RUST_VERSION"));
+    check(&oldest, &[LINUX], &["--no-default-features", PURE_RUST])?;
+    check(RECENT, &OTHER_SYSTEMS, &["--features=aws-msk-iam,oidc"])
+}
+
+fn check(version: &str, targets: &[&str], feature_sets: &[&str]) -> Result<()> {
+    let rustc = install(version, targets)?;
+    for target in targets {
+        for features in feature_sets {
+            let mut check = cargo(&["check", "--package=milena", "--target", target, features]);
+            check.arg("--target-dir").arg(workspace::target_dir().join("platforms").join(version));
+            execute(check.env("RUSTC", &rustc).env("CC", "false"))?;
+        }
+    }
+    Ok(())
+}
+
+/// The path of that release's `rustc`, from rustup or else from conda-forge.
+fn install(version: &str, targets: &[&str]) -> Result<PathBuf> {
+    let prefix = cache_dir()?.join("rust").join(version);
+    let finished = prefix.join(".finished");
+    if !finished.exists() {
+        let rustup = |args: &[&str]| output_of(Command::new("rustup").args(args));
+        let targets_argument = format!("--target={}", targets.join(","));
+        let minimal = ["--profile=minimal", "--no-self-update", &targets_argument];
+        if rustup(&[&["toolchain", "install", version], &minimal[..]].concat()).is_ok() {
+            return Ok(rustup(&["which", "--toolchain", version, "rustc"])?.trim().into());
+        }
+        let libraries = targets.iter().chain([&LINUX]).map(|t| format!("rust-std-{t}={version}"));
+        conda::install(&prefix, &libraries.chain([format!("rust={version}")]).collect::<Vec<_>>())?;
+        fs::write(finished, "")?;
+    }
+    Ok(prefix.join("bin/rustc"))
+}

@@ -1,0 +1,84 @@
+//! Mistakes that Kafka clients have made, each as one change to milena's source.
+
+pub(super) struct Bug {
+    pub(super) name: &'static str,
+    pub(super) file: &'static str,
+    /// Text that the file has exactly once.
+    pub(super) right: &'static str,
+    pub(super) wrong: &'static str,
+}
+
+pub(super) const BUGS: &[Bug] = &[
+    Bug {
+        name: "reuses the sequence numbers of a batch that it gave up",
+        file: "src/producer/sequencer/mod.rs",
+        right: "self.note_gap(index, uncertain);",
+        wrong: "self.next_sequence = entry.sequence.unwrap_or(0);",
+    },
+    Bug {
+        name: "reports an unanswered batch as not written",
+        file: "src/producer/sequencer/mod.rs",
+        right: "let uncertain = entry.uncertain || entry.in_flight.is_some();",
+        wrong: "let uncertain = entry.uncertain;",
+    },
+    Bug {
+        name: "gives a retry new sequence numbers",
+        file: "src/producer/sequencer/mod.rs",
+        right: "self.identity.is_some() && entry.sequence.is_none()",
+        wrong: "self.identity.is_some()",
+    },
+    Bug {
+        name: "takes the answer to a fetch from before a seek",
+        file: "src/consumer/fetch/response.rs",
+        right: "if !still_wants(partition, ask, broker) {",
+        wrong: "if !matches!(partition.need(), Need::Records(_)) {",
+    },
+    Bug {
+        name: "delivers after a revocation",
+        file: "src/consumer/engine/rebalance.rs",
+        right: "partition.stage = Stage::Revoking;",
+        wrong: "",
+    },
+    Bug {
+        name: "commits before the handler has run",
+        file: "src/worker/call.rs",
+        right: "parts.iter().for_each(Part::note_start);",
+        wrong: "parts.iter().inspect(|part| part.records.done()).for_each(Part::note_start);",
+    },
+    Bug {
+        name: "takes a failed look-up for a missing commit",
+        file: "src/consumer/group/offsets/fetch.rs",
+        right: "sleep(backoff.next_delay()).await;",
+        wrong: "return Ok(partitions.iter().map(|it| (it.clone(), Ok(None))).collect());",
+    },
+    Bug {
+        name: "lets partitions go without a last commit",
+        file: "src/consumer/engine/rebalance.rs",
+        right: "self.part_with(&names);",
+        wrong: "self.remove(&names);",
+    },
+    Bug {
+        name: "shows aborted records under read_committed",
+        file: "src/consumer/fetch/response.rs",
+        right: ".filter(|_| read_committed)",
+        wrong: ".filter(|_| false)",
+    },
+    Bug {
+        name: "commits a transaction in which a record has failed",
+        file: "src/producer/transaction/machine/mod.rs",
+        right: "self.spoil(error.clone());",
+        wrong: "",
+    },
+    Bug {
+        name: "rejoins its group when the coordinator moves",
+        file: "src/consumer/group/classic/mod.rs",
+        right: "if means_dropped(&error) {",
+        wrong: "if means_dropped(&error) || error.is_retriable() && !is_rebalancing(&error) {",
+    },
+    Bug {
+        name: "overruns the delivery timeout",
+        file: "src/producer/driver/expiry.rs",
+        right: "Some(self.now + sweep_interval(timeout))",
+        wrong: "Some(self.now + timeout * 3)",
+    },
+];

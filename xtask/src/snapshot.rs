@@ -1,0 +1,66 @@
+//! `cargo xtask snapshot`: holds the public API to what `api/` records.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::scratch::Scratch;
+use crate::surface::{Documented, Surface};
+use crate::workspace;
+
+/// `cargo xtask api` holds the drop-in to rdkafka instead.
+const PACKAGES: [&str; 2] = ["milena", "milena-mock"];
+
+/// These follow from private fields, and no promise is made about them.
+const INCIDENTAL: [&str; 3] =
+    ["impl RefUnwindSafe ", "impl StructuralPartialEq ", "impl UnwindSafe "];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Write nothing, and also fail on an item that is not recorded yet.
+    #[arg(long)]
+    check: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let root = workspace::root();
+    let tables = format!(
+        "[dependencies]\n\
+         milena = {{ path = {root:?}, features = ['aws-msk-iam', 'metrics', 'oidc'] }}\n\
+         milena-mock = {{ path = {:?} }}\n",
+        root.join("crates/mock")
+    );
+    let documented = Documented::new(&Scratch::new("snapshot", &tables)?, &PACKAGES)?;
+    for package in PACKAGES {
+        let file = root.join(format!("api/{package}.txt"));
+        let recorded = fs::read_to_string(&file).with_context(|| format!("{}", file.display()))?;
+        let current = render(&documented.surface(package)?);
+
+        let gone = lines_only_in(&recorded, &current);
+        ensure!(gone.is_empty(), "programs rely on these, which {package} has lost:\n{gone}");
+        let new = lines_only_in(&current, &recorded);
+        if args.check {
+            ensure!(new.is_empty(), "`cargo xtask snapshot` must record these for good:\n{new}");
+        } else {
+            fs::write(file, &current)?;
+        }
+        println!("{package}: {} items, none lost", current.lines().count());
+    }
+    Ok(())
+}
+
+fn render(surface: &Surface) -> String {
+    let promised =
+        surface.0.iter().filter(|(item, _)| !INCIDENTAL.iter().any(|it| item.starts_with(it)));
+    promised
+        .map(|(item, shape)| {
+            format!("{}  {shape}", item.trim_start_matches("crate::")).trim_end().to_owned() + "\n"
+        })
+        .collect()
+}
+
+fn lines_only_in(text: &str, other: &str) -> String {
+    let other = BTreeSet::from_iter(other.lines());
+    Vec::from_iter(text.lines().filter(|line| !other.contains(line))).join("\n")
+}

@@ -1,0 +1,51 @@
+//! The checkout that the tasks work on, and running cargo in it.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// The top of the checkout.
+pub(crate) fn root() -> PathBuf {
+    // `cargo run` sets this afresh, so it stays right when a built checkout is moved or copied.
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let mut root = PathBuf::from(xtask);
+    root.pop();
+    root
+}
+
+/// Where cargo puts what it builds.
+pub(crate) fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Where this checkout's clusters keep their files, even if it shares a target folder.
+pub(crate) fn kafka_home() -> PathBuf {
+    root().join("target/kafka")
+}
+
+/// A cargo command at the top of the checkout.
+pub(crate) fn cargo(args: &[&str]) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root()).args(args);
+    // Build scripts that watch these would rerun whenever xtask and plain cargo take turns.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// Runs a command with its output shown, and fails if it does.
+pub(crate) fn execute(command: &mut Command) -> Result<()> {
+    let program = PathBuf::from(command.get_program());
+    let words = program.file_name().into_iter().chain(command.get_args());
+    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    eprintln!("$ {line}");
+    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}
