@@ -4,14 +4,13 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use kafka_launcher::wait_for;
 
 /// Several times what the slowest binary takes on two cores.
 const LIMIT: Duration = Duration::from_secs(20 * 60);
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,13 +36,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 fn run_within(command: &mut Command, limit: Duration) -> Result<()> {
     let name = Path::new(command.get_program()).display().to_string();
     let mut child = command.spawn().with_context(|| format!("cannot run `{name}`"))?;
-    let started = Instant::now();
-    while started.elapsed() < limit {
-        if let Some(status) = child.try_wait()? {
-            ensure!(status.success(), "`{name}` failed ({status})");
-            return Ok(());
-        }
-        thread::sleep(POLL_INTERVAL);
+    if let Some(status) = wait_for(limit, || Ok(child.try_wait()?))? {
+        ensure!(status.success(), "`{name}` failed ({status})");
+        return Ok(());
     }
     child.kill()?;
     child.wait()?;
@@ -65,7 +60,8 @@ mod tests {
 
     #[test]
     fn a_program_that_overruns_is_stopped_and_fails() {
-        let error = run_within(Command::new("sleep").arg("600"), POLL_INTERVAL).unwrap_err();
+        let limit = Duration::from_millis(20);
+        let error = run_within(Command::new("sleep").arg("600"), limit).unwrap_err();
         assert!(error.to_string().starts_with("`sleep` was stopped"), "{error}");
     }
 }

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::iter;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::node::{self, Controller, Node};
 use crate::port::Port;
 use crate::process::Lifetime;
-use crate::{Distribution, Listener, Release, Spec, kraft, probe, properties, zookeeper};
+use crate::{Distribution, Listener, Release, Spec, kraft, probe, properties, wait_for, zookeeper};
 
 /// Long enough for a machine that is busy compiling.
 const PATIENCE: Duration = Duration::from_secs(300);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const SEPARATE_CONTROLLER_ID: i32 = 1000;
 const PLAINTEXT: &str = "PLAINTEXT";
 const OWNER_LOCK: &str = "owner.lock";
@@ -151,15 +150,10 @@ impl Cluster {
         what: &str,
         mut condition: impl FnMut(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let started = Instant::now();
-        while !condition(self)? {
-            if started.elapsed() > PATIENCE {
-                let logs: Vec<_> = self.nodes.iter().map(Node::log_tail).collect();
-                bail!("waited {PATIENCE:?} for {what}\n{}", logs.join("\n"));
-            }
-            thread::sleep(POLL_INTERVAL);
-        }
-        Ok(())
+        wait_for(PATIENCE, || Ok(condition(self)?.then_some(())))?.with_context(|| {
+            let logs: Vec<_> = self.nodes.iter().map(Node::log_tail).collect();
+            format!("waited {PATIENCE:?} for {what}\n{}", logs.join("\n"))
+        })
     }
 }
 

@@ -20,6 +20,7 @@ mod process;
 mod properties;
 mod release;
 mod spec;
+mod wait;
 mod zookeeper;
 
 pub use certificates::{Certificate, Certificates, LOOPBACK};
@@ -28,6 +29,7 @@ pub use distribution::{Distribution, cache_dir};
 pub use process::{run, signal};
 pub use release::Release;
 pub use spec::{Listener, Spec};
+pub use wait::wait_for;
 
 /// The Kafka release that runs unless another is asked for.
 pub const DEFAULT_VERSION: &str = "4.4.0";

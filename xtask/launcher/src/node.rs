@@ -3,18 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::port::Port;
 use crate::process::{self, Lifetime};
-use crate::{Distribution, Listener, Spec, zookeeper};
+use crate::{Distribution, Listener, Spec, wait_for, zookeeper};
 
 const PROPERTIES_FILE: &str = "server.properties";
 const PID_FILE: &str = "pid";
 const LOG_LINES_SHOWN: usize = 30;
+const TIME_TO_DIE: Duration = Duration::from_secs(30);
 
 const FOR_THROUGHPUT: &[&str] = &["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g"];
 const LOGGING: &[&str] = &[
@@ -141,11 +141,7 @@ pub(crate) fn kill_detached(dir: &Path) -> Result<bool> {
     let is_ours = |pid: u32| process::runs_with(pid, &dir.join(PROPERTIES_FILE));
     let Some(pid) = pid.filter(|&pid| is_ours(pid)) else { return Ok(false) };
     process::signal(pid, "KILL")?;
-    for _ in 0..600 {
-        if !is_ours(pid) {
-            return Ok(true);
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
-    bail!("process {pid} is still there after SIGKILL")
+    let gone = wait_for(TIME_TO_DIE, || Ok((!is_ours(pid)).then_some(())))?;
+    ensure!(gone.is_some(), "process {pid} is still there after SIGKILL");
+    Ok(true)
 }

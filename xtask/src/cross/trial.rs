@@ -3,11 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kafka_launcher::{Certificate, Certificates, Cluster, Spec, run};
+use kafka_launcher::{Certificate, Certificates, Cluster, Spec, run, wait_for};
 use tempfile::TempDir;
 
 use super::{Target, debian};
@@ -204,14 +203,8 @@ impl Running {
     }
 
     fn wait<T>(&mut self, what: &str, check: impl Fn(&mut Self) -> Result<Option<T>>) -> Result<T> {
-        let start = Instant::now();
-        loop {
-            if let Some(outcome) = check(self).with_context(|| self.errors())? {
-                return Ok(outcome);
-            }
-            ensure!(start.elapsed() < PATIENCE, "waited too long for {what}: {}", self.errors());
-            sleep(Duration::from_millis(100));
-        }
+        wait_for(PATIENCE, || check(self).with_context(|| self.errors()))?
+            .with_context(|| format!("waited too long for {what}: {}", self.errors()))
     }
 
     fn read(&self, name: &str) -> String {

@@ -3,13 +3,12 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use kafka_launcher::wait_for;
 
 const DEADLINE: Duration = Duration::from_secs(120);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LINES_SHOWN: usize = 15;
 
 /// A running program, which is killed when this is dropped.
@@ -29,13 +28,9 @@ impl Job {
 
     /// Waits for it to succeed, and returns its output.
     pub(super) fn finish(mut self) -> Result<String> {
-        loop {
-            if let Some(status) = self.child.try_wait()? {
-                ensure!(status.success(), "it failed ({status}){}", self.last_words());
-                return Ok(self.output());
-            }
-            self.pause()?;
-        }
+        let status = self.wait(|job| Ok(job.child.try_wait()?))?;
+        ensure!(status.success(), "it failed ({status}){}", self.last_words());
+        Ok(self.output())
     }
 
     /// Calls `meanwhile` until a program that should never end has printed `text`.
@@ -44,20 +39,22 @@ impl Job {
         text: &str,
         mut meanwhile: impl FnMut() -> Result<()>,
     ) -> Result<String> {
-        while !self.output().contains(text) {
-            if let Some(status) = self.child.try_wait()? {
-                bail!("it ended ({status}){}", self.last_words());
+        self.wait(|job| {
+            let output = job.output();
+            if output.contains(text) {
+                return Ok(Some(output));
+            }
+            if let Some(status) = job.child.try_wait()? {
+                bail!("it ended ({status}){}", job.last_words());
             }
             meanwhile()?;
-            self.pause()?;
-        }
-        Ok(self.output())
+            Ok(None)
+        })
     }
 
-    fn pause(&self) -> Result<()> {
-        ensure!(self.started.elapsed() < DEADLINE, "it ran for {DEADLINE:?}{}", self.last_words());
-        thread::sleep(POLL_INTERVAL);
-        Ok(())
+    fn wait<T>(&mut self, mut check: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
+        wait_for(DEADLINE.saturating_sub(self.started.elapsed()), || check(self))?
+            .with_context(|| format!("it ran for {DEADLINE:?}{}", self.last_words()))
     }
 
     fn output(&self) -> String {
