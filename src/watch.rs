@@ -5,18 +5,20 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
+
+use crate::sync::{Notify, Preemptible};
 
 #[derive(Clone, Default)]
 pub(crate) struct Sender<T> {
-    value: watch::Sender<T>,
+    value: Preemptible<watch::Sender<T>>,
     changed: Arc<Notify>,
 }
 
 /// Its waits do not end when the sender is dropped.
 #[derive(Clone)]
 pub(crate) struct Receiver<T> {
-    value: watch::Receiver<T>,
+    value: Preemptible<watch::Receiver<T>>,
     changed: Arc<Notify>,
 }
 
@@ -26,7 +28,7 @@ impl<T> Sender<T> {
     }
 
     pub(crate) fn subscribe(&self) -> Receiver<T> {
-        Receiver { value: self.value.subscribe(), changed: self.changed.clone() }
+        Receiver { value: Preemptible::wrap(self.value.subscribe()), changed: self.changed.clone() }
     }
 
     pub(crate) fn send_modify(&self, change: impl FnOnce(&mut T)) {

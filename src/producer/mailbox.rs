@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use super::report::{Discarded, Purge};
 use super::transaction::Call;
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::sync::{Notify, lock};
 
 pub(crate) enum Command {
     /// Finds the topic's partitions. The reply is their number.

@@ -1,11 +1,12 @@
 //! A member's right to work on one partition, and the records that are taken under it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_util::future::select_all;
 
 use crate::consumer;
+use crate::sync::AtomicI64;
 use crate::watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]

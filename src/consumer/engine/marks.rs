@@ -1,7 +1,9 @@
 //! Done marks: one bit for each record of a run, set from any task without a lock.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+
+use crate::sync::AtomicU64;
 
 const WORD: usize = u64::BITS as usize;
 
@@ -28,7 +30,7 @@ impl Marks {
     }
 
     fn new(offsets: Offsets, len: usize) -> Self {
-        Self { offsets, len, bits: (0..len.div_ceil(WORD)).map(|_| AtomicU64::new(0)).collect() }
+        Self { offsets, len, bits: (0..len.div_ceil(WORD)).map(|_| 0.into()).collect() }
     }
 
     #[inline]

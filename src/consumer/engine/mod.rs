@@ -20,7 +20,7 @@ mod rebalance;
 mod state;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 pub(super) use budget::{Budget, Lease};
 pub(super) use buffer::{Loan, Segment};
@@ -41,7 +41,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::metrics::{PartitionGauges, PartitionMetrics};
 use crate::record::Decompressor;
-use crate::sync::lock;
+use crate::sync::{MutexGuard, lock};
 
 /// An offset, with the leader epoch of the record before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

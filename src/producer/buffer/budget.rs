@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
-
 use crate::config::ProducerSettings;
+use crate::sync::Semaphore;
 
 /// A growing batch takes up to this much more than it needs, so that most records touch no
 /// counter that other partitions share.
@@ -54,7 +53,7 @@ impl Budget {
 
     pub(crate) fn close(&self) {
         self.bytes.close();
-        self.records.iter().for_each(Semaphore::close);
+        self.records.iter().for_each(|records| records.close());
     }
 }
 
@@ -74,7 +73,7 @@ impl Permit {
     /// Grows by one record, to cover `size` bytes in all. On failure nothing changes.
     #[inline]
     pub(super) fn try_cover(&mut self, size: usize) -> bool {
-        let record = match self.budget.records.as_ref().map(Semaphore::try_acquire) {
+        let record = match self.budget.records.as_ref().map(|records| records.try_acquire()) {
             Some(Err(_)) => return false,
             record => record.and_then(Result::ok),
         };

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -12,7 +11,7 @@ use super::{Buffer, Buffered, Permit, Ticket};
 use crate::error::{Error, ErrorKind};
 use crate::producer::delivery::{Promise, Slot};
 use crate::record::{BatchWriter, Header, NewRecord};
-use crate::sync::lock;
+use crate::sync::{AtomicBool, AtomicUsize, lock};
 use crate::topic::TopicPartition;
 
 /// With this many batches waiting, a partition is passed over for records that can go anywhere.

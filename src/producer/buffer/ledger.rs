@@ -5,13 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
-
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::sync::{AtomicBool, AtomicU64, Notify, lock};
 
 #[derive(Default)]
 pub(crate) struct Ledger {

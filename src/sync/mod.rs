@@ -1,15 +1,28 @@
 //! Small tools for locks and tasks.
 
-use std::any::Any;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+#[cfg(test)]
+pub(crate) mod model;
+#[cfg(test)]
+mod models;
+mod preemptible;
 
-use tokio::sync::Notify;
+use std::any::Any;
+#[cfg(not(test))]
+pub(crate) use std::sync::MutexGuard;
+use std::sync::atomic::Ordering;
+
 use tokio::task::JoinHandle;
 
+#[cfg(test)]
+pub(crate) use model::{MutexGuard, lock};
+pub(crate) use preemptible::{
+    AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Notify, Preemptible, Semaphore,
+};
+
 /// Ignores poisoning: the panic is reported where it happened, and must not spread to `Drop`s.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+#[cfg(not(test))]
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// The message of a caught panic.
