@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
 use super::frame::Frame;
 use super::produce;
@@ -12,7 +12,7 @@ use super::shape::Shaped;
 use crate::error::Result;
 
 /// A request that the client can send, tied to its response.
-pub(crate) trait Request: Encodable + HeaderVersion {
+pub(crate) trait Request: HeaderVersion {
     const KEY: ApiKey;
     const NAME: &'static str;
     const VERSIONS: RangeInclusive<i16>;
@@ -25,15 +25,25 @@ pub(crate) trait Request: Encodable + HeaderVersion {
         Duration::ZERO
     }
 
-    fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
-        frame.put_message(self, version)
+    /// The version whose decoder reads the answer to `version`. They differ only for a version that
+    /// `kafka-protocol` lacks, and whose response is laid out as an earlier one's.
+    fn response_version(version: i16) -> i16 {
+        version
     }
+
+    fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()>;
 }
 
 #[cfg(any(test, fuzzing))]
 type Decoder = fn(bytes::Bytes, i16) -> bool;
 
 macro_rules! apis {
+    (@write $request:ident, $frame:ident, $version:ident) => {
+        $frame.put_message($request, $version)
+    };
+    (@write $request:ident, $frame:ident, $version:ident, $write:path) => {
+        $write($request, $frame, $version)
+    };
     ($(
         $key:ident: $request:ty => $response:ty, $versions:expr
         $(, throttled from $throttled:literal)? $(, written by $write:path)?;
@@ -50,9 +60,9 @@ macro_rules! apis {
                 Duration::from_millis(u64::try_from(millis).unwrap_or(0))
             })?
 
-            $(fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
-                $write(self, frame, version)
-            })?
+            fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
+                apis!(@write self, frame, version $(, $write)?)
+            }
         })*
 
         /// The versions of each API, and whether its decoder takes a frame.

@@ -54,7 +54,7 @@ pub(crate) fn decode<R: Request>(frame: Bytes, version: i16) -> Result<R::Respon
             return decode_checked(body, 0)
                 .or_else(|_| decode_checked(Bytes::from_static(&VERSION_REFUSAL), 0));
         }
-        decode_checked(body, version)
+        decode_checked(body, R::response_version(version))
     };
     read().map_err(|error| error.context(format_args!("bad {} v{version} response", R::NAME)))
 }

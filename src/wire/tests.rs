@@ -28,7 +28,7 @@ pub(super) trait TestRequest: Request<Response: TestMessage> + TestMessage {}
 impl<R: Request<Response: TestMessage> + TestMessage> TestRequest for R {}
 
 /// The frame as `kafka-protocol` alone would write it.
-fn reference_frame<R: Request>(request: &R, version: i16) -> Vec<u8> {
+fn reference_frame<R: Request + Encodable>(request: &R, version: i16) -> Vec<u8> {
     let header = RequestHeader::default()
         .with_request_api_key(R::KEY as i16)
         .with_request_api_version(version)

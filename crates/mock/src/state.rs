@@ -106,6 +106,8 @@ impl Drop for Locked<'_> {
 /// The cluster's counterparts of broker properties.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    /// `None` for the default.
+    pub(crate) cluster_id: Option<String>,
     pub(crate) auto_create_partitions: Option<i32>,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) min_session_timeout: Duration,
@@ -115,6 +117,12 @@ pub(crate) struct Settings {
     pub(crate) transaction_version: i16,
     pub(crate) features_epoch: i64,
     pub(crate) retention_bytes: Option<usize>,
+}
+
+impl Settings {
+    pub(crate) fn cluster_id(&self) -> &str {
+        self.cluster_id.as_deref().unwrap_or("milena-mock-cluster-id")
+    }
 }
 
 /// What a broker keeps to itself.
@@ -145,6 +153,13 @@ pub(crate) struct Ids {
 }
 
 impl Ids {
+    /// Two clusters give their topics different ids, though both count producers from one start.
+    fn of_cluster(id: Option<&str>) -> Self {
+        let mix = |hash: u64, byte| hash.wrapping_mul(257).wrapping_add(u64::from(byte));
+        let hash = id.unwrap_or_default().bytes().fold(0, mix);
+        Self { uuids: u128::from(hash) << 32, ..Self::default() }
+    }
+
     pub(crate) fn uuid(&mut self) -> Uuid {
         self.uuids += 1;
         Uuid::from_u128(self.uuids.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835))
@@ -179,6 +194,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
+            ids: Ids::of_cluster(settings.cluster_id.as_deref()),
             settings,
             layout: Layout::default(),
             nodes: BTreeMap::new(),
@@ -186,7 +202,6 @@ impl State {
             transactors: BTreeMap::new(),
             faults: Faults::default(),
             requests: RequestLog::default(),
-            ids: Ids::default(),
             logs: BTreeMap::new(),
             logs_changed: false,
             coordinators: BTreeMap::new(),

@@ -16,8 +16,6 @@ use crate::layout::{Layout, Placement, check_name};
 use crate::state::State;
 use crate::{Code, TopicPartition, TopicSpec};
 
-const CLUSTER_ID: &str = "milena-mock-cluster-id";
-
 impl Handler for MetadataRequest {
     type Response = MetadataResponse;
 
@@ -73,7 +71,7 @@ impl Handler for MetadataRequest {
         });
         response
             .with_brokers(brokers.collect())
-            .with_cluster_id(Some(text(CLUSTER_ID)))
+            .with_cluster_id(Some(text(state.settings.cluster_id())))
             .with_controller_id(layout.controller.into())
             .with_topics(topics)
     }
@@ -104,7 +102,7 @@ impl Handler for DescribeClusterRequest {
                 .with_is_fenced(!broker.running)
         });
         response
-            .with_cluster_id(text(CLUSTER_ID))
+            .with_cluster_id(text(state.settings.cluster_id()))
             .with_controller_id(layout.controller.into())
             .with_brokers(brokers.collect())
     }

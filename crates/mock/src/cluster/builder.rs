@@ -24,6 +24,7 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new() -> Self {
         let settings = Settings {
+            cluster_id: None,
             auto_create_partitions: None,
             initial_rebalance_delay: Duration::ZERO,
             min_session_timeout: Duration::from_secs(6),
@@ -47,6 +48,13 @@ impl Builder {
     /// The number of brokers, whose ids count from 1. The default is one.
     pub fn brokers(mut self, count: usize) -> Self {
         self.brokers = count;
+        self
+    }
+
+    /// The id that the cluster reports. All mock clusters have the same one by default, so give
+    /// each its own where a client must tell them apart.
+    pub fn cluster_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.cluster_id = Some(id.into());
         self
     }
 
@@ -131,6 +139,9 @@ impl Builder {
     pub fn start(self) -> io::Result<MockCluster> {
         if !(1..=MAX_BROKERS).contains(&self.brokers) {
             return Err(invalid(format!("a mock cluster has 1 to {MAX_BROKERS} brokers")));
+        }
+        if !(1..=255).contains(&self.settings.cluster_id().len()) {
+            return Err(invalid("a cluster id is 1 to 255 bytes long"));
         }
         let cluster = MockCluster::launch(&self)?;
         for &api in Api::ALL.iter().filter(|_| self.kafka_2_1) {
