@@ -244,7 +244,7 @@ impl<M: Membership> Driver<M> {
         match self.commits.handle(outcome, &self.membership.standing(&self.seat), now) {
             Some(Doubt::Behind) => self.membership.hurry(now),
             Some(Doubt::Dropped) => self.membership.start_over(&mut self.seat),
-            Some(Doubt::Fenced(error)) => self.seat.failed(error, now),
+            Some(Doubt::Fenced(error)) => self.membership.fenced(error, &mut self.seat, now),
             None => {}
         }
     }
@@ -255,8 +255,8 @@ impl<M: Membership> Driver<M> {
     }
 
     fn end_with(&mut self, error: Error, now: Instant) {
+        self.commits.fail_all(&error);
         if self.outlet.shared.ended.set(error.clone()).is_ok() {
-            self.commits.fail_all(&error);
             self.withdraw();
             self.seat.holdings.report(error);
             self.close(now + self.lines.request_timeout(), now);

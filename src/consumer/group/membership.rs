@@ -45,6 +45,11 @@ pub(super) trait Membership: Send + 'static {
     /// Drops the partitions as lost, and joins again if the seat still wants to.
     fn start_over(&mut self, seat: &mut Seat);
 
+    /// The coordinator says that the instance id belongs to another member.
+    fn fenced(&mut self, error: Error, seat: &mut Seat, now: Instant) {
+        seat.failed(error, now);
+    }
+
     /// Asks the coordinator for news without waiting for the next heartbeat.
     fn hurry(&mut self, now: Instant);
 }

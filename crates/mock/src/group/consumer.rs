@@ -213,8 +213,9 @@ impl ConsumerGroup {
             (Some((id, AWAY)), 0) => {
                 self.members.remove(&id).map(|seat| Seat { epoch: 0, previous_epoch: 0, ..seat })
             }
-            (Some((id, _)), _) if id == beat.member_id => None,
+            // Kafka does not compare the member ids here, so it turns away even the holder itself.
             (Some(_), 0) => return Err(Code::UnreleasedInstanceId),
+            (Some((id, _)), _) if id == beat.member_id => None,
             (Some(_), _) => return Err(Code::FencedInstanceId),
             (None, 0) if !self.members.contains_key(beat.member_id) => {
                 Some(Seat::new(beat.instance_id, now))

@@ -5,6 +5,7 @@ mod closing;
 mod commits;
 mod loss;
 mod rebalances;
+mod rejoining;
 mod rig;
 mod settings;
 mod topics;

@@ -45,6 +45,9 @@ pub(super) struct Classic {
     blocked: bool,
     /// A static member has taken over an assignment, which may be older than the topics.
     inherited: bool,
+    /// A static member's JoinGroup without a member id takes the instance id from whoever has it.
+    /// If one went unanswered it may yet arrive, until this time, and fence its own sender.
+    stray_join_until: Option<Instant>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -92,6 +95,9 @@ impl Membership for Classic {
                 Ok(())
             }
             (Outcome::Joined(result), Phase::Joining) => {
+                if result.as_ref().is_err_and(Error::may_have_been_written) {
+                    self.note_unanswered_join(seat, now);
+                }
                 result.map(|joined| self.on_joined(joined, seat, now))
             }
             (Outcome::Assigned(result), Phase::Assigning(protocol)) => {
@@ -149,6 +155,17 @@ impl Membership for Classic {
         self.basis = None;
         self.next_call = None;
         self.rejoin = Some("it lost its place in the group");
+    }
+
+    /// Joining again settles who the other member is. A live one is fenced in turn, and ends.
+    fn fenced(&mut self, error: Error, seat: &mut Seat, now: Instant) {
+        if self.stray_join_until.take().is_none_or(|until| until <= now) {
+            return seat.failed(error, now);
+        }
+        tracing::info!(%error, "the member may have been fenced by its own earlier join");
+        self.start_over(seat);
+        self.member_id.clear();
+        seat.back_off(now);
     }
 
     fn hurry(&mut self, now: Instant) {
@@ -346,8 +363,17 @@ impl Classic {
             seat.back_off(now);
         } else if is_rebalancing(&error) {
             seat.back_off(now);
+        } else if error.has_code(ErrorCode::FENCED_INSTANCE_ID) {
+            self.fenced(error, seat, now);
         } else {
             seat.failed(error, now);
+        }
+    }
+
+    fn note_unanswered_join(&mut self, seat: &Seat, now: Instant) {
+        if seat.plan.instance_id.is_some() && self.member_id.is_empty() {
+            let patience = seat.plan.session_timeout + seat.plan.rebalance_timeout;
+            self.stray_join_until = Some(now + patience);
         }
     }
 

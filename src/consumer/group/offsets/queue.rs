@@ -273,7 +273,8 @@ fn judge(error: &Error, sent_as: &Standing, now: &Standing) -> (Option<Error>, O
     } else if behind {
         (None, Some(Doubt::Behind))
     } else if fenced {
-        (Some(error.clone().fatal()), Some(Doubt::Fenced(error.clone())))
+        // The member either ends or loses its partitions, and the commit fails with that.
+        (None, Some(Doubt::Fenced(error.clone())))
     } else {
         (Some(not_assigned().caused_by(error.clone())), Some(Doubt::Dropped))
     }

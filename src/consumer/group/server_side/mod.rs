@@ -45,6 +45,10 @@ pub(super) struct ServerSide {
     fresh: bool,
     /// The id of each owned partition's topic. A topic made again has the same name but another id.
     held: BTreeMap<TopicPartition, Uuid>,
+    /// Why the last join was refused, if the member's own old place may be what is in the way. The
+    /// member gives that place up before it joins again.
+    refusal: Option<Error>,
+    /// Since when the instance id has been known to be another member's.
     unreleased_since: Option<Instant>,
     /// An unanswered heartbeat may still arrive, and the coordinator tells only that one of a new
     /// assignment. Until this time every heartbeat is a full one, which is always told.
@@ -66,6 +70,8 @@ enum Flight {
     },
     /// The member started over meanwhile, so the answer means nothing.
     Abandoned,
+    /// Giving up an old place, in order to join again.
+    Release,
     Leave,
 }
 
@@ -87,6 +93,7 @@ impl ServerSide {
             target: None,
             fresh: false,
             held: BTreeMap::new(),
+            refusal: None,
             unreleased_since: None,
             strays_until: None,
         }
@@ -146,6 +153,10 @@ impl ServerSide {
         if self.in_flight.is_some() || backing_off {
             return None;
         }
+        if self.refusal.is_some() {
+            self.in_flight = Some(Flight::Release);
+            return Some(self.leaving_beat(seat));
+        }
         // A member that has unsubscribed, and is still revoking, has nothing new to wish for.
         let wish = match seat.topics.subscription() {
             Some(subscription) => Wish::of(subscription),
@@ -188,9 +199,13 @@ impl ServerSide {
             return None;
         }
         self.in_flight = Some(Flight::Leave);
+        self.refusal = None;
+        Some(self.leaving_beat(seat))
+    }
+
+    fn leaving_beat(&self, seat: &Seat) -> Beat {
         let epoch = if seat.plan.instance_id.is_some() { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH };
-        let member_id = self.member_id.clone();
-        Some(Beat { member_id, epoch, ..Beat::default() })
+        Beat { member_id: self.member_id.clone(), epoch, ..Beat::default() }
     }
 
     fn on_answer(&mut self, answer: Answer, sent_at: Instant, mut told: Told, now: Instant) {
@@ -221,16 +236,37 @@ impl ServerSide {
             self.strays_until = Some(now + seat.plan.session_timeout + seat.plan.rebalance_timeout);
         }
         let group_gone = error.has_code(ErrorCode::GROUP_ID_NOT_FOUND) && self.session.is_some();
-        if means_dropped(&error) || group_gone {
+        // A coordinator that still has this member refuses to let it join: always if it is static,
+        // and before Kafka 4.2 if it is not. That follows a lost answer, or an outage that ended
+        // the session here but not there.
+        let place_is_taken = error.has_code(ErrorCode::UNRELEASED_INSTANCE_ID)
+            || error.has_code(ErrorCode::FENCED_MEMBER_EPOCH);
+        if place_is_taken && self.session.is_none() {
+            self.refusal = Some(error);
+            seat.back_off(now);
+        } else if means_dropped(&error) || group_gone {
             tracing::info!(%error, "the coordinator has dropped this member");
             self.start_over(seat);
             seat.back_off(now);
-        } else if !error.has_code(ErrorCode::UNRELEASED_INSTANCE_ID) {
-            seat.failed(error, now);
-        } else if now < *self.unreleased_since.get_or_insert(now) + INSTANCE_ID_PATIENCE {
-            seat.back_off(now);
         } else {
-            seat.failed(error.of_kind(ErrorKind::Fenced), now);
+            seat.failed(error, now);
+        }
+    }
+
+    /// The coordinator lets only the holder of an instance id give it up, so the answer also tells
+    /// whether the member collided with itself or with another process.
+    fn on_released(&mut self, result: Result<()>, seat: &mut Seat, now: Instant) {
+        let had_no_place =
+            |error: &Error| means_dropped(error) || error.has_code(ErrorCode::GROUP_ID_NOT_FOUND);
+        match result {
+            Err(error) if error.has_code(ErrorCode::FENCED_INSTANCE_ID) => {
+                let refusal = self.refusal.take().unwrap_or(error);
+                if now >= *self.unreleased_since.get_or_insert(now) + INSTANCE_ID_PATIENCE {
+                    seat.failed(refusal.of_kind(ErrorKind::Fenced), now);
+                }
+            }
+            Err(error) if !had_no_place(&error) => seat.failed(error, now),
+            _ => (self.refusal, self.unreleased_since) = (None, None),
         }
     }
 
@@ -267,6 +303,7 @@ impl Membership for ServerSide {
                 self.on_answer(answer, sent_at, telling, now);
             }
             (Some(Flight::Heartbeat { .. }), Err(error)) => self.on_error(error, seat, now),
+            (Some(Flight::Release), result) => self.on_released(result.map(drop), seat, now),
             (Some(Flight::Leave), result) => self.enrolled = seat.left(result.map(drop), now),
             (Some(Flight::Abandoned) | None, _) => {}
         }

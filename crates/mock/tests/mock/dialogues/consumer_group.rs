@@ -46,6 +46,19 @@ async fn an_instance_id_is_free_only_after_its_holder_steps_away() {
 }
 
 #[tokio::test]
+async fn a_static_member_must_step_away_before_it_joins_again() {
+    let (Scene { group, topic, .. }, peer) = &mut Scene::new(1).await;
+    let beat = |member, epoch| {
+        consumer_beat(group, topic, (member, epoch), &[]).with_instance_id(Some(text("i")))
+    };
+    peer.until(&beat("a", 0), 1, |it| it.error_code == 0).await;
+    assert_code(peer.call(&beat("a", 0), 1).await.error_code, Code::UnreleasedInstanceId);
+    assert_code(peer.call(&beat("b", -2), 1).await.error_code, Code::FencedInstanceId);
+    assert_eq!(peer.call(&beat("a", -2), 1).await.member_epoch, -2);
+    assert_eq!(peer.call(&beat("a", 0), 1).await.error_code, 0);
+}
+
+#[tokio::test]
 async fn a_join_is_checked_and_may_subscribe_by_pattern() {
     let (Scene { group, topic, .. }, peer) = &mut Scene::new(1).await;
     let arrive = || consumer_beat(group, topic, ("a", 0), &[]);
