@@ -1,15 +1,25 @@
 //! A consumer's place in its group, as a transactional producer needs it.
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::cluster::LogId;
+use crate::group_offset::GroupOffset;
+use crate::topic::TopicPartition;
+
 /// Who a consumer is in its group at one moment.
 ///
 /// A producer sends it along with the offsets of a transaction, so that the coordinator can refuse
 /// them if the consumer has since lost its place (KIP-447). Take a fresh one for each transaction.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct GroupMetadata {
     pub(crate) group_id: String,
     pub(crate) generation: i32,
     pub(crate) member_id: String,
     pub(crate) instance_id: Option<String>,
+    /// The log that the application is reading under each of its partitions' names.
+    pub(crate) logs: Arc<BTreeMap<TopicPartition, LogId>>,
 }
 
 impl GroupMetadata {
@@ -20,6 +30,7 @@ impl GroupMetadata {
             generation: -1,
             member_id: String::new(),
             instance_id: None,
+            logs: Arc::default(),
         }
     }
 
@@ -41,5 +52,30 @@ impl GroupMetadata {
     /// The `group.instance.id` of a static member.
     pub fn instance_id(&self) -> Option<&str> {
         self.instance_id.as_deref()
+    }
+
+    /// The log that `offset` counts in, if the offset or its consumer knows.
+    pub(crate) fn log_of(&self, offset: &GroupOffset) -> Option<LogId> {
+        offset.log.or_else(|| self.logs.get(&offset.partition).copied())
+    }
+}
+
+impl PartialEq for GroupMetadata {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.group_id, self.generation, &self.member_id, &self.instance_id)
+            == (&other.group_id, other.generation, &other.member_id, &other.instance_id)
+    }
+}
+
+impl Eq for GroupMetadata {}
+
+impl fmt::Debug for GroupMetadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GroupMetadata")
+            .field("group_id", &self.group_id)
+            .field("generation", &self.generation)
+            .field("member_id", &self.member_id)
+            .field("instance_id", &self.instance_id)
+            .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::engine::{Marks, Place, Tenure};
+use super::engine::{Marks, Origin, Place};
 use super::{Offset, Record, RecordRef};
 use crate::record::{Cursor, RecordView, Records, RecordsIter};
 use crate::topic::TopicPartition;
@@ -115,7 +115,7 @@ impl Batch {
 
     pub(super) fn new(
         partition: TopicPartition,
-        tenure: Tenure,
+        origin: Origin,
         leader_epoch: Option<i32>,
         parts: Vec<Records>,
         with_marks: bool,
@@ -124,7 +124,7 @@ impl Batch {
         let end = Extent { records, bytes: parts.iter().map(Records::size).sum() };
         let marks = with_marks.then(|| marks_for(&parts, records)).flatten().map(Arc::new);
         let start = Spot { left: parts.first().map_or(0, Records::len), ..Spot::default() };
-        Self { run: Arc::new(Run { partition, tenure, leader_epoch, parts, marks }), start, end }
+        Self { run: Arc::new(Run { partition, origin, leader_epoch, parts, marks }), start, end }
     }
 
     pub(super) fn marks(&self) -> Option<&Arc<Marks>> {
@@ -242,7 +242,7 @@ impl FusedIterator for IntoIter {}
 /// Record batches that were expanded together. All that is cut from them shares this.
 pub(super) struct Run {
     pub(super) partition: TopicPartition,
-    tenure: Tenure,
+    origin: Origin,
     pub(super) leader_epoch: Option<i32>,
     /// None of them is empty.
     pub(super) parts: Vec<Records>,
@@ -258,7 +258,7 @@ impl Run {
     }
 
     pub(super) fn offset_after(&self, offset: i64) -> Offset {
-        Offset::at(Place { offset: offset + 1, epoch: self.leader_epoch }, self.tenure)
+        Offset::at(Place { offset: offset + 1, epoch: self.leader_epoch }, self.origin)
     }
 }
 

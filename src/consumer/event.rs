@@ -147,7 +147,8 @@ pub enum ResetReason {
     OutOfRange,
     /// A new leader lacks records that were already read. Reading goes on where the logs part.
     Truncated,
-    /// The topic was deleted and made again. Reading goes on at the new topic's beginning.
+    /// The topic was deleted and made again. Reading goes on at the new topic's beginning, unless
+    /// another member has had the partition since and committed it.
     TopicRecreated,
 }
 

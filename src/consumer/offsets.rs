@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::control::checked;
 use super::engine::joined;
-use super::{Consumer, Isolation, Offset, Watermarks};
+use super::{Consumer, Isolation, Offset, RecordRef, Watermarks};
 use crate::cluster::OffsetQuery;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group_metadata::GroupMetadata;
@@ -32,8 +32,9 @@ impl Consumer {
     /// Commits these offsets, each of which names the next record to read. Records before them
     /// count as done, and automatic commits do not go back below them.
     ///
-    /// A subscribed consumer must own every partition, or nothing is committed. Otherwise it is
-    /// like [`commit`](Self::commit), and as cancel-safe.
+    /// A subscribed consumer must own every partition, or nothing is committed. An offset of a
+    /// topic that has since been made again is refused. Otherwise it is like
+    /// [`commit`](Self::commit), and as cancel-safe.
     pub fn commit_offsets<P: Into<TopicPartition>, O: Into<Offset>>(
         &self,
         offsets: impl IntoIterator<Item = (P, O)>,
@@ -59,7 +60,7 @@ impl Consumer {
 
     /// Who this member is in its group at the moment, for a transaction to be fenced by.
     pub fn group_metadata(&self) -> Result<GroupMetadata> {
-        Ok(self.state().member()?.group_metadata())
+        self.state().group_metadata()
     }
 
     /// Whether a rebalance revokes only the partitions that move, rather than all.
@@ -127,6 +128,16 @@ impl Consumer {
         let queries = times.into_iter().map(query).collect::<Result<_>>()?;
         let isolation = self.state().settings.isolation;
         self.list(queries, isolation).await
+    }
+
+    /// Refreshes the metadata, for a caller who has learnt elsewhere that a log was replaced.
+    pub(crate) fn look_for_new_logs(&self) {
+        self.cluster().request_refresh();
+    }
+
+    /// Whether the record's partition is known to have another log by now.
+    pub(crate) fn is_replaced(&self, record: &RecordRef<'_>) -> bool {
+        self.state().is_of_old_log(record.topic_partition(), &record.next_offset())
     }
 
     async fn list(

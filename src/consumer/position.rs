@@ -1,6 +1,6 @@
 //! Places in a partition: where to read from, and what to commit.
 
-use super::engine::{Place, Tenure};
+use super::engine::{Origin, Place};
 use super::group::Committed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group_offset::GroupOffset;
@@ -44,14 +44,15 @@ pub struct Offset {
     offset: i64,
     leader_epoch: Option<i32>,
     metadata: String,
-    /// Set on offsets that come from records, so that a late commit cannot rewind a later owner.
-    pub(super) tenure: Option<Tenure>,
+    /// Set on offsets that come from records, so that a late commit cannot rewind a later owner,
+    /// or reach another log.
+    pub(super) origin: Option<Origin>,
 }
 
 impl Offset {
     /// An offset with no leader epoch and no metadata.
     pub fn new(offset: i64) -> Self {
-        Self { offset, leader_epoch: None, metadata: String::new(), tenure: None }
+        Self { offset, leader_epoch: None, metadata: String::new(), origin: None }
     }
 
     /// Adds the leader epoch of the last record read, which lets the next reader detect a log that
@@ -82,13 +83,13 @@ impl Offset {
         &self.metadata
     }
 
-    pub(super) fn at(place: Place, tenure: Tenure) -> Self {
-        Self { leader_epoch: place.epoch, tenure: Some(tenure), ..Self::new(place.offset) }
+    pub(super) fn at(place: Place, origin: Origin) -> Self {
+        Self { leader_epoch: place.epoch, origin: Some(origin), ..Self::new(place.offset) }
     }
 
     pub(super) fn from_committed(committed: Committed) -> Self {
         let Committed { offset, leader_epoch, metadata } = committed;
-        Self { offset, leader_epoch, metadata, tenure: None }
+        Self { offset, leader_epoch, metadata, origin: None }
     }
 
     pub(super) fn to_committed(&self) -> Committed {
@@ -106,7 +107,8 @@ impl From<i64> for Offset {
 /// Lets a transaction take [`done_offsets`](super::Consumer::done_offsets) as they are.
 impl<P: Into<TopicPartition>> From<(P, Offset)> for GroupOffset {
     fn from((partition, offset): (P, Offset)) -> Self {
-        Self::new(partition, offset.offset)
+        let log = offset.origin.map(|origin| origin.log);
+        Self { log, ..Self::new(partition, offset.offset) }
             .with_leader_epoch(offset.leader_epoch)
             .with_metadata(offset.metadata)
     }

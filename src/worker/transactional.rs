@@ -58,6 +58,16 @@ impl Engine {
                     aborts = (aborts + 1).min(MAX_ABORTS / 2);
                     self.back_off(&mut parts, ABORT_DELAY * aborts).await;
                 }
+                // Some records are of a log that is gone, so their offsets can never be committed.
+                Err(error) if error.must_abort() && error.kind() == ErrorKind::NotAssigned => {
+                    tracing::warn!(%error, "the transaction was aborted; redoing what is left");
+                    consumer.look_for_new_logs();
+                    aborts = (aborts + 1).min(MAX_ABORTS / 2);
+                    self.back_off(&mut parts, ABORT_DELAY * aborts).await;
+                    parts.retain(|part| {
+                        part.records.last().is_some_and(|last| !consumer.is_replaced(&last))
+                    });
+                }
                 Err(error) if error.must_abort() && aborts < MAX_ABORTS => {
                     aborts += 1;
                     tracing::info!(%error, "the transaction was aborted; redoing it");
@@ -148,15 +158,10 @@ impl Attempt<'_> {
 }
 
 fn next_offsets<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<GroupOffset> {
-    let mut next = BTreeMap::new();
-    for record in parts.filter_map(|part| part.records.last()) {
-        let after = (record.offset() + 1, record.leader_epoch());
-        let highest = next.entry(record.topic_partition()).or_insert(after);
-        *highest = after.max(*highest);
-    }
-    let offset =
-        |(partition, (offset, epoch))| GroupOffset::new(partition, offset).with_leader_epoch(epoch);
-    next.into_iter().map(offset).collect()
+    let mut last: Vec<_> = parts.filter_map(|part| part.records.last()).collect();
+    last.sort_by_key(|record| record.offset());
+    let next = last.iter().map(|record| (record.topic_partition(), record.next_offset()));
+    BTreeMap::from_iter(next).into_iter().map(GroupOffset::from).collect()
 }
 
 /// Repeats a call for as long as it times out with the work still going on. Only the answer can

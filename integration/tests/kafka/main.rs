@@ -13,6 +13,7 @@ mod mixed_groups;
 mod mock;
 mod monitoring;
 mod producer;
+mod recreated;
 mod rejoining;
 mod rig;
 mod rollout;

@@ -3,6 +3,7 @@
 //! Offsets are read and queued with the member in one hold of the lock, so commits cannot overtake
 //! one another.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,10 +16,12 @@ use super::delivery::Notice;
 use super::partition::Stage;
 use super::state::not_assigned;
 use super::{Partition, Place, State};
+use crate::cluster::LogId;
 use crate::config::Guarantee;
 use crate::consumer::group::Commit;
 use crate::consumer::{CommitReport, Event, Offset, PartitionStatus, close_timed_out};
 use crate::error::{Error, ErrorKind, Result};
+use crate::group_metadata::GroupMetadata;
 use crate::topic::TopicPartition;
 
 /// How soon a dropped record gets its warning. Dropping some just before a close is normal.
@@ -105,7 +108,7 @@ impl Partition {
         let done = self.done().filter(|done| Some(done.offset) != self.ledger.confirmed())?;
         // Repeating the application's commit must not wipe its metadata.
         let explicit = self.ledger.floor.clone().filter(|floor| floor.offset() == done.offset);
-        Some((self.name.clone(), explicit.unwrap_or_else(|| Offset::at(done, self.tenure))))
+        Some((self.name.clone(), explicit.unwrap_or_else(|| Offset::at(done, self.origin()))))
     }
 
     /// A start at the beginning is left out while nothing is done. The next reader finds it anyway,
@@ -139,11 +142,31 @@ impl State {
         let mut offsets = Vec::new();
         if self.member.is_some() {
             self.update_all(|partition| {
-                let done = partition.done().map(|done| Offset::at(done, partition.tenure));
+                let done = partition.done().map(|done| Offset::at(done, partition.origin()));
                 offsets.extend(done.map(|done| (partition.name.clone(), done)));
             });
         }
         offsets
+    }
+
+    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata> {
+        let identity = self.member()?.group_metadata();
+        let logs = self.partitions.iter().map(|(name, it)| (name.clone(), it.log.as_told()));
+        Ok(GroupMetadata { logs: Arc::new(logs.collect()), ..identity })
+    }
+
+    /// A bare number is taken to count in the log that the application believes it is reading.
+    fn log_of(&self, name: &TopicPartition, offset: &Offset) -> LogId {
+        match (offset.origin, self.partitions.get(name)) {
+            (Some(origin), _) => origin.log,
+            (None, Some(partition)) => partition.log.as_told(),
+            (None, None) => LogId::of(&self.cluster.metadata(), name.topic()).of_any_topic(),
+        }
+    }
+
+    pub(crate) fn is_of_old_log(&self, name: &TopicPartition, offset: &Offset) -> bool {
+        let current = self.partitions.get(name).map(|partition| partition.log.current());
+        current.is_some_and(|current| self.log_of(name, offset).change_to(current).is_some())
     }
 
     pub(crate) fn status(&mut self) -> Vec<PartitionStatus> {
@@ -191,8 +214,8 @@ impl State {
     pub(crate) fn commit_offsets(&mut self, offsets: Offsets) -> Result<JoinHandle<Result<()>>> {
         self.member()?;
         for (name, offset) in &offsets {
-            let allowed = match (self.partitions.get(name), offset.tenure) {
-                (Some(partition), Some(tenure)) => partition.tenure == tenure,
+            let allowed = match (self.partitions.get(name), offset.origin) {
+                (Some(partition), Some(origin)) => partition.tenure == origin.tenure,
                 (Some(_), None) => true,
                 (None, Some(_)) => false,
                 (None, None) => self.membership.subscription.is_none(),
@@ -202,6 +225,10 @@ impl State {
             }
         }
         for (name, offset) in &offsets {
+            // It will be refused, and says nothing of the work on the new log.
+            if self.is_of_old_log(name, offset) {
+                continue;
+            }
             self.update(name, |partition| {
                 partition.settle();
                 partition.ledger.floor = Some(offset.clone());
@@ -219,7 +246,7 @@ impl State {
             return true;
         }
         if !partition.ledger.is_in_flight() {
-            let offsets = vec![(name.clone(), Offset::at(end, partition.tenure))];
+            let offsets = vec![(name.clone(), Offset::at(end, partition.origin()))];
             drop(self.send(offsets, Purpose::Ahead));
         }
         false
@@ -248,12 +275,15 @@ impl State {
         let serial = self.serial();
         let commits = offsets.iter().map(|(name, offset)| {
             self.committing.insert(name.clone(), serial);
+            let (log, is_old) = (self.log_of(name, offset), self.is_of_old_log(name, offset));
             let ownership = self.partitions.get_mut(name).and_then(|partition| {
-                partition.ledger.last = LastCommit::InFlight(serial);
-                partition.ledger.default_start = None;
+                if !is_old {
+                    partition.ledger.last = LastCommit::InFlight(serial);
+                    partition.ledger.default_start = None;
+                }
                 partition.ownership
             });
-            Commit { partition: name.clone(), committed: offset.to_committed(), ownership }
+            Commit { partition: name.clone(), committed: offset.to_committed(), log, ownership }
         });
         let commit = (!offsets.is_empty()).then(|| member.commit(commits.collect()));
         let (shared, mut backoff) = (self.shared.clone(), self.cluster.backoff());

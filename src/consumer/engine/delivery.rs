@@ -173,9 +173,13 @@ impl State {
         let event = |event| Some(Step::Notice(Notice::Event(event)));
         let partition = self.partitions.get_mut(name)?;
         if let Some(reset) = partition.reset.take() {
+            partition.log.note_told();
             return event(Event::Reset(reset));
         }
         if let Some(error) = partition.error.take() {
+            if partition.stop.is_some() {
+                partition.log.note_told();
+            }
             return Some(Step::Notice(Notice::Failed(error)));
         }
         if partition.buffer.is_empty() {
@@ -211,7 +215,7 @@ impl State {
         let runs = if partition.queue == QueueId::MAIN { 2 } else { 2 * self.partitions.len() };
         Some(Job {
             partition: partition.name.clone(),
-            tenure: partition.tenure,
+            origin: partition.origin(),
             version: partition.version(),
             data: partition.buffer.front()?.clone(),
             from: partition.position?.offset,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Place, Tenure, Version};
+use super::{Origin, Place, Version};
 use crate::consumer::Batch;
 use crate::error::Error;
 use crate::record::{self, Batches, Decompressor, RawBatch, Records};
@@ -10,7 +10,7 @@ use crate::topic::TopicPartition;
 
 pub(super) struct Job {
     pub(super) partition: TopicPartition,
-    pub(super) tenure: Tenure,
+    pub(super) origin: Origin,
     pub(super) version: Version,
     pub(super) data: Bytes,
     pub(super) from: i64,
@@ -119,7 +119,7 @@ impl Job {
             next = Place { offset: next.offset.max(raw.next_offset()), epoch: raw.leader_epoch() };
         }
         let partition = self.partition.clone();
-        let batch = Batch::new(partition, self.tenure, next.epoch, parts, self.with_marks);
+        let batch = Batch::new(partition, self.origin, next.epoch, parts, self.with_marks);
         Ok(Expanded { batch, size, next, allocated })
     }
 }

@@ -99,10 +99,11 @@ impl Locator {
         self.ask(query, None)
     }
 
-    pub(crate) fn on_commit(&mut self, commit: Option<Place>) -> Move {
+    /// `change` is why the commit was looked up, if the log is not the one that was last read.
+    pub(crate) fn on_commit(&mut self, commit: Option<Place>, change: Option<ResetReason>) -> Move {
         match commit.or(self.origin) {
-            Some(place) => self.arrive(place, None),
-            None => self.reset(ResetReason::NoCommit),
+            Some(place) => self.arrive(place, change),
+            None => self.reset(change.unwrap_or(ResetReason::NoCommit)),
         }
     }
 
@@ -143,12 +144,24 @@ impl Locator {
         self.reset(ResetReason::OutOfRange)
     }
 
-    /// All of the new topic was written after reading began, so even `latest` wants all of it.
-    pub(crate) fn on_recreated(&mut self) -> Move {
-        self.origin = None;
-        match self.policy {
-            ResetPolicy::Error => self.refuse(ResetReason::TopicRecreated, None),
-            _ => self.ask(Query::Beginning { at_least: 0 }, Some(ResetReason::TopicRecreated)),
+    /// Whether it has ever had a position in this log.
+    pub(crate) fn has_started(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    /// Whether a seek of the application's waits for an answer from the leader.
+    pub(crate) fn is_seeking(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingOffset(_, None))
+    }
+
+    /// The partition's name now means another log. A seek that is being looked up applies to that.
+    pub(crate) fn on_new_log(&mut self, reason: ResetReason) -> Move {
+        let had_started = self.origin.take().is_some();
+        match reason {
+            _ if self.is_seeking() => Move::Pending,
+            // Deleting a topic deletes its commits, though a lagging coordinator may still have them.
+            ResetReason::TopicRecreated if had_started => self.reset(reason),
+            _ => self.seek(Position::Committed),
         }
     }
 
@@ -171,9 +184,14 @@ impl Locator {
 
     fn reset(&mut self, reason: ResetReason) -> Move {
         match self.policy {
-            ResetPolicy::Earliest => self.ask(Query::Beginning { at_least: 0 }, Some(reason)),
-            ResetPolicy::Latest => self.ask(Query::End { minus: 0 }, Some(reason)),
             ResetPolicy::Error => self.refuse(reason, None),
+            // All of a new topic was written after reading began, so even `latest` wants all of it.
+            ResetPolicy::Latest if reason != ResetReason::TopicRecreated => {
+                self.ask(Query::End { minus: 0 }, Some(reason))
+            }
+            ResetPolicy::Earliest | ResetPolicy::Latest => {
+                self.ask(Query::Beginning { at_least: 0 }, Some(reason))
+            }
         }
     }
 
@@ -241,11 +259,11 @@ mod tests {
     #[test]
     fn a_rewind_with_no_commit_does_not_skip_to_a_later_end() {
         let mut locator = Locator::new(ResetPolicy::Latest);
-        assert!(matches!(locator.on_commit(None), Move::Pending));
+        assert!(matches!(locator.on_commit(None, None), Move::Pending));
         assert!(matches!(locator.on_offset(Some(7)), Move::To(_, Some(ResetReason::NoCommit))));
         locator.advance(Place { offset: 50, epoch: None }, None);
         assert!(matches!(locator.seek(Position::Committed), Move::Pending));
-        assert!(matches!(locator.on_commit(None), Move::To(Place { offset: 7, .. }, None)));
+        assert!(matches!(locator.on_commit(None, None), Move::To(Place { offset: 7, .. }, None)));
     }
 
     #[test]

@@ -116,7 +116,7 @@ impl Partition {
         let step = match question.need {
             Need::Commit => {
                 answer.inspect(|commit| self.ledger.found_committed(commit.offset));
-                self.locator.on_commit(answer)
+                self.locator.on_commit(answer, self.log.untold_change())
             }
             Need::Offset(_) => self.locator.on_offset(answer.map(|place| place.offset)),
             Need::EpochEnd(_) => {

@@ -12,6 +12,7 @@ mod delivery;
 mod driver;
 mod expand;
 mod locator;
+mod log_watch;
 mod lookup;
 mod marks;
 mod partition;
@@ -36,7 +37,7 @@ pub(super) use state::State;
 
 use super::assignor::Assignor;
 use super::group::Member;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, LogId};
 use crate::config::Config;
 use crate::error::Result;
 use crate::metrics::{PartitionGauges, PartitionMetrics};
@@ -53,6 +54,13 @@ pub(super) struct Place {
 /// One period of having a partition, from its assignment until it is given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Tenure(u64);
+
+/// Where a record came from, which decides whether its offset may still be committed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) tenure: Tenure,
+    pub(super) log: LogId,
+}
 
 pub(super) struct Shared {
     state: Mutex<State>,

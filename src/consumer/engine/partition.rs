@@ -6,8 +6,9 @@ use uuid::Uuid;
 use super::buffer::{Buffer, Segment};
 use super::commits::Ledger;
 use super::locator::{Locator, Move, Need};
-use super::{Place, QueueId, Tenure, Unreadable};
-use crate::cluster::{Backoff, Metadata};
+use super::log_watch::{LastRead, LogWatch};
+use super::{Origin, Place, QueueId, Tenure, Unreadable};
+use crate::cluster::{Backoff, LogId, Metadata};
 use crate::config::ConsumerSettings;
 use crate::consumer::group::Ownership;
 use crate::consumer::{PartitionStatus, Position, Reset, ResetReason, Watermarks};
@@ -68,6 +69,7 @@ pub(crate) struct Partition {
     pub(super) stage: Stage,
     pub(crate) paused: bool,
 
+    pub(super) log: LogWatch,
     pub(crate) route: Route,
     /// Owns the fetch position, which runs ahead of `position` by what is in `buffer`.
     pub(super) locator: Locator,
@@ -111,6 +113,7 @@ impl Partition {
             ownership: None,
             stage: Stage::Active,
             paused: false,
+            log: LogWatch::default(),
             route: Route::default(),
             lookup_pending: None,
             trouble: None,
@@ -136,6 +139,17 @@ impl Partition {
 
     pub(crate) fn version(&self) -> Version {
         Version(self.tenure, self.changes)
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        Origin { tenure: self.tenure, log: self.log.current() }
+    }
+
+    /// What the application last knew of the partition, unless reading never began.
+    pub(super) fn last_read(&self) -> Option<LastRead> {
+        let position = self.position.map(|place| place.offset);
+        let read = || LastRead { log: self.log.current(), position };
+        self.log.untold().or_else(|| self.locator.has_started().then(read))
     }
 
     pub(crate) fn need(&self) -> Need {
@@ -211,6 +225,9 @@ impl Partition {
         (self.position, self.stop, self.error, self.reset) = (None, None, None, None);
         (self.trouble, self.reported_end) = (None, None);
         self.stirred_at = Instant::now();
+        if position != Position::Committed {
+            self.log.note_told();
+        }
         let step = self.locator.seek(position);
         self.follow(step);
     }
@@ -253,6 +270,7 @@ impl Partition {
                 self.start = place.offset;
                 self.ledger.restart_at(place.offset);
                 let from = self.position.replace(place).map(|place| place.offset);
+                let from = self.log.untold().map_or(from, |last| last.position);
                 if let Some(reason) = reason {
                     self.report_reset(reason, from, place.offset);
                 }
@@ -279,29 +297,31 @@ impl Partition {
     }
 
     pub(super) fn reroute(&mut self, metadata: &Metadata) {
-        let topic_id = metadata.topic(self.name.topic()).and_then(|topic| topic.id);
-        if topic_id.zip(self.route.topic_id).is_some_and(|(new, old)| new != old) {
-            self.discard();
-            self.route = Route::default();
-            self.ledger = Ledger::default();
-            (self.watermarks, self.reported_end) = (None, None);
-            // A seek that is still being looked up applies to the new topic.
-            if self.position.take().is_some() {
-                (self.stop, self.error) = (None, None);
-                let step = self.locator.on_recreated();
-                self.follow(step);
-            }
+        let log = LogId::of(metadata, self.name.topic());
+        match self.log.change_to(log) {
+            Some(reason) => self.start_over_in(log, reason),
+            None => self.log.learn(log),
         }
         let known = metadata.partition(&self.name);
         let leader = known.and_then(|known| known.leader);
         let leader_epoch = known.and_then(|known| known.leader_epoch);
         if (leader, leader_epoch) != (self.route.leader, self.route.leader_epoch) {
-            self.route =
-                Route { topic_id: self.route.topic_id, leader, leader_epoch, ..Route::default() };
+            self.route = Route { leader, leader_epoch, ..Route::default() };
             self.stirred_at = Instant::now();
             self.trouble = None;
         }
-        self.route.topic_id = topic_id.or(self.route.topic_id);
+        self.route.topic_id = self.log.current().topic_id();
+    }
+
+    /// Forgets all that was known of the log that the partition's name used to mean.
+    fn start_over_in(&mut self, log: LogId, reason: ResetReason) {
+        self.discard();
+        self.log = LogWatch::new(log, self.last_read().filter(|_| !self.locator.is_seeking()));
+        (self.route, self.ledger) = (Route::default(), Ledger::default());
+        (self.position, self.stop, self.error, self.reset) = (None, None, None, None);
+        (self.watermarks, self.reported_end, self.trouble) = (None, None, None);
+        let step = self.locator.on_new_log(reason);
+        self.follow(step);
     }
 
     pub(crate) fn status(&mut self, done: Option<i64>) -> PartitionStatus {

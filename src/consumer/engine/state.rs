@@ -9,10 +9,11 @@ use tokio::time::Instant;
 
 use super::commits::Closing;
 use super::delivery::Notice;
+use super::log_watch::{LastRead, LogWatch};
 use super::partition::Trouble;
 use super::queues::Queues;
 use super::{Budget, Membership, Need, Partition, QueueId, Shared, Tenure};
-use crate::cluster::{Backoff, Cluster, Interest};
+use crate::cluster::{Backoff, Cluster, Interest, LogId};
 use crate::config::{Config, ConsumerSettings};
 use crate::consumer::Position;
 use crate::consumer::fetch::Sources;
@@ -39,6 +40,8 @@ pub(crate) struct State {
     pub(super) closing: Option<Closing>,
     /// The last commit under way for each partition, assigned or not. A look-up must wait for it.
     pub(super) committing: BTreeMap<TopicPartition, u64>,
+    /// The partitions that the group has taken away. One may come back as another log.
+    given_up: BTreeMap<TopicPartition, LastRead>,
     interests: BTreeMap<Arc<str>, Interest>,
     /// When each topic last had a failure reported, retriable or not.
     complaints: BTreeMap<(Arc<str>, bool), Instant>,
@@ -72,6 +75,7 @@ impl State {
             ended: None,
             closing: None,
             committing: BTreeMap::new(),
+            given_up: BTreeMap::new(),
             interests: BTreeMap::new(),
             complaints: BTreeMap::new(),
             backoff: cluster.backoff(),
@@ -139,13 +143,19 @@ impl State {
             let queue = self.queues.queue_of(&name);
             let partition = Partition::new(name.clone(), tenure, &self.settings);
             self.partitions.insert(name.clone(), partition);
+            let last_read = self.given_up.remove(&name);
             self.update(&name, |partition| {
                 partition.queue = queue;
+                partition.log = LogWatch::new(LogId::of(&metadata, name.topic()), last_read);
                 partition.reroute(&metadata);
                 partition.seek(position);
                 prepare(partition);
             });
         }
+        // A pattern may match ever new topics, so those that nobody asks about are forgotten.
+        self.given_up.retain(|name, _| {
+            metadata.topic(name.topic()).is_some() || metadata.topic_error(name.topic()).is_some()
+        });
         tenure
     }
 
@@ -154,6 +164,8 @@ impl State {
             if let Some(mut partition) = self.partitions.remove(name) {
                 partition.settle();
                 self.queues.unlist(&mut partition);
+                let last_read = partition.last_read().filter(|_| partition.ownership.is_some());
+                self.given_up.extend(last_read.map(|last_read| (name.clone(), last_read)));
             }
         }
         self.interests.retain(|topic, _| {

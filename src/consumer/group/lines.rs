@@ -11,6 +11,7 @@ use tracing::Span;
 use super::plan::Plan;
 use crate::cluster::{Cluster, Coordinator, CoordinatorKind};
 use crate::error::Result;
+use crate::net::Connection;
 use crate::wire::Request;
 
 #[derive(Clone)]
@@ -56,12 +57,22 @@ impl Line {
         build: impl FnOnce(i16) -> R,
         read: impl FnOnce(R::Response) -> Result<T>,
     ) -> Result<T> {
+        self.converse(|connection| async move {
+            let version = connection.versions().pick_in::<R>(min_version..)?;
+            let reply = connection.send(&build(version), version, timeout);
+            reply.await.and_then(read)
+        })
+        .await
+    }
+
+    /// One attempt at requests that must all go to the same broker.
+    pub(super) async fn converse<T, F: Future<Output = Result<T>>>(
+        &self,
+        requests: impl FnOnce(Connection) -> F,
+    ) -> Result<T> {
         let connection = self.0.connection().await?;
         Span::current().record("server.address", connection.endpoint().address.host.as_str());
-        let version = connection.versions().pick_in::<R>(min_version..);
-        let version = version.map_err(|error| error.at_broker(connection.endpoint()))?;
-        let reply = connection.send(&build(version), version, timeout);
-        reply.await.and_then(read).map_err(|error| {
+        requests(connection.clone()).await.map_err(|error| {
             self.0.observe(&error);
             error.at_broker(connection.endpoint())
         })

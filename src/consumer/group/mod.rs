@@ -32,7 +32,7 @@ use self::plan::Plan;
 use self::server_side::ServerSide;
 pub(crate) use self::subscription::Subscription;
 use super::assignor::Assignor;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, LogId};
 use crate::config::{GroupProtocol, GroupSettings};
 use crate::error::{Error, Result};
 use crate::group_metadata::GroupMetadata;
@@ -69,6 +69,8 @@ pub(crate) struct Ownership(u64);
 pub(crate) struct Commit {
     pub(crate) partition: TopicPartition,
     pub(crate) committed: Committed,
+    /// The commit is refused if the topic's name has come to mean another log.
+    pub(crate) log: LogId,
     /// The commit is refused once this ownership has ended. Without one it is always sent.
     pub(crate) ownership: Option<Ownership>,
 }

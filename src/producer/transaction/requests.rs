@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
@@ -14,7 +15,7 @@ use kafka_protocol::messages::{
 };
 
 use super::machine::{Answer, Decision, Offsets, Step, Version};
-use crate::cluster::{Cluster, Coordinator};
+use crate::cluster::{BrokerLogs, Cluster, Coordinator};
 use crate::config::{ProducerSettings, wire_millis};
 use crate::error::{Error, ErrorCode, Result};
 use crate::net::Connection;
@@ -175,11 +176,22 @@ impl Errand {
             .with_group_instance_id(group.instance_id().map(str_bytes))
             .with_topics(topics.collect());
         let version = self.version.pick::<TxnOffsetCommitRequest>(connection.versions())?;
-        let response = connection.send(&request, version, self.timeout).await?;
+        let reply = connection.send(&request, version, self.timeout);
+        // The request names its topics, which may have been made again since they were read. The
+        // offsets count only if the transaction commits, so the check can follow them.
+        let logs = || offsets.iter().filter_map(|it| Some((&it.partition, group.log_of(it)?)));
+        let wanted = logs().map(|(partition, log)| (partition.topic(), log)).collect();
+        let (response, current) = join(reply, BrokerLogs::ask(connection, wanted)).await;
+        let response = response?;
         let results = response.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|r| (topic.name.as_str(), r.partition_index, r.error_code))
         });
-        check_each(offsets.iter().map(|offset| &offset.partition), results)
+        let answer = check_each(offsets.iter().map(|offset| &offset.partition), results)?;
+        let current = current?;
+        for (partition, log) in logs() {
+            current.check(partition.topic(), log).map_err(|error| error.in_partition(partition))?;
+        }
+        Ok(answer)
     }
 
     async fn end(&self, connection: &Connection, commit: bool) -> Result<Answer> {

@@ -17,6 +17,7 @@ use super::walk::measure;
 use super::*;
 use crate::wire::api::for_each_api;
 use crate::wire::tests::{ApiCheck, TestRequest};
+use crate::wire::{OffsetCommitById, Request};
 
 const MESSAGES_PER_VERSION: u64 = 40;
 const MUTATIONS_PER_MESSAGE: usize = 25;
@@ -176,6 +177,7 @@ fn the_walker_foresees_the_decoder_of_every_response() {
         }
     }
     for_each_api::<Responses>();
+    check::<<OffsetCommitById as Request>::Response>(OffsetCommitById::VERSIONS);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod group_admin;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
+mod offset_commit_by_id;
 mod offset_fetch;
 mod produce;
 mod table;
@@ -49,6 +50,11 @@ type Answer = Result<(Frame, Duration), Unanswered>;
 
 trait Handler: Decodable + HeaderVersion {
     type Response: Response;
+
+    /// Decodes a body that has passed the shape check.
+    fn read(body: &mut Bytes, version: i16) -> Option<Self> {
+        Self::decode(body, version).ok()
+    }
 
     /// The partitions that it names, for faults and the request log.
     fn partitions(&self, _state: &State, _broker: i32) -> Vec<TopicPartition> {
@@ -154,7 +160,7 @@ async fn exchange<R: Handler>(
         RequestHeader::decode(&mut frame, R::header_version(version)).map_err(|_| malformed())?;
     let client_id = header.client_id.as_deref().unwrap_or_default();
     let mut entry = request(peer, api, version, client_id, frame.clone());
-    let body = R::decode(&mut frame, version).map_err(|_| malformed())?;
+    let body = R::read(&mut frame, version).ok_or_else(malformed)?;
     entry.partitions = body.partitions(&shared.lock(), peer.broker);
     let strikes = receive(shared, entry);
 

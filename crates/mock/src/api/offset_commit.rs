@@ -1,5 +1,6 @@
 //! OffsetCommit and TxnOffsetCommit.
 
+use bytes::Bytes;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -9,9 +10,10 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
+use kafka_protocol::protocol::Decodable;
 use tokio::time::Instant;
 
-use super::{Context, Handler, code_of, is_listed, named};
+use super::{Context, Handler, code_of, is_listed, named, offset_commit_by_id};
 use crate::group::{Claim, GroupEntry};
 use crate::state::{Coordinated, State};
 use crate::transaction::{Participant, ProducerEpoch};
@@ -23,9 +25,17 @@ const MAX_METADATA_BYTES: usize = 4096;
 impl Handler for OffsetCommitRequest {
     type Response = OffsetCommitResponse;
 
-    fn partitions(&self, _: &State, _: i32) -> Vec<TopicPartition> {
+    fn read(body: &mut Bytes, version: i16) -> Option<Self> {
+        match version {
+            offset_commit_by_id::VERSION => offset_commit_by_id::read(body),
+            _ => Self::decode(body, version).ok(),
+        }
+    }
+
+    fn partitions(&self, state: &State, _: i32) -> Vec<TopicPartition> {
         let topics = self.topics.iter().flat_map(|topic| {
-            named(&topic.name, topic.partitions.iter().map(|it| it.partition_index))
+            let name = state.layout.resolve(&topic.name, topic.topic_id).unwrap_or_default();
+            named(name, topic.partitions.iter().map(|it| it.partition_index))
         });
         topics.collect()
     }
@@ -41,14 +51,20 @@ impl Handler for OffsetCommitRequest {
         let allowed = group_for(state, cx, &self.group_id, claim, unknown)
             .and_then(|group| group.membership.check_commit(claim, cx.version, Instant::now()));
         let topics = self.topics.iter().map(|topic| {
+            let resolved = match cx.version {
+                offset_commit_by_id::VERSION => state.layout.name_of(topic.topic_id),
+                _ => Ok(topic.name.as_str()),
+            };
+            let (known, name) = (resolved.map(drop), resolved.unwrap_or_default().to_owned());
             let partitions = topic.partitions.iter().map(|it| {
-                let result = cx.attempt_on(&topic.name, it.partition_index, || {
-                    state.layout.placement(&topic.name, it.partition_index)?;
+                let result = cx.attempt_on(&name, it.partition_index, || {
+                    known?;
+                    state.layout.placement(&name, it.partition_index)?;
                     allowed?;
                     let metadata = it.committed_metadata.as_deref();
                     let offset = checked(it.committed_offset, it.committed_leader_epoch, metadata)?;
                     let group = state.groups.entry(self.group_id.to_string()).or_default();
-                    group.offsets.commit((topic.name.to_string(), it.partition_index), offset);
+                    group.offsets.commit((name.clone(), it.partition_index), offset);
                     Ok(())
                 });
                 OffsetCommitResponsePartition::default()
@@ -57,6 +73,7 @@ impl Handler for OffsetCommitRequest {
             });
             OffsetCommitResponseTopic::default()
                 .with_name(topic.name.clone())
+                .with_topic_id(topic.topic_id)
                 .with_partitions(partitions.filter(|it| is_listed(it.error_code)).collect())
         });
         OffsetCommitResponse::default()

@@ -64,7 +64,7 @@ apis! {
     Fetch = 1, FetchRequest, 4..=18, 10;
     ListOffsets = 2, ListOffsetsRequest, 1..=10, 4;
     Metadata = 3, MetadataRequest, 0..=13, 7;
-    OffsetCommit = 8, OffsetCommitRequest, 2..=9, 6;
+    OffsetCommit = 8, OffsetCommitRequest, 2..=10, 6;
     OffsetFetch = 9, OffsetFetchRequest, 1..=9, 5;
     FindCoordinator = 10, FindCoordinatorRequest, 0..=6, 2;
     JoinGroup = 11, JoinGroupRequest, 0..=9, 3;

@@ -64,7 +64,7 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         let mut splits = lock(&self.splits);
         let lane = splits.entry(TopicPartition::new(topic, partition)).or_insert_with_key(|name| {
             let queue = self.session.native.queue([name]);
-            Arc::new(Lane::new(Arc::default(), move || queue.records()))
+            Arc::new(Lane::new(self.session.clone(), Arc::default(), move || queue.records()))
         });
         Some(PartitionQueue { lane: lane.clone(), consumer: self.clone() })
     }
@@ -146,7 +146,8 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
         }
         let session = Session::start(&client.native)?;
         let native = session.native.clone();
-        let main = Lane::new(session.events.bell.clone(), move || native.records());
+        let main =
+            Lane::new(session.clone(), session.events.bell.clone(), move || native.records());
         Ok(Self { main, splits: Mutex::default(), stage: AtomicU8::new(OPEN), session, client })
     }
 }

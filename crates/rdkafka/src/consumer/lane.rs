@@ -9,6 +9,7 @@ use milena::{ErrorKind, TopicPartition};
 use tokio::runtime::Handle;
 use tokio::sync::futures::Notified;
 
+use super::session::Session;
 use crate::wait::{Bell, Callback, lock};
 
 pub(super) enum Item {
@@ -25,6 +26,7 @@ pub(super) struct Lane {
 }
 
 struct State {
+    session: Arc<Session>,
     stream: RecordStream,
     /// Found while looking ahead.
     news: Option<milena::Result<Event>>,
@@ -39,10 +41,12 @@ struct State {
 
 impl Lane {
     pub(super) fn new(
+        session: Arc<Session>,
         bell: Arc<Bell>,
         open: impl Fn() -> RecordStream + Send + Sync + 'static,
     ) -> Self {
         let state = State {
+            session,
             stream: open(),
             news: None,
             waiters: 0,
@@ -145,6 +149,10 @@ impl State {
             self.is_registered = polled.is_pending() && waker.is_some();
             let Poll::Ready(found) = polled else { return false };
             let Some(news) = found.transpose() else { return true };
+            // This cannot wait for the application's next poll, since commits go on meanwhile.
+            if let Ok(Event::Reset(reset)) = &news {
+                self.session.note_reset(reset);
+            }
             self.has_ended = news.as_ref().is_err_and(is_final);
             self.news = Some(news).filter(is_for_the_application);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use milena::consumer::{Offset as Stored, PartitionStatus, Record};
+use milena::consumer::{Offset as Stored, PartitionStatus, Record, Reset, ResetReason};
 use milena::{ErrorKind, TopicPartition};
 
 use super::CommitMode;
@@ -62,6 +62,16 @@ impl Session {
     pub(super) fn note_handed_over(&self, record: &Record) {
         if self.has_overrides.load(Relaxed)
             && let Some(assigned) = self.book().find(record.topic(), record.partition())
+        {
+            assigned.stored = None;
+        }
+    }
+
+    /// An offset that was stored for a deleted topic must not be committed to its successor.
+    pub(super) fn note_reset(&self, reset: &Reset) {
+        let name = reset.partition();
+        if reset.reason() == ResetReason::TopicRecreated
+            && let Some(assigned) = self.book().find(name.topic(), name.partition())
         {
             assigned.stored = None;
         }

@@ -11,6 +11,13 @@ use tokio::time::{Instant, sleep};
 use super::rig::*;
 use crate::support::logs::Logs;
 
+/// A cluster whose commit requests `kafka-protocol` can decode.
+fn rig_with_named_topics(mode: Mode) -> Rig {
+    let rig = Rig::new(mode);
+    rig.cap_version(Api::OffsetCommit, 9);
+    rig
+}
+
 /// The offsets in each commit request so far.
 fn sent(rig: &Rig) -> Vec<Vec<(i32, i64)>> {
     let offsets = |request: OffsetCommitRequest| {
@@ -22,7 +29,7 @@ fn sent(rig: &Rig) -> Vec<Vec<(i32, i64)>> {
 
 #[tokio::test(start_paused = true)]
 async fn a_retried_commit_never_lands_after_a_newer_one() {
-    let rig = Rig::new(EAGER);
+    let rig = rig_with_named_topics(EAGER);
     let app = rig.alone().await;
     let loading = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.number();
     let slow =

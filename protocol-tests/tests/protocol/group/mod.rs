@@ -5,6 +5,7 @@ mod closing;
 mod commits;
 mod loss;
 mod rebalances;
+mod recreated;
 mod rejoining;
 mod rig;
 mod settings;

@@ -1,7 +1,9 @@
 //! OffsetCommit on the wire.
+//!
+//! A commit must not reach a topic that was made again under the name of the one that was read.
+//! Version 10 names topics by id. With an older one, the coordinator is first asked for the ids.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -10,12 +12,15 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tracing::Instrument;
 
 use super::queue::Batch;
+use crate::cluster::BrokerLogs;
 use crate::config::GroupProtocol;
+use crate::consumer::group::Commit;
 use crate::consumer::group::lines::Lines;
 use crate::consumer::group::plan::Plan;
 use crate::error::{Error, ErrorCode, Result};
-use crate::topic::{TopicPartition, by_topic};
-use crate::wire::{str_bytes, topic_name};
+use crate::net::Connection;
+use crate::topic::TopicPartition;
+use crate::wire::{OffsetCommitById, Request, str_bytes, topic_name};
 
 /// The first version whose generation may be a member epoch.
 const MEMBER_EPOCH_VERSION: i16 = 9;
@@ -26,11 +31,6 @@ pub(crate) type Verdicts = BTreeMap<TopicPartition, Result<()>>;
 
 /// One attempt.
 pub(crate) async fn commit(lines: Lines, batch: Batch) -> Result<Verdicts> {
-    let min_version = match lines.plan.protocol {
-        GroupProtocol::Consumer if batch.identity.is_some() => MEMBER_EPOCH_VERSION,
-        _ => 0,
-    };
-    let build = |version| request(&lines.plan, &batch, version);
     let span = tracing::debug_span!(
         "commit",
         otel.kind = "client",
@@ -40,20 +40,89 @@ pub(crate) async fn commit(lines: Lines, batch: Batch) -> Result<Verdicts> {
         messaging.consumer.group.name = lines.plan.group_id,
         server.address = tracing::field::Empty,
     );
-    lines.offsets.ask(min_version, lines.request_timeout(), build, read).instrument(span).await
+    let attempt =
+        |connection| Attempt { lines: &lines, connection, refused: Verdicts::new() }.run(batch);
+    lines.offsets.converse(attempt).instrument(span).await
 }
 
+struct Attempt<'a> {
+    lines: &'a Lines,
+    connection: Connection,
+    /// The offsets that were found to be of another log.
+    refused: Verdicts,
+}
+
+impl Attempt<'_> {
+    async fn run(mut self, mut batch: Batch) -> Result<Verdicts> {
+        let has_ids = batch.offsets.values().all(|commit| commit.log.topic_id().is_some());
+        let mut verdicts = match self.connection.version::<OffsetCommitById>() {
+            Ok(version) if has_ids => self.commit_by_id(&mut batch, version).await?,
+            _ => self.commit_by_name(&mut batch).await?,
+        };
+        if !self.refused.is_empty() {
+            // This is how a consumer that is not fetching finds out.
+            self.lines.cluster.request_refresh();
+        }
+        verdicts.append(&mut self.refused);
+        Ok(verdicts)
+    }
+
+    async fn commit_by_id(&mut self, batch: &mut Batch, version: i16) -> Result<Verdicts> {
+        let request = OffsetCommitById(request(&self.lines.plan, batch, version));
+        let verdicts = read(self.connection.call(&request).await?, batch)?;
+        // The code does not say whether the topic is gone or replaced. Without that detail, if the
+        // question fails, the verdicts still stand.
+        batch.offsets.retain(|partition, _| {
+            matches!(verdicts.get(partition), Some(Err(it)) if it.has_code(ErrorCode::UNKNOWN_TOPIC_ID))
+        });
+        let _unexplained = self.refuse_other_logs(batch).await;
+        Ok(verdicts)
+    }
+
+    async fn commit_by_name(&mut self, batch: &mut Batch) -> Result<Verdicts> {
+        let min_version = match self.lines.plan.protocol {
+            GroupProtocol::Consumer if batch.identity.is_some() => MEMBER_EPOCH_VERSION,
+            _ => 0,
+        };
+        let version = self.connection.versions().pick_in::<OffsetCommitRequest>(min_version..)?;
+        self.refuse_other_logs(batch).await?;
+        if batch.offsets.is_empty() {
+            return Ok(Verdicts::new());
+        }
+        let request = request(&self.lines.plan, batch, version);
+        read(self.connection.send(&request, version, self.lines.request_timeout()).await?, batch)
+    }
+
+    /// Takes out of `batch` the offsets of topics that the coordinator knows under another id.
+    async fn refuse_other_logs(&mut self, batch: &mut Batch) -> Result<()> {
+        let wanted = batch.offsets.values().map(|commit| (commit.partition.topic(), commit.log));
+        let logs = BrokerLogs::ask(&self.connection, wanted.collect()).await?;
+        batch.offsets.retain(|partition, commit| {
+            let Err(error) = logs.check(partition.topic(), commit.log) else { return true };
+            self.refused.insert(partition.clone(), Err(error));
+            false
+        });
+        Ok(())
+    }
+}
+
+/// The version decides whether a topic's name or its id is written.
 fn request(plan: &Plan, batch: &Batch, version: i16) -> OffsetCommitRequest {
-    let partitions = batch.offsets.iter().map(|(partition, committed)| {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    for Commit { partition, committed, log, .. } in batch.offsets.values() {
         let entry = OffsetCommitRequestPartition::default()
             .with_partition_index(partition.partition())
             .with_committed_offset(committed.offset)
             .with_committed_leader_epoch(committed.leader_epoch.unwrap_or(-1))
             .with_committed_metadata(Some(str_bytes(&committed.metadata)));
-        (partition, entry)
-    });
-    let topics = by_topic(partitions).into_iter().map(|(name, partitions)| {
-        OffsetCommitRequestTopic::default().with_name(topic_name(&name)).with_partitions(partitions)
+        let id = log.topic_id().filter(|_| OffsetCommitById::VERSIONS.contains(&version));
+        topics.entry((partition.topic(), id)).or_default().push(entry);
+    }
+    let topics = topics.into_iter().map(|((name, id), partitions)| {
+        OffsetCommitRequestTopic::default()
+            .with_name(topic_name(name))
+            .with_topic_id(id.unwrap_or_default())
+            .with_partitions(partitions)
     });
     let request = OffsetCommitRequest::default()
         .with_group_id(plan.wire_group_id())
@@ -69,10 +138,14 @@ fn request(plan: &Plan, batch: &Batch, version: i16) -> OffsetCommitRequest {
     }
 }
 
-fn read(response: OffsetCommitResponse) -> Result<Verdicts> {
+fn read(response: OffsetCommitResponse, batch: &Batch) -> Result<Verdicts> {
+    let names: BTreeMap<_, _> = (batch.offsets.values())
+        .filter_map(|commit| Some((commit.log.topic_id()?, commit.partition.shared_topic())))
+        .collect();
     let mut verdicts = Verdicts::new();
     for topic in response.topics {
-        let name = Arc::<str>::from(topic.name.as_str());
+        let name =
+            names.get(&topic.topic_id).map_or_else(|| topic.name.as_str().into(), |&it| it.clone());
         for partition in topic.partitions {
             let verdict = Error::check(partition.error_code);
             // The response has no error code of its own, so each partition carries this news.

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::Verdicts;
 use crate::cluster::Backoff;
+use crate::consumer::group::Commit;
 use crate::consumer::group::holdings::Holdings;
 use crate::consumer::group::membership::{Identity, Standing, means_dropped};
-use crate::consumer::group::{Commit, Committed};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::{TopicPartition, check_name};
 
@@ -39,7 +39,7 @@ pub(crate) struct CommitQueue {
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub(super) identity: Option<Identity>,
-    pub(super) offsets: BTreeMap<TopicPartition, Committed>,
+    pub(super) offsets: BTreeMap<TopicPartition, Commit>,
 }
 
 /// What a refused commit says about the membership.
@@ -125,11 +125,16 @@ impl CommitQueue {
             Standing::Member(identity) => Some(identity.clone()),
             Standing::Outside => None,
         };
-        let mut offsets = BTreeMap::new();
+        let mut offsets = BTreeMap::<_, Commit>::new();
         for waiter in &mut self.waiting {
+            // Offsets of different logs meet different fates, so one cannot stand for the other.
+            let clashes =
+                |new: &Commit| offsets.get(&new.partition).is_some_and(|it| it.log != new.log);
+            if waiter.unsettled.iter().any(clashes) {
+                break;
+            }
             waiter.sent = true;
-            let commits = waiter.unsettled.iter();
-            offsets.extend(commits.map(|it| (it.partition.clone(), it.committed.clone())));
+            offsets.extend(waiter.unsettled.iter().map(|it| (it.partition.clone(), it.clone())));
         }
         self.in_flight = Some(standing.clone());
         Some(Batch { identity, offsets })

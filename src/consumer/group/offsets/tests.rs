@@ -4,6 +4,7 @@ use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::Instant;
 
 use super::{CommitQueue, Doubt, Verdicts};
+use crate::cluster::LogId;
 use crate::consumer::group::holdings::Holdings;
 use crate::consumer::group::membership::{Identity, Standing};
 use crate::consumer::group::testing::{MOMENT, backoff, partitions};
@@ -37,7 +38,8 @@ impl Bench {
         let commits = offsets.iter().map(|&(number, offset)| {
             let partition = TopicPartition::new("t", number);
             let committed = Committed { offset, leader_epoch: None, metadata: String::new() };
-            Commit { ownership: self.holdings.ownership(&partition), partition, committed }
+            let ownership = self.holdings.ownership(&partition);
+            Commit { partition, committed, log: LogId::default(), ownership }
         });
         commits.collect()
     }
@@ -55,7 +57,7 @@ impl Bench {
     fn next_request(&mut self) -> Option<Vec<(i32, i64)>> {
         self.now += MOMENT;
         let batch = self.queue.poll(&self.standing, false, self.now)?;
-        Some(batch.offsets.iter().map(|(at, it)| (at.partition(), it.offset)).collect())
+        Some(batch.offsets.iter().map(|(at, it)| (at.partition(), it.committed.offset)).collect())
     }
 
     fn answer(&mut self, codes: &[(i32, ErrorCode)]) -> Option<Doubt> {

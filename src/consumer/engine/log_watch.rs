@@ -1,0 +1,62 @@
+//! Which log a partition's name means, and whether the application knows.
+//!
+//! The consumer can learn of a new log while the application is still at work on records of the old
+//! one. Until it has been told, the offsets that it gives as bare numbers count in the old log.
+
+use crate::cluster::{LogChange, LogId};
+use crate::consumer::ResetReason;
+
+#[derive(Default)]
+pub(super) struct LogWatch {
+    current: LogId,
+    /// Set from a change of log until the application has been told, or has chosen a position.
+    untold: Option<LastRead>,
+}
+
+/// The log that the application last read under a partition's name, and how far.
+#[derive(Clone, Copy)]
+pub(super) struct LastRead {
+    pub(super) log: LogId,
+    pub(super) position: Option<i64>,
+}
+
+impl LogWatch {
+    pub(super) fn new(log: LogId, last_read: Option<LastRead>) -> Self {
+        Self { current: log, untold: last_read.filter(|last| last.log.change_to(log).is_some()) }
+    }
+
+    pub(super) fn current(&self) -> LogId {
+        self.current
+    }
+
+    pub(super) fn as_told(&self) -> LogId {
+        self.untold.map_or(self.current, |last| last.log)
+    }
+
+    pub(super) fn untold(&self) -> Option<LastRead> {
+        self.untold
+    }
+
+    pub(super) fn untold_change(&self) -> Option<ResetReason> {
+        self.untold?.log.change_to(self.current).map(reason)
+    }
+
+    pub(super) fn change_to(&self, log: LogId) -> Option<ResetReason> {
+        self.current.change_to(log).map(reason)
+    }
+
+    /// Takes a new description of the same log.
+    pub(super) fn learn(&mut self, log: LogId) {
+        self.current = log.or(self.current);
+    }
+
+    pub(super) fn note_told(&mut self) {
+        self.untold = None;
+    }
+}
+
+fn reason(change: LogChange) -> ResetReason {
+    match change {
+        LogChange::TopicRecreated => ResetReason::TopicRecreated,
+    }
+}
