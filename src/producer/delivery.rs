@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 
 use super::buffer::Buffer;
 use super::mailbox::Mailbox;
+use super::owner::{OwnerId, Owners};
 use super::record::Rejected;
 use super::report::{Failed, Placement};
 use super::unseen::{Unseen, UnseenFailures};
@@ -56,7 +58,7 @@ impl Receipt {
 /// The outcome of an enqueued record: a future of its [`Receipt`], on any executor.
 ///
 /// Dropping it abandons only the wait. The record is still sent, and a failure then goes to the
-/// failure handler, or else to the next `flush` or `close`.
+/// failure handler, or else to [`flush`](super::Producer::flush) or `close`.
 pub struct Delivery {
     slot: Slot,
     timestamp: i64,
@@ -96,7 +98,9 @@ impl Delivery {
                 }
                 Outcome::Failed(failed, unseen) => {
                     if !std::mem::replace(&mut self.seen, true) {
-                        unseen.iter().for_each(|unseen| unseen.mark_one_seen());
+                        let run = unseen.partition_point(|(run, _)| run.end <= self.slot.index);
+                        let own = unseen.get(run).filter(|(run, _)| run.contains(&self.slot.index));
+                        own.iter().for_each(|(_, unseen)| unseen.mark_one_seen());
                     }
                     return Poll::Ready(Err(failed.clone()));
                 }
@@ -125,7 +129,8 @@ impl fmt::Debug for Delivery {
 
 pub(crate) enum Outcome {
     Written(Placement),
-    Failed(Failed, Option<Arc<Unseen>>),
+    /// With the runs of its records that a flush reports unless they are awaited, in order.
+    Failed(Failed, Vec<(Range<usize>, Arc<Unseen>)>),
     /// The records went into other batches: they got their partitions, or the batch was divided.
     Moved(Vec<Slot>),
 }
@@ -172,18 +177,27 @@ impl Completion {
 pub(crate) struct Promise {
     completion: Arc<Completion>,
     unseen: Arc<UnseenFailures>,
+    owners: Owners,
 }
 
 impl Promise {
     pub(super) fn new(buffer: &Buffer) -> Self {
         let mailbox = buffer.mailbox.clone();
         let completion = Completion { outcome: OnceLock::new(), wakers: Mutex::default(), mailbox };
-        Self { completion: Arc::new(completion), unseen: buffer.unseen.clone() }
+        let (completion, owners) = (Arc::new(completion), Owners::default());
+        Self { completion, unseen: buffer.unseen.clone(), owners }
+    }
+
+    /// Takes in the batch's next record, which is at `index`.
+    #[inline]
+    pub(super) fn add(&mut self, index: usize, owner: &OwnerId) -> Slot {
+        self.owners.push(index, owner);
+        Slot { completion: self.completion.clone(), index }
     }
 
     #[inline]
-    pub(super) fn slot(&self, index: usize) -> Slot {
-        Slot { completion: self.completion.clone(), index }
+    pub(super) fn owners(&self) -> &Owners {
+        &self.owners
     }
 
     pub(super) fn keep(&self, outcome: Outcome) {
@@ -200,8 +214,8 @@ impl Drop for Promise {
     fn drop(&mut self) {
         if self.completion.outcome.get().is_none() {
             let error = Error::task_ended(true).maybe_written(true);
-            self.unseen.add(error.clone(), 1);
-            self.keep(Outcome::Failed(Failed::without_records(error), None));
+            self.owners.all().for_each(|owner| drop(self.unseen.add(owner, &error, 1)));
+            self.keep(Outcome::Failed(Failed::without_records(error), Vec::new()));
         }
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::buffer::{Buffer, Denial, Entry, Funds};
 use super::mailbox::Command;
+use super::owner::Owner;
 use super::{Buffered, Delivery, Discarded, Purge, Receipt, Record, RecordSink, Rejected};
 use crate::cluster::Cluster;
 use crate::config::{ProducerSettings, bounded};
@@ -24,8 +25,19 @@ use crate::topic::{self, TopicPartition};
 /// Each partition's records are written in the order in which they were enqueued. Dropping the last
 /// clone closes the producer in the background, for as long as its runtime lives; call
 /// [`close`](Self::close) to learn the outcome.
-#[derive(Clone)]
-pub struct Producer(Arc<Inner>);
+///
+/// Each clone is a handle of its own, whose [`flush`](Self::flush) answers for the records that
+/// were enqueued through it. Give each task that flushes its own clone.
+pub struct Producer {
+    inner: Arc<Inner>,
+    owner: Owner,
+}
+
+impl Clone for Producer {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), owner: Owner::default() }
+    }
+}
 
 struct Inner {
     cluster: Cluster,
@@ -76,20 +88,25 @@ impl Producer {
     /// Sends what was enqueued before this call without lingering, and waits for its outcome, which
     /// the delivery timeout bounds.
     ///
-    /// It fails if any record has failed unseen since the last flush: its delivery was not awaited,
-    /// and there is no failure handler. It is cancel-safe.
+    /// It fails if a record of this handle has failed unseen since this handle's last flush: its
+    /// delivery was not awaited, and there is no failure handler. That holds whatever other clones
+    /// do. It also fails for another clone's record that no flush has reported yet.
+    ///
+    /// Tasks that share one handle by reference share its reports: a failure goes to the flushes
+    /// that are waiting at the time, or else to the next, and not to later ones. It is cancel-safe.
     pub fn flush(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let buffer = self.0.buffer.clone();
+        let (buffer, owner) = (self.inner.buffer.clone(), self.owner.clone());
+        let earlier_reports = owner.reports();
         let generation = buffer.hurry();
         async move {
             buffer.ledger.reach(generation).await;
-            buffer.unseen.take()
+            buffer.unseen.take(&owner, earlier_reports)
         }
     }
 
     /// [`close_within`](Self::close_within) `default.api.timeout.ms`, which is 60 s by default.
     pub async fn close(&self) -> Result<()> {
-        self.close_within(self.0.cluster.settings().api_timeout).await
+        self.close_within(self.inner.cluster.settings().api_timeout).await
     }
 
     /// Refuses new records from every clone, delivers those enqueued, and fails what is left after
@@ -97,31 +114,32 @@ impl Producer {
     ///
     /// Cancelling it abandons only the wait.
     pub async fn close_within(&self, time: Duration) -> Result<()> {
+        let earlier_reports = self.owner.reports();
         let (ended, end) = oneshot::channel();
-        self.0.close(time, Some(ended));
+        self.inner.close(time, Some(ended));
         let _ = end.await;
-        self.0.buffer.unseen.take()
+        self.inner.buffer.unseen.take(&self.owner, earlier_reports)
     }
 
     /// Closes the producer at once, discards every record that has no outcome yet, and counts them.
     ///
     /// Cancelling it abandons only the wait.
     pub async fn abort(&self) -> Discarded {
-        self.0.buffer.ledger.close(closed());
+        self.inner.buffer.ledger.close(closed());
         let discarded = self.purge(Purge::All);
         let (ended, end) = oneshot::channel();
-        self.0.close(Duration::ZERO, Some(ended));
+        self.inner.close(Duration::ZERO, Some(ended));
         let _ = end.await;
         discarded.await
     }
 
     /// Discards buffered records and leaves the producer open. Records that are enqueued before the
-    /// future is ready may be among them.
+    /// future is ready may be among them. Those of other clones also fail those clones' next flush.
     ///
     /// It takes effect whether or not the future is awaited.
     pub fn purge(&self, scope: Purge) -> impl Future<Output = Discarded> + Send + use<> {
         let (reply, discarded) = oneshot::channel();
-        self.0.buffer.mailbox.post(Command::Purge { scope, reply });
+        self.post(Command::Purge { scope, by: self.owner.id().clone(), reply });
         async move { discarded.await.unwrap_or_default() }
     }
 
@@ -134,7 +152,7 @@ impl Producer {
         self.post(Command::Follow { topic: topic.into(), reply: Some(reply) });
         self.answer(count).await?.ok_or_else(|| {
             let error = Error::new(ErrorKind::Timeout, "no metadata in time").in_topic(topic);
-            let metadata = self.0.cluster.metadata();
+            let metadata = self.inner.cluster.metadata();
             match metadata.last_error().or(metadata.topic_error(topic)) {
                 Some(cause) => error.caused_by(cause.clone()),
                 None => error,
@@ -144,45 +162,54 @@ impl Producer {
 
     /// What awaits its outcome, over all partitions and topics without metadata.
     pub fn buffered(&self) -> Buffered {
-        self.0.buffer.buffered()
+        self.inner.buffer.buffered()
     }
 
     /// What awaits its outcome, for each partition of the topics in use.
     pub fn buffered_by_partition(&self) -> BTreeMap<TopicPartition, Buffered> {
-        self.0.buffer.buffered_by_partition()
+        self.inner.buffer.buffered_by_partition()
     }
 
     /// Whether the producer has a `transactional.id`, and so sends only within transactions.
     pub fn is_transactional(&self) -> bool {
-        self.0.settings.transactional_id.is_some()
+        self.inner.settings.transactional_id.is_some()
     }
 
     /// The producer id and epoch that the brokers last gave it, as their logs and tools show them.
     /// Without idempotence there is none.
     pub fn id_and_epoch(&self) -> Option<(i64, i16)> {
-        lock(&self.0.buffer.identity).map(|identity| (identity.id, identity.epoch))
+        lock(&self.inner.buffer.identity).map(|identity| (identity.id, identity.epoch))
     }
 
     /// A size that no record can pass. The exact limit is lower by the framing and the topic's name.
     pub fn max_record_bytes(&self) -> usize {
-        self.0.settings.max_request_bytes.min(self.0.settings.buffer_bytes)
+        self.inner.settings.max_request_bytes.min(self.inner.settings.buffer_bytes)
     }
 
     pub(super) fn new(cluster: Cluster, settings: ProducerSettings, buffer: Arc<Buffer>) -> Self {
-        Self(Arc::new(Inner { cluster, settings, buffer }))
+        Self { inner: Arc::new(Inner { cluster, settings, buffer }), owner: Owner::default() }
+    }
+
+    /// Unlike a clone, this shares the handle's failures.
+    pub(super) fn same_handle(&self) -> Self {
+        Self { inner: self.inner.clone(), owner: self.owner.clone() }
+    }
+
+    pub(super) fn owner(&self) -> &Owner {
+        &self.owner
     }
 
     pub(super) fn post(&self, command: Command) {
-        self.0.buffer.mailbox.post(command);
+        self.inner.buffer.mailbox.post(command);
     }
 
     pub(super) fn buffer(&self) -> &Buffer {
-        &self.0.buffer
+        &self.inner.buffer
     }
 
     /// Waits for the task's reply to a command. `None` is a timeout.
     pub(super) async fn answer<T>(&self, reply: oneshot::Receiver<Result<T>>) -> Result<Option<T>> {
-        match self.within(self.0.cluster.settings().api_timeout, reply).await? {
+        match self.within(self.inner.cluster.settings().api_timeout, reply).await? {
             Some(answer) => answer.map_err(|_| self.why_closed())?.map(Some),
             None => Ok(None),
         }
@@ -191,7 +218,7 @@ impl Producer {
     /// A timeout for callers on any executor. Only the timer goes to the client's runtime, so that
     /// cancelling takes effect at once.
     async fn within<T>(&self, time: Duration, wait: impl Future<Output = T>) -> Result<Option<T>> {
-        let timer = self.0.cluster.run(async move {
+        let timer = self.inner.cluster.run(async move {
             sleep(time).await;
             Ok(())
         });
@@ -215,13 +242,14 @@ impl Producer {
             key,
             partition: record.get_partition(),
             token: record.get_token(),
+            owner: self.owner.id(),
         };
-        let slot = self.0.buffer.accept(record.get_topic(), &entry, funds)?;
+        let slot = self.inner.buffer.accept(record.get_topic(), &entry, funds)?;
         Ok(Delivery::new(slot, timestamp))
     }
 
     async fn enqueue_when_room(&self, record: &Record<'_>) -> Result<Delivery> {
-        let Inner { settings, buffer, .. } = &*self.0;
+        let Inner { settings, buffer, .. } = &*self.inner;
         let size = NewRecord::new(0, record.get_key(), record.get_value(), record.get_headers())
             .size_alone();
         let time = settings.max_block;
@@ -247,19 +275,19 @@ impl Producer {
         let error = denial.into_error();
         match error.kind() {
             ErrorKind::BufferFull => {
-                self.0.buffer.hurry();
+                self.inner.buffer.hurry();
                 // Closing the producer also closes its budget.
-                return self.0.buffer.ledger.check().err().unwrap_or(error);
+                return self.inner.buffer.ledger.check().err().unwrap_or(error);
             }
             // The topic may have grown.
-            ErrorKind::UnknownPartition => self.0.cluster.request_refresh(),
+            ErrorKind::UnknownPartition => self.inner.cluster.request_refresh(),
             _ => {}
         }
         error
     }
 
     fn why_closed(&self) -> Error {
-        self.0.buffer.ledger.check().err().unwrap_or_else(closed)
+        self.inner.buffer.ledger.check().err().unwrap_or_else(closed)
     }
 }
 

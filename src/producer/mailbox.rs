@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::owner::OwnerId;
 use super::report::{Discarded, Purge};
 use super::transaction::Call;
 use crate::error::{Error, Result};
@@ -18,6 +19,7 @@ pub(crate) enum Command {
     },
     Purge {
         scope: Purge,
+        by: OwnerId,
         reply: oneshot::Sender<Discarded>,
     },
     Transaction(Call),

@@ -26,6 +26,7 @@ mod delivery;
 mod driver;
 mod handle;
 mod mailbox;
+mod owner;
 mod partitioner;
 mod record;
 mod record_sink;

@@ -13,7 +13,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// A [`Sink`] of records, from [`Producer::sink`].
 ///
 /// It is ready while the buffer has room. Flushing or closing it is [`Producer::flush`], which
-/// reports failed records, and leaves the producer open for its other users.
+/// reports failed records, and leaves the producer open for its other users. A sink is a handle of
+/// its own, as a clone is.
 pub struct RecordSink {
     producer: Producer,
     /// The record that found the buffer full.
@@ -44,7 +45,7 @@ impl Sink<Record<'_>> for RecordSink {
             Ok(_) => Ok(()),
             Err(rejected) if rejected.error().kind() == ErrorKind::BufferFull => {
                 let (producer, record) =
-                    (self.producer.clone(), rejected.into_record().into_owned());
+                    (self.producer.same_handle(), rejected.into_record().into_owned());
                 self.waiting =
                     Some(Box::pin(async move { producer.enqueue(record).await.map(drop) }));
                 Ok(())

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{Buffer, Buffered, Permit, Ticket};
 use crate::error::{Error, ErrorKind};
 use crate::producer::delivery::{Promise, Slot};
+use crate::producer::owner::OwnerId;
 use crate::record::{BatchWriter, Header, NewRecord};
 use crate::sync::{AtomicBool, AtomicUsize, lock};
 use crate::topic::TopicPartition;
@@ -64,6 +65,7 @@ pub(crate) struct Entry<'a, H> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) partition: Option<i32>,
     pub(crate) token: u64,
+    pub(crate) owner: &'a OwnerId,
 }
 
 /// Who pays for a record's room.
@@ -154,7 +156,7 @@ impl Inbox {
             batch.closed = true;
             news = Some(true);
         }
-        let slot = batch.claim.promise.slot(index);
+        let slot = batch.claim.promise.add(index, entry.owner);
         drop(state);
 
         if let Some(full) = news {

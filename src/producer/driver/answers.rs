@@ -175,10 +175,11 @@ impl Driver {
         let mut slots = vec![None; count];
         let mut part =
             |driver: &mut Self, members: &mut dyn Iterator<Item = (usize, RecordView)>| {
-                let promise = Promise::new(&driver.buffer);
+                let mut promise = Promise::new(&driver.buffer);
                 let (mut writer, mut tokens) = (BatchWriter::new(Vec::new()), Vec::new());
                 for (place, record) in members {
-                    slots[place] = Some(promise.slot(writer.count()));
+                    let owner = batch.claim.promise.owners().of(place);
+                    slots[place] = Some(promise.add(writer.count(), owner));
                     tokens.push(batch.claim.token(place));
                     writer.append(&record.into());
                 }

@@ -188,9 +188,9 @@ impl Driver {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Follow { topic, reply } => self.follow(&topic, reply),
-            Command::Purge { scope, reply } => {
+            Command::Purge { scope, by, reply } => {
                 let error = Error::new(ErrorKind::Aborted, "discarded on request");
-                let discarded = self.purge(scope, &error);
+                let discarded = self.purge(scope, &by, &error);
                 self.settle();
                 let _ = reply.send(discarded);
             }

@@ -8,12 +8,13 @@ use super::lane::Batch;
 use crate::error::{Error, ErrorKind};
 use crate::producer::buffer::{Buffer, Buffered, Claim, OpenBatch};
 use crate::producer::delivery::Outcome;
+use crate::producer::owner::{OwnerId, Owners};
 use crate::producer::report::{Contents, Discarded, Failed, Placement, Purge, Written};
 use crate::record::Records;
 
 pub(super) enum Settlement {
     Written(Batch, Placement),
-    Failed { failed: Failed, claim: Claim, counted: bool },
+    Failed { failed: Failed, claim: Claim, purged_by: Option<OwnerId> },
 }
 
 impl Driver {
@@ -66,17 +67,17 @@ impl Driver {
         self.cluster.meters().records_failed(contents.records.len());
         contents.tokens = std::mem::take(&mut claim.tokens);
         let failed = Failed::new(error, contents);
-        self.settled.push(Settlement::Failed { failed, claim, counted: false });
+        self.settled.push(Settlement::Failed { failed, claim, purged_by: None });
     }
 
-    /// Discards records for a caller who is told how many, so that `flush` need not tell again.
-    pub(super) fn purge(&mut self, scope: Purge, error: &Error) -> Discarded {
+    /// Discards records for a handle that is told how many, so that its `flush` need not tell again.
+    pub(super) fn purge(&mut self, scope: Purge, by: &OwnerId, error: &Error) -> Discarded {
         let earlier = self.settled.len();
         self.discard(scope, error);
         let mut discarded = Discarded::default();
         for settlement in &mut self.settled[earlier..] {
-            if let Settlement::Failed { failed, counted, .. } = settlement {
-                *counted = true;
+            if let Settlement::Failed { failed, purged_by, .. } = settlement {
+                *purged_by = Some(by.clone());
                 match failed.error().may_have_been_written() {
                     true => discarded.unknown += failed.count(),
                     false => discarded.not_written += failed.count(),
@@ -147,23 +148,32 @@ impl Driver {
                             tokens: claim.tokens,
                             explicit: Vec::new(),
                         };
-                        guard(buffer, "success", || handler(Written { placement, contents }));
+                        let written = Written { placement, contents };
+                        guard(buffer, "success", &Owners::default(), || handler(written));
                     }
                     if let Some(bytes) = sealed.into_buffer() {
                         buffer.pool.give(bytes);
                     }
                 }
-                Settlement::Failed { failed, claim, counted } => {
+                Settlement::Failed { failed, claim, purged_by } => {
                     drop(claim.permit);
                     let (error, records) = (failed.error(), failed.count());
                     if error.kind() != ErrorKind::Aborted {
                         tracing::warn!(records, %error, "records were not delivered");
                     }
-                    let unseen = (handlers.failure.is_none() && !counted)
-                        .then(|| buffer.unseen.add(error.clone(), records));
-                    claim.promise.keep(Outcome::Failed(failed.clone(), unseen));
+                    let owners = claim.promise.owners();
+                    let runs = owners.runs(records).filter(|_| handlers.failure.is_none());
+                    let unseen = runs.filter_map(|(run, owner)| {
+                        let unseen = match &purged_by {
+                            None => buffer.unseen.add(owner, error, run.len()),
+                            Some(purger) if purger == owner => return None,
+                            Some(_) => buffer.unseen.add_reported(owner, error, run.len()),
+                        };
+                        Some((run, unseen))
+                    });
+                    claim.promise.keep(Outcome::Failed(failed.clone(), unseen.collect()));
                     if let Some(handler) = &mut handlers.failure {
-                        guard(buffer, "failure", || handler(failed));
+                        guard(buffer, "failure", owners, || handler(failed));
                     }
                 }
             }
@@ -171,11 +181,10 @@ impl Driver {
     }
 }
 
-/// Turns a handler's panic into an error of the next flush.
-pub(super) fn guard(buffer: &Buffer, name: &str, handler: impl FnOnce()) {
+/// Turns a handler's panic into an error of the next flush, and of the next of each of `owners`.
+pub(super) fn guard(buffer: &Buffer, name: &str, owners: &Owners, handler: impl FnOnce()) {
     if catch_unwind(AssertUnwindSafe(handler)).is_err() {
-        buffer
-            .unseen
-            .add(Error::new(ErrorKind::Handler, format!("the {name} handler panicked")), 1);
+        let error = Error::new(ErrorKind::Handler, format!("the {name} handler panicked"));
+        owners.all().for_each(|owner| drop(buffer.unseen.add(owner, &error, 1)));
     }
 }

@@ -12,9 +12,10 @@ use crate::cluster::{self, Interest, Metadata};
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::buffer::{Buffered, Claim, Denial, Entry, Funds, OpenBatch};
 use crate::producer::delivery::{Outcome, Promise, Slot};
+use crate::producer::owner::Owners;
 use crate::producer::partitioner::Partitions;
 use crate::producer::report::{Contents, PartitionCountChange, Purge};
-use crate::record::{BatchWriter, RecordView};
+use crate::record::{BatchWriter, Headers};
 use crate::topic::TopicPartition;
 
 #[derive(Default)]
@@ -148,7 +149,7 @@ impl Driver {
             "the partition count changed, so keys move"
         );
         if let Some(handler) = &mut self.handlers.partition_count {
-            guard(&self.buffer, "partition count", || handler(change));
+            guard(&self.buffer, "partition count", &Owners::default(), || handler(change));
         }
     }
 
@@ -172,39 +173,38 @@ impl Driver {
         let records = writer.into_records();
         let mut slots = Vec::with_capacity(records.len());
         for ((index, view), partition) in records.iter().enumerate().zip(explicit) {
-            let token = claim.token(index);
-            let entry = Entry { key: view.key, record: view.clone().into(), partition, token };
+            let (token, owner) = (claim.token(index), &claim.promise.owners().of(index).clone());
+            let entry = Entry { key: view.key, record: view.into(), partition, token, owner };
             slots.push(match self.buffer.place(partitions, &entry, Funds::Moved(&mut claim)) {
                 Ok(slot) => slot,
-                Err(denial) => self.turn_down(name, view, (partition, token), &mut claim, denial),
+                Err(denial) => self.turn_down(name, &entry, &mut claim, denial),
             });
         }
         claim.promise.keep(Outcome::Moved(slots));
     }
 
     /// Fails one record that has no place among the topic's partitions.
-    fn turn_down(
+    fn turn_down<'a>(
         &mut self,
         topic: &Arc<str>,
-        record: RecordView<'_>,
-        (partition, token): (Option<i32>, u64),
+        entry: &Entry<'a, Headers<'a>>,
         from: &mut Claim,
         denial: Denial,
     ) -> Slot {
         let mut writer = BatchWriter::new(Vec::new());
-        writer.append(&record.into());
-        let claim = Claim {
+        writer.append(&entry.record);
+        let mut claim = Claim {
             promise: Promise::new(&self.buffer),
             permit: from.permit.split_off(0, 1),
             ticket: from.ticket.clone(),
             opened: from.opened,
-            tokens: vec![token],
+            tokens: vec![entry.token],
         };
-        let slot = claim.promise.slot(0);
+        let slot = claim.promise.add(0, entry.owner);
         let contents = Contents {
             topic: topic.clone(),
             records: writer.into_records(),
-            explicit: vec![partition],
+            explicit: vec![entry.partition],
             ..Contents::default()
         };
         self.fail(contents, claim, denial.into_error());

@@ -36,8 +36,9 @@ impl Producer {
     ///
     /// It is cancel-safe.
     pub async fn begin(&self) -> Result<Transaction> {
-        let opened = self.call("beginning a transaction", Call::Begin).await?;
-        Ok(Transaction { producer: self.clone(), opened })
+        let begin = |reply| Call::Begin(self.owner().id().clone(), reply);
+        let opened = self.call("beginning a transaction", begin).await?;
+        Ok(Transaction { producer: self.same_handle(), opened })
     }
 
     async fn call<T>(

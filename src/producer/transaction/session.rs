@@ -14,13 +14,14 @@ use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::producer::buffer::Buffer;
 use crate::producer::handle::closed;
 use crate::producer::mailbox::{Command, Mailbox};
+use crate::producer::owner::OwnerId;
 
 /// The last transaction's markers take only milliseconds to write, so the first wait is short.
 const MARKER_WAIT: Duration = Duration::from_millis(5);
 
 pub(crate) enum Call {
     Init(Sender<Result<()>>),
-    Begin(Sender<Result<Opened>>),
+    Begin(OwnerId, Sender<Result<Opened>>),
     Offsets { number: u64, offsets: Arc<Offsets>, reply: Sender<Result<()>> },
     End { number: u64, decision: Decision, reply: Sender<Result<()>> },
     Abandon(u64),
@@ -29,7 +30,7 @@ pub(crate) enum Call {
 impl Call {
     pub(crate) fn refuse(self, error: Error) {
         match self {
-            Self::Begin(reply) => drop(reply.send(Err(error))),
+            Self::Begin(_, reply) => drop(reply.send(Err(error))),
             Self::Init(reply) | Self::Offsets { reply, .. } | Self::End { reply, .. } => {
                 drop(reply.send(Err(error)));
             }
@@ -62,8 +63,8 @@ pub(crate) struct Session {
     backoff: Backoff,
     marker_backoff: Backoff,
     delay: Duration,
-    /// The transaction whose records' failures `flush` may still report.
-    reported: Option<u64>,
+    /// The transaction whose records' failures `flush` may still report, and who began it.
+    reported: Option<(u64, OwnerId)>,
     closed: bool,
 }
 
@@ -103,7 +104,7 @@ impl Session {
 
     pub(crate) fn call(&mut self, call: Call) {
         match &call {
-            Call::Init(_) | Call::Begin(_) => self.machine.want_identity(),
+            Call::Init(_) | Call::Begin(..) => self.machine.want_identity(),
             Call::Offsets { number, offsets, .. } => {
                 if let Err(error) = self.machine.add_offsets(*number, offsets.clone()) {
                     return call.refuse(error);
@@ -138,9 +139,9 @@ impl Session {
         // In this order: once records are kept out, an empty ledger stays empty.
         self.update_gate();
         let step = self.machine.next_step(self.buffer.ledger.is_empty());
-        if self.reported.take_if(|number| self.machine.has_ended(*number)).is_some() {
-            // The transaction's own outcome has said it all.
-            let _ = self.buffer.unseen.take();
+        if let Some((_, owner)) = self.reported.take_if(|(it, _)| self.machine.has_ended(*it)) {
+            // The transaction's outcome has said it all, but only to the handle that holds it.
+            self.buffer.unseen.dismiss(&owner);
         }
         let waiting = std::mem::take(&mut self.waiting);
         self.waiting = waiting.into_iter().filter_map(|call| self.answer(call)).collect();
@@ -150,25 +151,25 @@ impl Session {
     /// Gives the call back if it must wait longer.
     fn answer(&mut self, call: Call) -> Option<Call> {
         let outcome = match &call {
-            Call::Begin(reply) if reply.is_closed() => return None,
+            Call::Begin(_, reply) if reply.is_closed() => return None,
             Call::Init(reply) | Call::Offsets { reply, .. } | Call::End { reply, .. }
                 if reply.is_closed() =>
             {
                 return None;
             }
             Call::Abandon(_) => return None,
-            Call::Init(_) | Call::Begin(_) if self.closed => Some(Err(closed())),
+            Call::Init(_) | Call::Begin(..) if self.closed => Some(Err(closed())),
             Call::Init(_) => self.machine.poll_init(),
-            Call::Begin(_) => self.machine.poll_begin(),
+            Call::Begin(..) => self.machine.poll_begin(),
             Call::Offsets { number, offsets, .. } => self.machine.poll_offsets(*number, offsets),
             Call::End { number, decision, .. } => self.machine.poll_end(*number, *decision),
         };
         match (outcome, call) {
             (None, call) => return Some(call),
             (Some(Err(error)), call) => call.refuse(error),
-            (Some(Ok(())), Call::Begin(reply)) => {
+            (Some(Ok(())), Call::Begin(owner, reply)) => {
                 let number = self.machine.number();
-                self.reported = Some(number);
+                self.reported = Some((number, owner));
                 self.update_gate();
                 let _ = reply.send(Ok(Opened { number, mailbox: self.buffer.mailbox.clone() }));
             }

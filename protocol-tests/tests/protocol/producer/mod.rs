@@ -3,6 +3,7 @@
 mod backpressure;
 mod batching;
 mod closing;
+mod flushing;
 mod idempotence;
 mod metadata;
 mod panics;
