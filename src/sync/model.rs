@@ -19,7 +19,9 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 pub(crate) use shuttle::future::block_on;
-use shuttle::scheduler::{DfsScheduler, PctScheduler, RandomScheduler, Scheduler};
+use shuttle::scheduler::{
+    DfsScheduler, PctScheduler, RandomScheduler, Schedule, Scheduler, Task, TaskId,
+};
 pub(crate) use shuttle::thread::spawn;
 use shuttle::{Config, FailurePersistence, Runner};
 use tokio::runtime::Runtime;
@@ -28,9 +30,17 @@ const SEED: u64 = 1;
 /// A priority schedule preempts one time fewer than this. Few races need more.
 const DEPTH: usize = 4;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Off,
+    Threads,
+    /// The thread that runs tokio's tasks gives way only to the holder of a lock that it needs.
+    Tasks,
+}
+
 // All the threads of a model take turns on one real thread, and so share these.
 thread_local! {
-    static IS_SWITCHING: Cell<bool> = const { Cell::new(false) };
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Off) };
     static WAITING_FOR_A_LOCK: RefCell<Vec<Waker>> = const { RefCell::new(Vec::new()) };
     static RUNTIME: RefCell<Option<Rc<Runtime>>> = const { RefCell::new(None) };
 }
@@ -38,6 +48,12 @@ thread_local! {
 /// Runs `model` in every interleaving. That suits two or three threads of a few steps each.
 pub(crate) fn check_all(model: impl Fn() + Send + Sync + 'static) {
     explore(DfsScheduler::new(None, false), Arc::new(model));
+}
+
+/// Runs `model` in every interleaving with at most `limit` preemptions. A switch from a thread
+/// that waits or has ended is free. This misses no narrow window in a model that is slow to run.
+pub(crate) fn check_preemptions(limit: usize, model: impl Fn() + Send + Sync + 'static) {
+    explore(Bounded { all: DfsScheduler::new(None, false), limit, used: 0 }, Arc::new(model));
 }
 
 /// Runs `model` in so many interleavings. Half of them switch at random, and half preempt only a
@@ -58,58 +74,90 @@ fn explore(scheduler: impl Scheduler + 'static, model: Arc<impl Fn() + Send + Sy
         let _context = runtime.enter();
         RUNTIME.set(Some(runtime.clone()));
         let _before_the_runtime_ends = Reset;
-        IS_SWITCHING.set(true);
+        MODE.set(Mode::Threads);
         model();
     });
+}
+
+/// Tries all schedules, but is offered no other thread once the preemptions are used up.
+struct Bounded {
+    all: DfsScheduler,
+    limit: usize,
+    used: usize,
+}
+
+impl Scheduler for Bounded {
+    fn new_execution(&mut self) -> Option<Schedule> {
+        self.used = 0;
+        self.all.new_execution()
+    }
+
+    fn next_task(&mut self, ready: &[&Task], now: Option<TaskId>, yields: bool) -> Option<TaskId> {
+        let could_go_on = ready.iter().any(|task| Some(task.id()) == now);
+        if could_go_on && self.used == self.limit {
+            return now;
+        }
+        let next = self.all.next_task(ready, now, yields);
+        self.used += usize::from(could_go_on && next != now);
+        next
+    }
+
+    fn next_u64(&mut self) -> u64 {
+        self.all.next_u64()
+    }
 }
 
 struct Reset;
 
 impl Drop for Reset {
     fn drop(&mut self) {
-        IS_SWITCHING.set(false);
+        MODE.set(Mode::Off);
         WAITING_FOR_A_LOCK.take();
         RUNTIME.take();
     }
 }
 
-/// Lets tokio's tasks and its virtual clock run until `future` ends, with no switch of threads.
-/// Call it before the threads are spawned or after they are joined: to bring a client to the moment
-/// of a race, and to see what came of it.
+/// Lets tokio's tasks and its virtual clock run until `future` ends, as one step of this thread.
+/// That brings a client to the moment of a race, or shows what came of one. Only one thread at
+/// a time may call it.
 pub(crate) fn run_tasks<T>(future: impl Future<Output = T>) -> T {
     let runtime = RUNTIME.with_borrow(Clone::clone).expect("only a model has a runtime");
-    IS_SWITCHING.set(false);
+    preempt();
+    MODE.set(Mode::Tasks);
     let output = runtime.block_on(future);
-    IS_SWITCHING.set(true);
+    MODE.set(Mode::Threads);
     output
 }
 
 /// Lets another thread run here. Outside a model it does nothing.
 pub(crate) fn preempt() {
-    if is_switching() {
+    if mode() == Mode::Threads {
         // Unlike a yield, shuttle's sleep leaves the priorities of the threads as they are.
         shuttle::thread::sleep(Duration::ZERO);
     }
 }
 
-fn is_switching() -> bool {
-    IS_SWITCHING.get() && !std::thread::panicking()
+fn mode() -> Mode {
+    if std::thread::panicking() { Mode::Off } else { MODE.get() }
 }
 
 /// In a model the holder of the lock needs this very thread to go on, so it must not block.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    let guard = if is_switching() {
+    let guard = if mode() == Mode::Off {
+        mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    } else {
         preempt();
-        block_on(poll_fn(|cx| match mutex.try_lock() {
+        let own_mode = MODE.replace(Mode::Threads);
+        let guard = block_on(poll_fn(|cx| match mutex.try_lock() {
             Ok(guard) => Poll::Ready(guard),
             Err(TryLockError::Poisoned(poisoned)) => Poll::Ready(poisoned.into_inner()),
             Err(TryLockError::WouldBlock) => {
                 WAITING_FOR_A_LOCK.with_borrow_mut(|waiting| waiting.push(cx.waker().clone()));
                 Poll::Pending
             }
-        }))
-    } else {
-        mutex.lock().unwrap_or_else(PoisonError::into_inner)
+        }));
+        MODE.set(own_mode);
+        guard
     };
     MutexGuard { guard, _after_the_guard: Unlocked }
 }
@@ -123,7 +171,7 @@ struct Unlocked;
 
 impl Drop for Unlocked {
     fn drop(&mut self) {
-        if is_switching() {
+        if mode() != Mode::Off {
             WAITING_FOR_A_LOCK.take().into_iter().for_each(Waker::wake);
             preempt();
         }

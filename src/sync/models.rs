@@ -20,7 +20,7 @@ fn twice<T: Default + Send + Sync + 'static>(work: fn(&T)) -> Arc<T> {
 #[test]
 #[should_panic(expected = "an update was lost")]
 fn a_race_between_two_uses_of_an_atomic_is_found() {
-    model::check_all(|| {
+    model::check(100, || {
         let count = twice(|count: &AtomicUsize| {
             let before = count.load(SeqCst);
             count.store(before + 1, SeqCst);
@@ -32,7 +32,7 @@ fn a_race_between_two_uses_of_an_atomic_is_found() {
 #[test]
 #[should_panic(expected = "an update was lost")]
 fn a_race_between_two_holds_of_a_lock_is_found() {
-    model::check(100, || {
+    model::check_preemptions(1, || {
         let count = twice(|count: &Mutex<usize>| {
             let before = *lock(count);
             *lock(count) = before + 1;

@@ -44,6 +44,16 @@ macro_rules! atomics {
                 Self(value.into())
             }
         }
+
+        #[cfg(test)]
+        impl $name {
+            /// What was read can be out of date by the next step, even if that is not preemptible.
+            pub(crate) fn load(&self, order: atomic::Ordering) -> $value {
+                let value = (**self).load(order);
+                super::model::preempt();
+                value
+            }
+        }
     )*};
 }
 

@@ -62,7 +62,6 @@ impl Engine {
             stopping: self.stopping.clone(),
             remarks: Mutex::default(),
         }));
-        parts.iter().for_each(Part::note_start);
         let count = lease::count(parts);
         let span = tracing::debug_span!(
             "process",

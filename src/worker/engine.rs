@@ -118,7 +118,7 @@ impl Engine {
             Phase::Active if !self.stopping.is_raised() => true,
             _ if self.terms.at_most_once => true,
             // In an ordered lane the later records were at most in the same call, and cut off too.
-            _ => self.options.mode == Mode::KeyOrdered && part.is_overtaken(),
+            _ => self.options.mode == Mode::KeyOrdered && part.decide_if_overtaken(),
         }
     }
 

@@ -2,7 +2,9 @@
 //! what was fetched for them waits in the consumer.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -11,8 +13,9 @@ use tokio::time::Instant;
 
 use super::engine::Engine;
 use super::forward::not_before;
-use super::lease::{Lease, Part, Phase};
+use super::lease::{IntakeLock, Lease, Part, Phase};
 use crate::consumer::{Consumer, Event, EventStream, Queue};
+use crate::error::Result;
 use crate::topic::TopicPartition;
 
 /// A lane's partitions at one moment. Each change makes a new queue, so records that came from an
@@ -20,6 +23,32 @@ use crate::topic::TopicPartition;
 pub(super) struct Seat {
     pub(super) queue: Queue,
     pub(super) leases: BTreeMap<TopicPartition, Lease>,
+    pub(super) intake_lock: IntakeLock,
+}
+
+impl Seat {
+    /// Takes the next of the queue's `events`, and tells its partition's lease in the same step.
+    /// An event that brings no records gives `Ok(None)`.
+    fn poll_take(
+        &self,
+        events: &mut EventStream,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Option<Part>>>> {
+        self.intake_lock.during(|| events.poll_next_unpin(cx).map_ok(|event| self.accept(event)))
+    }
+
+    fn accept(&self, event: Event) -> Option<Part> {
+        match event {
+            Event::Records(records) => {
+                Some(self.leases.get(records.topic_partition())?.cover(records))
+            }
+            Event::EndOfPartition { partition, offset } => {
+                self.leases.get(&partition)?.reached_end(offset);
+                None
+            }
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct Intake {
@@ -50,9 +79,9 @@ impl Intake {
                 return Some(part);
             }
             let next_due = self.waiting.values().filter_map(|line| Some(line.front()?.0)).min();
-            let event = tokio::select! {
+            let taken = tokio::select! {
                 biased;
-                event = self.events.next() => event?,
+                taken = poll_fn(|cx| self.seat.poll_take(&mut self.events, cx)) => taken?,
                 changed = self.seats.changed() => {
                     self.seat = changed.ok().map(|()| self.seats.borrow_and_update().clone())?;
                     self.events = self.seat.queue.events();
@@ -62,32 +91,13 @@ impl Intake {
                     if next_due.is_some() => continue,
                 () = self.engine.stopping.wait() => break,
             };
-            match event {
-                Ok(event) => {
-                    if let Some(part) = self.accept(event) {
-                        return Some(part);
-                    }
-                }
+            let retry_topic = self.engine.options.on_failure.retry_topic.as_deref();
+            match taken {
+                Ok(Some(part)) if Some(part.records.topic()) == retry_topic => self.hold_back(part),
+                Ok(Some(part)) => return Some(part),
+                Ok(None) => {}
                 Err(error) => self.engine.on_consumer_error(error),
             }
-        }
-        None
-    }
-
-    fn accept(&mut self, event: Event) -> Option<Part> {
-        match event {
-            Event::Records(records) => {
-                let part = self.seat.leases.get(records.topic_partition())?.cover(records);
-                let retry_topic = self.engine.options.on_failure.retry_topic.as_deref();
-                if Some(part.records.topic()) != retry_topic {
-                    return Some(part);
-                }
-                self.hold_back(part);
-            }
-            Event::EndOfPartition { partition, offset } => {
-                self.seat.leases.get(&partition)?.reached_end(offset)
-            }
-            _ => {}
         }
         None
     }

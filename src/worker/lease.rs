@@ -1,12 +1,12 @@
 //! A member's right to work on one partition, and the records that are taken under it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::select_all;
 
 use crate::consumer;
-use crate::sync::AtomicI64;
+use crate::sync::{AtomicI64, lock};
 use crate::watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -19,26 +19,50 @@ pub(super) enum Phase {
     Over,
 }
 
+/// Shared by a lane and the leases of its partitions.
+///
+/// Records that have left the consumer hold no lease until they are [covered](Lease::cover). A
+/// hand-over that began in between would not wait for them, and under at-most-once they are
+/// committed already. So a lane takes and covers under this lock, and a lease needs it to stop
+/// being active.
+#[derive(Clone, Default)]
+pub(super) struct IntakeLock(Arc<Mutex<()>>);
+
+impl IntakeLock {
+    pub(super) fn during<T>(&self, step: impl FnOnce() -> T) -> T {
+        let _held = lock(&self.0);
+        step()
+    }
+}
+
 /// One assignment of one partition. Every [`Part`] holds it, so the member can wait for them all.
 #[derive(Clone)]
 pub(super) struct Lease {
     phase: watch::Sender<Phase>,
+    intake_lock: IntakeLock,
     progress: Arc<Progress>,
 }
 
 const NOT_AT_END: i64 = i64::MIN;
 
 struct Progress {
-    /// The highest offset at which a call has begun.
-    started: AtomicI64,
+    started: Mutex<Started>,
     /// Where the partition ran out, unless records have come since.
     end: AtomicI64,
 }
 
+#[derive(Default)]
+struct Started {
+    /// The highest offset at which a call has begun.
+    highest: i64,
+    /// Records above it may have been left to the next owner, so it must rise no further.
+    is_final: bool,
+}
+
 impl Lease {
-    pub(super) fn new() -> Self {
-        let progress = Progress { started: 0.into(), end: NOT_AT_END.into() };
-        Self { phase: watch::Sender::default(), progress: Arc::new(progress) }
+    pub(super) fn new(intake_lock: IntakeLock) -> Self {
+        let progress = Progress { started: Mutex::default(), end: NOT_AT_END.into() };
+        Self { phase: watch::Sender::default(), intake_lock, progress: Arc::new(progress) }
     }
 
     pub(super) fn cover(&self, records: consumer::Batch) -> Part {
@@ -47,7 +71,12 @@ impl Lease {
         part
     }
 
+    /// Once the consumer has stopped delivering the partition and this has returned, every record
+    /// that was taken holds the lease. It may block for as long as one read of the lane takes.
     pub(super) fn enter(&self, next: Phase) {
+        if self.is_active() {
+            self.intake_lock.during(|| {});
+        }
         self.phase.send_modify(|phase| *phase = next.max(*phase));
     }
 
@@ -96,14 +125,22 @@ impl Part {
         self.with(records)
     }
 
-    pub(super) fn note_start(&self) {
-        self.progress.started.fetch_max(self.first_offset(), Ordering::Relaxed);
+    /// Notes that a call begins, unless it would overtake records that were left unfinished.
+    pub(super) fn try_start(&self) -> bool {
+        let mut started = lock(&self.progress.started);
+        if !started.is_final {
+            started.highest = started.highest.max(self.first_offset());
+        }
+        self.first_offset() <= started.highest
     }
 
     /// Whether later records have been started. Left unfinished, this part would have the next
-    /// owner repeat those.
-    pub(super) fn is_overtaken(&self) -> bool {
-        self.first_offset() < self.progress.started.load(Ordering::Relaxed)
+    /// owner repeat those. Asking makes the answer final: calls on other threads that were about to
+    /// overtake are refused by [`try_start`](Self::try_start).
+    pub(super) fn decide_if_overtaken(&self) -> bool {
+        let mut started = lock(&self.progress.started);
+        started.is_final = true;
+        self.first_offset() < started.highest
     }
 
     fn first_offset(&self) -> i64 {

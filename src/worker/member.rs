@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::engine::{Engine, Mode};
 use super::handler::Crew;
 use super::intake::{Intake, Seat};
-use super::lease::{Lease, Phase};
+use super::lease::{IntakeLock, Lease, Phase};
 use super::{keyed, lane};
 use crate::consumer::{Consumer, Event, Revocation};
 use crate::error::{Error, ErrorCode};
@@ -58,6 +58,7 @@ struct Lane {
     seat: Option<watch::Sender<Arc<Seat>>>,
     /// Held by the task. A blocking call that outlives its partition keeps the next task waiting.
     turn: Arc<tokio::sync::Mutex<()>>,
+    intake_lock: IntakeLock,
 }
 
 impl Member {
@@ -162,8 +163,11 @@ impl Member {
                 let _gone = self.consumer.pause(assignment.partitions());
             }
             Event::Assigned(assignment) => {
-                let leases = assignment.partitions().iter().map(|p| (p.clone(), Lease::new()));
-                lock(&self.leases).extend(leases);
+                for partition in assignment.partitions() {
+                    let lane = self.lanes.entry(self.lane_of(partition)).or_default();
+                    let lease = Lease::new(lane.intake_lock.clone());
+                    lock(&self.leases).insert(partition.clone(), lease);
+                }
                 self.reseat(assignment.partitions());
                 self.settled_at = Some(Instant::now() + self.time_to_settle());
                 self.has_given_up = false;
@@ -235,7 +239,8 @@ impl Member {
                 lane.seat = None;
                 continue;
             }
-            let seat = Arc::new(Seat { queue: self.consumer.queue(leases.keys()), leases });
+            let queue = self.consumer.queue(leases.keys());
+            let seat = Arc::new(Seat { queue, leases, intake_lock: lane.intake_lock.clone() });
             match &lane.seat {
                 Some(seats) => drop(seats.send_replace(seat)),
                 None => {
@@ -267,13 +272,13 @@ impl Member {
 }
 
 /// Lets running calls finish, and waits until they have.
-async fn drain(leases: Vec<Lease>) {
+pub(super) async fn drain(leases: Vec<Lease>) {
     leases.iter().for_each(|lease| lease.enter(Phase::Draining));
     join_all(leases.iter().map(Lease::released)).await;
 }
 
 /// Dropping the revocation commits what is done by then, and lets the partitions go.
-async fn hand_over(revocation: Revocation, leases: Vec<Lease>, grace: Duration) {
+pub(super) async fn hand_over(revocation: Revocation, leases: Vec<Lease>, grace: Duration) {
     let deadline = Instant::from_std(revocation.deadline()).min(Instant::now() + grace);
     if timeout_at(deadline, drain(leases.clone())).await.is_err() {
         let partitions = revocation.partitions();

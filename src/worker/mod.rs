@@ -36,6 +36,8 @@ mod keyed;
 mod lane;
 mod lease;
 mod member;
+#[cfg(test)]
+mod models;
 mod modes;
 mod pace;
 mod policy;

@@ -53,8 +53,9 @@ impl Engine {
                 }
                 if let Some(why) = again.first().map(|(_, why)| why.clone()) {
                     parts = again.into_iter().map(|(part, _)| part).collect();
+                    let waiting = parts.len();
                     self.wait_to_retry(&mut parts, failures, &why).await;
-                    if parts.is_empty() && !self.terms.at_most_once {
+                    if parts.len() < waiting && !self.terms.at_most_once {
                         later.retain(|part| self.is_calm(part));
                     }
                 }
@@ -80,7 +81,7 @@ impl Engine {
                 () = lease::any_reaches(active, Phase::Draining) => continue,
                 () = lease::any_reaches(parts.iter(), Phase::Over) => continue,
             };
-            parts.retain(|part| self.may_start(part));
+            parts.retain(|part| self.may_start(part) && part.try_start());
             return (!parts.is_empty()).then_some(slot);
         }
     }

@@ -84,3 +84,60 @@ impl Marks {
         }
     }
 }
+
+#[cfg(test)]
+mod models {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::consumer::engine::Place;
+    use crate::consumer::engine::commit_point::CommitPoint;
+    use crate::sync::model::{self, spawn};
+
+    /// A run of records from offset 0 that the application holds, and what would be committed.
+    fn deliver(len: usize) -> (Arc<Marks>, impl FnMut() -> i64) {
+        let (marks, mut point) = (Arc::new(Marks::consecutive(0, len)), CommitPoint::default());
+        point.track(marks.clone(), 0..len as i64, None);
+        (marks, move || point.at(Place { offset: len as i64, epoch: None }).offset)
+    }
+
+    #[test]
+    fn marks_that_share_a_word_do_not_undo_each_other() {
+        model::check_all(|| {
+            let (marks, mut commit_point) = deliver(WORD + 2);
+            let theirs = marks.clone();
+            let other = spawn(move || theirs.mark_range(1..WORD + 1));
+            marks.mark(0);
+            marks.mark(WORD + 1);
+            other.join().unwrap();
+            assert_eq!(commit_point(), WORD as i64 + 2);
+        });
+    }
+
+    #[test]
+    fn the_commit_point_neither_passes_an_unfinished_record_nor_goes_back() {
+        model::check_all(|| {
+            let (marks, mut commit_point) = deliver(WORD + 3);
+            let unfinished = WORD + 1;
+            let application = spawn(move || {
+                marks.mark(unfinished + 1);
+                marks.mark_range(0..unfinished);
+            });
+            let during = [commit_point(), commit_point()];
+            application.join().unwrap();
+            let points = [during[0], during[1], commit_point()];
+            assert!(points.is_sorted() && points[2] == unfinished as i64, "{points:?}");
+        });
+    }
+
+    #[test]
+    fn a_mark_made_just_before_the_last_drop_counts() {
+        model::check_all(|| {
+            let (marks, mut commit_point) = deliver(1);
+            let application = spawn(move || marks.mark(0));
+            commit_point();
+            application.join().unwrap();
+            assert_eq!(commit_point(), 1);
+        });
+    }
+}
