@@ -108,7 +108,8 @@ impl Keys {
         self.bytes -= settled.bytes;
         let Some(key) = settled.key else { return };
         let Some(mut line) = self.behind.remove(&key).flatten() else { return };
-        if !settled.finished {
+        // Under at-most-once the records behind it are committed, so no next owner would get them.
+        if !settled.finished && !self.engine.terms.at_most_once {
             self.records -= line.len();
             self.bytes -= lease::size(line.make_contiguous());
             self.behind.insert(key, None);

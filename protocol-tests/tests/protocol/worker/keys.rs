@@ -115,3 +115,20 @@ async fn at_most_once_commits_no_more_than_its_calls_can_hold() {
     sleep(20 * SECOND).await;
     assert_eq!(committed(&cluster, 0), 8);
 }
+
+#[tokio::test(start_paused = true)]
+async fn at_most_once_hands_over_what_waits_behind_a_retry_that_a_shutdown_cuts_short() {
+    let (cluster, seen) = (keyed(["a", "a", "a"]), Seen::new());
+    let run = (client(&cluster).key_ordered_consumer("g").topics(["t"]).at_most_once())
+        .on_failure(OnFailure::retry(1).backoff(100 * SECOND, 100 * SECOND))
+        .shutdown_on(sleep(10 * SECOND))
+        .run(handler!(seen => |batch| {
+            seen.push(offsets(&batch)[0]);
+            if offsets(&batch) == [0] {
+                Err("not now")?;
+            }
+        }));
+    in_time("the shutdown", run).await.unwrap();
+    assert_eq!(seen.all(), Vec::from_iter(0..committed(&cluster, 0)));
+    assert!(seen.len() > 1, "no record was taken behind the first");
+}
