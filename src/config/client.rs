@@ -171,7 +171,7 @@ pub(super) const KEYS: &[Key<ClientSettings>] = &[
     Key {
         names: &["topic.metadata.propagation.max.ms"],
         default: "30000",
-        about: "How long brokers may call a topic unknown before the client believes them.",
+        about: "How long brokers may deny a topic or a leader epoch before they are believed.",
         apply: |s, v| v.millis().map(|time| s.missing_topic_grace = time),
     },
     Key {

@@ -87,6 +87,10 @@ impl Offset {
         Self { leader_epoch: place.epoch, origin: Some(origin), ..Self::new(place.offset) }
     }
 
+    pub(super) fn with_origin(self, origin: Origin) -> Self {
+        Self { origin: Some(origin), ..self }
+    }
+
     pub(super) fn from_committed(committed: Committed) -> Self {
         let Committed { offset, leader_epoch, metadata } = committed;
         Self { offset, leader_epoch, metadata, origin: None }

@@ -3,7 +3,6 @@
 //! Offsets are read and queued with the member in one hold of the lock, so commits cannot overtake
 //! one another.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,16 +15,17 @@ use super::delivery::Notice;
 use super::partition::Stage;
 use super::state::not_assigned;
 use super::{Partition, Place, State};
-use crate::cluster::LogId;
 use crate::config::Guarantee;
 use crate::consumer::group::Commit;
 use crate::consumer::{CommitReport, Event, Offset, PartitionStatus, close_timed_out};
 use crate::error::{Error, ErrorKind, Result};
-use crate::group_metadata::GroupMetadata;
 use crate::topic::TopicPartition;
 
 /// How soon a dropped record gets its warning. Dropping some just before a close is normal.
 const ABANDONED_WARNING: Duration = Duration::from_secs(10);
+/// How often a member commits an offset that has not changed. The coordinator keeps it while the
+/// member is there, but under KIP-848 an old one expires as soon as the group is empty.
+const MEMBER_RENEWAL: Duration = Duration::from_secs(600);
 
 type Offsets = Vec<(TopicPartition, Offset)>;
 pub(super) type Closing = future::Shared<BoxFuture<'static, Result<()>>>;
@@ -36,7 +36,9 @@ pub(super) struct Ledger {
     pub(super) point: CommitPoint,
     /// The application's last explicit commit. Only a seek takes the others back below it.
     floor: Option<Offset>,
-    committed: Option<i64>,
+    committed: Option<Offset>,
+    /// When `committed` was written. One that was only found may be about to expire.
+    committed_at: Option<Instant>,
     /// The log's beginning, where reading started for want of a commit. `None` once one is sent.
     default_start: Option<i64>,
     last: LastCommit,
@@ -48,6 +50,8 @@ enum LastCommit {
     #[default]
     Succeeded,
     InFlight(u64),
+    /// The last offset is being sent again, so the broker holds it whatever the outcome.
+    Renewing(u64),
     Failed,
 }
 
@@ -59,21 +63,26 @@ struct Stuck {
 
 impl Ledger {
     pub(super) fn committed(&self) -> Option<i64> {
-        self.committed
+        self.committed.as_ref().map(Offset::offset)
     }
 
     /// What the broker is known to hold.
     fn confirmed(&self) -> Option<i64> {
-        self.committed.filter(|_| self.last == LastCommit::Succeeded)
+        self.committed()
+            .filter(|_| matches!(self.last, LastCommit::Succeeded | LastCommit::Renewing(_)))
     }
 
     fn is_in_flight(&self) -> bool {
-        matches!(self.last, LastCommit::InFlight(_))
+        matches!(self.last, LastCommit::InFlight(_) | LastCommit::Renewing(_))
     }
 
-    pub(super) fn found_committed(&mut self, offset: i64) {
-        self.committed = Some(offset);
-        self.point.finish_before(offset);
+    fn holds(&self, offset: &Offset) -> bool {
+        self.confirmed().is_some() && self.committed.as_ref() == Some(offset)
+    }
+
+    pub(super) fn found_committed(&mut self, offset: Offset) {
+        self.point.finish_before(offset.offset());
+        (self.committed, self.committed_at) = (Some(offset), None);
     }
 
     pub(super) fn start_by_default(&mut self, offset: i64) {
@@ -91,6 +100,7 @@ enum Purpose {
     /// The caller gets the outcome.
     Asked,
     Automatic,
+    Closing,
     /// At-most-once delivery waits for it.
     Ahead,
 }
@@ -105,10 +115,26 @@ impl Partition {
     }
 
     fn uncommitted(&mut self) -> Option<(TopicPartition, Offset)> {
-        let done = self.done().filter(|done| Some(done.offset) != self.ledger.confirmed())?;
+        let done = self.done()?;
+        if Some(done.offset) == self.ledger.confirmed() {
+            return self.renewal(done).map(|offset| (self.name.clone(), offset));
+        }
         // Repeating the application's commit must not wipe its metadata.
         let explicit = self.ledger.floor.clone().filter(|floor| floor.offset() == done.offset);
         Some((self.name.clone(), explicit.unwrap_or_else(|| Offset::at(done, self.origin()))))
+    }
+
+    /// The last commit, if it is time to repeat it. The coordinator expires each commit of a group
+    /// without members by its own age, so under manual assignment it is always time.
+    fn renewal(&self, done: Place) -> Option<Offset> {
+        let Ledger { committed, committed_at, point, .. } = &self.ledger;
+        let is_due = self.ownership.is_none()
+            || committed_at.is_none_or(|at| at.elapsed() >= MEMBER_RENEWAL);
+        // An application that marks nothing done may commit in some other way, which this would undo.
+        let is_working = self.position.is_some_and(|position| position.offset > done.offset);
+        let marks_nothing = is_working && (committed_at.is_none() || point.is_abandoned());
+        let offset = committed.clone().filter(|_| is_due && !marks_nothing)?;
+        Some(offset.with_origin(self.origin()))
     }
 
     /// A start at the beginning is left out while nothing is done. The next reader finds it anyway,
@@ -147,26 +173,6 @@ impl State {
             });
         }
         offsets
-    }
-
-    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata> {
-        let identity = self.member()?.group_metadata();
-        let logs = self.partitions.iter().map(|(name, it)| (name.clone(), it.log.as_told()));
-        Ok(GroupMetadata { logs: Arc::new(logs.collect()), ..identity })
-    }
-
-    /// A bare number is taken to count in the log that the application believes it is reading.
-    fn log_of(&self, name: &TopicPartition, offset: &Offset) -> LogId {
-        match (offset.origin, self.partitions.get(name)) {
-            (Some(origin), _) => origin.log,
-            (None, Some(partition)) => partition.log.as_told(),
-            (None, None) => LogId::of(&self.cluster.metadata(), name.topic()).of_any_topic(),
-        }
-    }
-
-    pub(crate) fn is_of_old_log(&self, name: &TopicPartition, offset: &Offset) -> bool {
-        let current = self.partitions.get(name).map(|partition| partition.log.current());
-        current.is_some_and(|current| self.log_of(name, offset).change_to(current).is_some())
     }
 
     pub(crate) fn status(&mut self) -> Vec<PartitionStatus> {
@@ -273,12 +279,21 @@ impl State {
     fn send(&mut self, offsets: Offsets, purpose: Purpose) -> Result<JoinHandle<Result<()>>> {
         let member = self.member()?.clone();
         let serial = self.serial();
+        // No work is at stake, so a failure is only logged. A group that has members refuses these
+        // from a reader that is merely looking at its partitions.
+        let is_optional = matches!(purpose, Purpose::Automatic | Purpose::Closing)
+            && offsets.iter().all(|(name, offset)| {
+                self.partitions.get(name).is_some_and(|partition| partition.ledger.holds(offset))
+            });
         let commits = offsets.iter().map(|(name, offset)| {
             self.committing.insert(name.clone(), serial);
             let (log, is_old) = (self.log_of(name, offset), self.is_of_old_log(name, offset));
             let ownership = self.partitions.get_mut(name).and_then(|partition| {
                 if !is_old {
-                    partition.ledger.last = LastCommit::InFlight(serial);
+                    partition.ledger.last = match partition.ledger.holds(offset) {
+                        true => LastCommit::Renewing(serial),
+                        false => LastCommit::InFlight(serial),
+                    };
                     partition.ledger.default_start = None;
                 }
                 partition.ownership
@@ -295,24 +310,37 @@ impl State {
                 sleep(backoff.next_delay()).await;
             }
             if let Some(shared) = shared.upgrade() {
-                shared.lock().record(serial, offsets, purpose, outcome.as_ref().err());
+                let (mut state, error) = (shared.lock(), outcome.as_ref().err());
+                state.record(serial, &offsets, purpose, error);
+                if purpose == Purpose::Automatic && !(is_optional && error.is_some()) {
+                    state.report_commit(offsets, error);
+                }
             }
-            outcome
+            match outcome {
+                Err(error) if is_optional => {
+                    tracing::warn!(%error, "an unchanged offset could not be committed again");
+                    Ok(())
+                }
+                outcome => outcome,
+            }
         }))
     }
 
-    fn record(&mut self, serial: u64, offsets: Offsets, purpose: Purpose, error: Option<&Error>) {
-        for (name, offset) in &offsets {
+    fn record(&mut self, serial: u64, offsets: &Offsets, purpose: Purpose, error: Option<&Error>) {
+        for (name, offset) in offsets {
             if self.committing.get(name) == Some(&serial) {
                 self.committing.remove(name);
             }
             self.update(name, |partition| {
                 let ledger = &mut partition.ledger;
+                let is_renewal = ledger.last == LastCommit::Renewing(serial);
                 match error {
-                    _ if ledger.last != LastCommit::InFlight(serial) => {}
+                    _ if !is_renewal && ledger.last != LastCommit::InFlight(serial) => {}
+                    Some(_) if is_renewal => ledger.last = LastCommit::Succeeded,
                     None => {
-                        (ledger.last, ledger.committed) =
-                            (LastCommit::Succeeded, Some(offset.offset()));
+                        ledger.last = LastCommit::Succeeded;
+                        ledger.committed = Some(offset.clone());
+                        ledger.committed_at = Some(Instant::now());
                     }
                     Some(error) => {
                         ledger.last = LastCommit::Failed;
@@ -324,7 +352,10 @@ impl State {
                 }
             });
         }
-        if purpose != Purpose::Automatic || self.ended.is_some() {
+    }
+
+    fn report_commit(&mut self, offsets: Offsets, error: Option<&Error>) {
+        if self.ended.is_some() {
             return;
         }
         if let Some(error) = error {
@@ -346,7 +377,7 @@ impl State {
         let _clock = cluster.runtime().enter();
         let deadline = Instant::now() + timeout;
         let offsets = self.last_offsets(&self.assignment());
-        let commit = self.send(offsets, Purpose::Asked).ok();
+        let commit = self.send(offsets, Purpose::Closing).ok();
         let leave = self.member().ok().map(|member| member.leave(deadline));
         self.notices.clear();
         self.end(Error::new(ErrorKind::Closed, "the consumer is closed"));

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::delivery::Notice;
-use super::{Shared, State};
+use super::{Partition, Shared, State};
 use crate::consumer::fetch::Source;
 use crate::consumer::group::MemberEvent;
 use crate::error::Error;
@@ -114,6 +114,11 @@ impl State {
     fn reroute(&mut self, now: Instant) {
         let metadata = self.cluster.metadata();
         self.update_all(|partition| partition.reroute(&metadata));
+        // Refreshes that follow one another move on to other brokers, which may know more.
+        let is_ahead = |it: &Partition| it.locator.wants_newer_metadata(it.route.leader_epoch, now);
+        if self.partitions.values().any(is_ahead) {
+            self.cluster.request_refresh();
+        }
         self.report_leaderless(now);
     }
 

@@ -2,6 +2,11 @@
 //!
 //! A position is reset only on proof: a reply that there is no commit, the leader's word that the
 //! offset is out of range, a log that diverged, or a new topic id. Failed lookups never come here.
+//! A leader that is older than the position proves nothing until a newer one has been looked for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Place;
 use crate::cluster::OffsetQuery::{self, Earliest, Latest};
@@ -15,6 +20,8 @@ pub(crate) struct Locator {
     /// Where reading first started. A rewind with no commit comes back here, since asking the
     /// `latest` policy again would skip the records to be repeated.
     origin: Option<Place>,
+    /// A leader epoch that the position has and the metadata lacks, and until when to look for it.
+    missing_epoch: Option<(i32, Instant)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -59,7 +66,7 @@ pub(crate) enum Move {
 
 impl Locator {
     pub(crate) fn new(policy: ResetPolicy) -> Self {
-        Self { phase: Phase::AwaitingCommit, policy, origin: None }
+        Self { phase: Phase::AwaitingCommit, policy, origin: None, missing_epoch: None }
     }
 
     pub(crate) fn need(&self, leader_epoch: Option<i32>) -> Need {
@@ -76,6 +83,37 @@ impl Locator {
             Phase::At { place, .. } => Need::Records(place.offset),
             Phase::Stopped => Need::Nothing,
         }
+    }
+
+    /// Whether the leader may be a former one that lacks the records before the position, as when a
+    /// commit was made under a later epoch than the metadata knows. The doubt lasts for `patience`
+    /// from the first call, since a commit may also carry an epoch that will never come.
+    pub(crate) fn doubt_leader(
+        &mut self,
+        leader_epoch: Option<i32>,
+        patience: Duration,
+        now: Instant,
+    ) -> bool {
+        if let Some(epoch) = self.epoch_after(leader_epoch) {
+            self.missing_epoch.take_if(|(missing, _)| *missing != epoch);
+            self.missing_epoch.get_or_insert((epoch, now + patience));
+        }
+        self.wants_newer_metadata(leader_epoch, now)
+    }
+
+    pub(crate) fn wants_newer_metadata(&self, leader_epoch: Option<i32>, now: Instant) -> bool {
+        self.missing_epoch.is_some_and(|(missing, until)| {
+            now < until && self.epoch_after(leader_epoch) == Some(missing)
+        })
+    }
+
+    pub(crate) fn is_beyond(&self, offset: i64) -> bool {
+        matches!(self.phase, Phase::At { place, .. } if place.offset > offset)
+    }
+
+    fn epoch_after(&self, leader_epoch: Option<i32>) -> Option<i32> {
+        let Phase::At { place, .. } = self.phase else { return None };
+        place.epoch.filter(|&read| leader_epoch.is_some_and(|known| known < read))
     }
 
     pub(crate) fn skips_old_records(&self) -> bool {
@@ -224,6 +262,7 @@ impl Locator {
     fn arrive(&mut self, place: Place, reason: Option<ResetReason>) -> Move {
         self.phase = Phase::At { place, checked: None };
         self.origin.get_or_insert(place);
+        self.missing_epoch = None;
         Move::To(place, reason)
     }
 }

@@ -3,8 +3,14 @@
 //! The consumer can learn of a new log while the application is still at work on records of the old
 //! one. Until it has been told, the offsets that it gives as bare numbers count in the old log.
 
+use std::sync::Arc;
+
+use super::State;
 use crate::cluster::{LogChange, LogId};
-use crate::consumer::ResetReason;
+use crate::consumer::{Offset, ResetReason};
+use crate::error::Result;
+use crate::group_metadata::GroupMetadata;
+use crate::topic::TopicPartition;
 
 #[derive(Default)]
 pub(super) struct LogWatch {
@@ -52,6 +58,28 @@ impl LogWatch {
 
     pub(super) fn note_told(&mut self) {
         self.untold = None;
+    }
+}
+
+impl State {
+    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata> {
+        let identity = self.member()?.group_metadata();
+        let logs = self.partitions.iter().map(|(name, it)| (name.clone(), it.log.as_told()));
+        Ok(GroupMetadata { logs: Arc::new(logs.collect()), ..identity })
+    }
+
+    /// A bare number is taken to count in the log that the application believes it is reading.
+    pub(super) fn log_of(&self, name: &TopicPartition, offset: &Offset) -> LogId {
+        match (offset.origin, self.partitions.get(name)) {
+            (Some(origin), _) => origin.log,
+            (None, Some(partition)) => partition.log.as_told(),
+            (None, None) => LogId::of(&self.cluster.metadata(), name.topic()).of_any_topic(),
+        }
+    }
+
+    pub(crate) fn is_of_old_log(&self, name: &TopicPartition, offset: &Offset) -> bool {
+        let current = self.partitions.get(name).map(|partition| partition.log.current());
+        current.is_some_and(|current| self.log_of(name, offset).change_to(current).is_some())
     }
 }
 

@@ -14,9 +14,9 @@ use super::locator::Move;
 use super::{Need, Partition, Place, Shared, State, Version};
 use crate::cluster::{Cluster, OffsetQuery};
 use crate::config::Isolation;
-use crate::consumer::ResetReason;
 use crate::consumer::group::{Committed, Member};
-use crate::error::{Error, Result};
+use crate::consumer::{Offset, ResetReason};
+use crate::error::{Error, ErrorCode, Result};
 use crate::topic::{self, TopicPartition};
 use crate::wire;
 
@@ -39,7 +39,7 @@ struct Question {
 }
 
 type Questions = BTreeMap<TopicPartition, Question>;
-type Answers = BTreeMap<TopicPartition, Result<Option<Place>>>;
+type Answers = BTreeMap<TopicPartition, Result<Option<Offset>>>;
 
 impl State {
     /// Starts the lookups that are due, and returns when the next one is.
@@ -100,7 +100,13 @@ impl State {
             });
             match answer {
                 _ if !is_current => _ = self.update(&name, |_| {}),
-                Ok(place) => _ = self.update(&name, |partition| partition.learn(&question, place)),
+                Ok(answer) if self.is_doubtful_cut(&name, &question, answer.as_ref(), now) => {
+                    let error = Error::from_code(ErrorCode::FENCED_LEADER_EPOCH, None);
+                    self.back_off(&name, &error.context("checking the position"), now);
+                }
+                Ok(answer) => {
+                    _ = self.update(&name, |partition| partition.learn(&question, answer))
+                }
                 Err(error) => {
                     self.cluster.request_refresh();
                     self.back_off(&name, &error.context("finding the position"), now);
@@ -108,14 +114,30 @@ impl State {
             }
         }
     }
+
+    /// Whether a leader that may be a former one says that the log ends before the position.
+    fn is_doubtful_cut(
+        &mut self,
+        name: &TopicPartition,
+        question: &Question,
+        end: Option<&Offset>,
+        now: Instant,
+    ) -> bool {
+        // The search for a newer leader starts whatever this one says: it may just have no records.
+        matches!(question.need, Need::EpochEnd(_))
+            && self.doubt_leader(name, now)
+            && end.is_some_and(|end| self.partitions[name].locator.is_beyond(end.offset()))
+    }
 }
 
 impl Partition {
-    fn learn(&mut self, question: &Question, answer: Option<Place>) {
+    fn learn(&mut self, question: &Question, found: Option<Offset>) {
         self.trouble = None;
+        let answer =
+            found.as_ref().map(|it| Place { offset: it.offset(), epoch: it.leader_epoch() });
         let step = match question.need {
             Need::Commit => {
-                answer.inspect(|commit| self.ledger.found_committed(commit.offset));
+                found.into_iter().for_each(|commit| self.ledger.found_committed(commit));
                 self.locator.on_commit(answer, self.log.untold_change())
             }
             Need::Offset(_) => self.locator.on_offset(answer.map(|place| place.offset)),
@@ -144,8 +166,8 @@ async fn commits(member: Option<Member>, questions: &Questions) -> Result<Answer
     let names = questions.keys().cloned();
     let Some(member) = member else { return Ok(names.map(|name| (name, Ok(None))).collect()) };
     let found = member.committed(names.collect()).await?;
-    let place = |commit: Committed| Place { offset: commit.offset, epoch: commit.leader_epoch };
-    Ok(found.into_iter().map(|(name, found)| (name, found.map(|it| it.map(place)))).collect())
+    let offset = |found: Option<Committed>| found.map(Offset::from_committed);
+    Ok(found.into_iter().map(|(name, found)| (name, found.map(offset))).collect())
 }
 
 async fn offsets(cluster: &Cluster, questions: &Questions, isolation: Isolation) -> Answers {
@@ -156,7 +178,7 @@ async fn offsets(cluster: &Cluster, questions: &Questions, isolation: Isolation)
     let queries: BTreeMap<_, OffsetQuery> = questions.iter().filter_map(query).collect();
     let listed = cluster.list_offsets_once(&queries, isolation == Isolation::ReadCommitted).await;
     let answers = listed.into_iter().map(|(name, listed)| {
-        (name, listed.map(|found| found.map(|found| Place { offset: found.offset, epoch: None })))
+        (name, listed.map(|found| found.map(|found| Offset::new(found.offset))))
     });
     answers.collect()
 }
@@ -191,9 +213,9 @@ async fn epoch_ends(cluster: &Cluster, leader: i32, questions: &Questions) -> Re
     for topic in response.topics {
         let name: Arc<str> = topic.topic.as_str().into();
         for end in topic.partitions {
-            let place = Place { offset: end.end_offset, epoch: Some(end.leader_epoch) };
+            let offset = Offset::new(end.end_offset).with_leader_epoch(end.leader_epoch);
             let is_defined = end.end_offset >= 0 && end.leader_epoch >= 0;
-            let answer = Error::check(end.error_code).map(|()| is_defined.then_some(place));
+            let answer = Error::check(end.error_code).map(|()| is_defined.then_some(offset));
             answers.insert(TopicPartition::new(name.clone(), end.partition), answer);
         }
     }

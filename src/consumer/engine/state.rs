@@ -254,6 +254,17 @@ impl State {
         }
     }
 
+    /// Whether the leader's word must not reset the partition yet. If so, it looks for a newer one.
+    pub(crate) fn doubt_leader(&mut self, name: &TopicPartition, now: Instant) -> bool {
+        let patience = self.cluster.settings().missing_topic_grace;
+        let is_doubted = (self.partitions.get_mut(name))
+            .is_some_and(|it| it.locator.doubt_leader(it.route.leader_epoch, patience, now));
+        if is_doubted {
+            self.cluster.request_refresh();
+        }
+        is_doubted
+    }
+
     /// Notes a failed request, and puts off the next one for the partition.
     pub(crate) fn back_off(&mut self, name: &TopicPartition, error: &Error, now: Instant) {
         tracing::debug!(partition = %name, %error, "retrying");

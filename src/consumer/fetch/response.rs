@@ -192,7 +192,7 @@ impl State {
         if self.leave_follower(ask, now) {
             return;
         }
-        if code == ErrorCode::OFFSET_OUT_OF_RANGE {
+        if code == ErrorCode::OFFSET_OUT_OF_RANGE && !self.doubt_leader(&ask.name, now) {
             self.update(&ask.name, Partition::out_of_range);
             return;
         }
@@ -201,7 +201,8 @@ impl State {
             self.cluster.request_refresh();
         }
         let error = Error::from_code(code, None).at_broker(format_args!("broker {broker}"));
-        let retriable = error.is_retriable() || code == ErrorCode::UNKNOWN_SERVER_ERROR;
+        let retriable = error.is_retriable()
+            || matches!(code, ErrorCode::UNKNOWN_SERVER_ERROR | ErrorCode::OFFSET_OUT_OF_RANGE);
         self.back_off(&ask.name, &error.retriable(retriable).context("fetching"), now);
     }
 

@@ -8,7 +8,9 @@ mod positions;
 mod reading;
 mod rebalances;
 mod records;
+mod renewals;
 mod services;
+mod stale_leaders;
 
 use std::ops::Range;
 use std::time::Duration;
