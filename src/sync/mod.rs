@@ -5,6 +5,7 @@ pub(crate) mod model;
 #[cfg(test)]
 mod models;
 mod preemptible;
+pub(crate) mod queue;
 
 use std::any::Any;
 #[cfg(not(test))]

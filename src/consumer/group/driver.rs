@@ -13,7 +13,7 @@ use super::offsets::{self, CommitQueue, Doubt, Verdicts};
 use super::{Command, MemberEvent, Shared, Subscription, topics};
 use crate::cluster::{Interest, Metadata};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::lock;
+use crate::sync::{lock, queue};
 use crate::watch;
 
 type Outcome<M> = <<M as Membership>::Call as Call>::Outcome;
@@ -24,7 +24,7 @@ pub(super) struct Driver<M: Membership> {
     commits: CommitQueue,
     lines: Lines,
     /// `None` once every handle is gone.
-    commands: Option<mpsc::UnboundedReceiver<Command>>,
+    commands: Option<queue::Receiver<Command>>,
     outlet: Outlet,
     metadata: watch::Receiver<Arc<Metadata>>,
     /// Keeps the topics of the subscription in force in the metadata.
@@ -48,7 +48,7 @@ impl<M: Membership> Driver<M> {
     pub(super) fn new(
         membership: M,
         lines: Lines,
-        commands: mpsc::UnboundedReceiver<Command>,
+        commands: queue::Receiver<Command>,
         outlet: Outlet,
     ) -> Self {
         let Lines { cluster, plan, .. } = &lines;
@@ -89,10 +89,8 @@ impl<M: Membership> Driver<M> {
     /// assignment with older metadata than it was computed from.
     fn catch_up(&mut self, now: Instant) {
         // Only those already queued, so that a flood of commits cannot hold up a heartbeat.
-        for _ in 0..self.commands.as_ref().map_or(0, |commands| commands.len()) {
-            if let Some(Ok(command)) = self.commands.as_mut().map(|commands| commands.try_recv()) {
-                self.obey(command, now);
-            }
+        for command in self.commands.as_mut().map(queue::Receiver::drain).unwrap_or_default() {
+            self.obey(command, now);
         }
         if self.metadata.has_changed().unwrap_or(false) {
             self.read_metadata(now);

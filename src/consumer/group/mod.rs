@@ -36,13 +36,13 @@ use crate::cluster::{Cluster, LogId};
 use crate::config::{GroupProtocol, GroupSettings};
 use crate::error::{Error, Result};
 use crate::group_metadata::GroupMetadata;
-use crate::sync::lock;
+use crate::sync::{lock, queue};
 use crate::topic::{TopicPartition, check_name};
 
 /// A handle to the member's task. When the last one is dropped, the member leaves its group.
 #[derive(Clone)]
 pub(crate) struct Member {
-    commands: mpsc::UnboundedSender<Command>,
+    commands: Arc<queue::Sender<Command>>,
     lines: Lines,
     shared: Arc<Shared>,
 }
@@ -117,9 +117,10 @@ impl Member {
         let plan = Plan::new(settings, cluster.settings(), custom)?;
         let lines = Lines::new(cluster.clone(), Arc::new(plan));
         // Unbounded, because both ends are tasks that never wait for the application.
-        let (commands, inbox) = mpsc::unbounded_channel();
+        let (commands, inbox) = queue::channel();
         let (events, receiver) = mpsc::unbounded_channel();
-        let member = Self { commands, lines: lines.clone(), shared: Arc::default() };
+        let member =
+            Self { commands: Arc::new(commands), lines: lines.clone(), shared: Arc::default() };
         let outlet = Outlet { events, shared: member.shared.clone() };
         match settings.protocol {
             GroupProtocol::Classic => {
