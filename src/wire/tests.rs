@@ -236,3 +236,14 @@ fn an_embedded_message_from_the_future_is_read_as_the_newest_known() {
     assert_eq!(decode_as(77).unwrap(), subscription);
     assert_eq!(decode_as(-1).unwrap_err().kind(), ErrorKind::Protocol);
 }
+
+#[test]
+fn null_bytes_are_read_as_empty_where_the_schema_forbids_them() {
+    // A correlation id, no throttle, REBALANCE_IN_PROGRESS, and then a null assignment.
+    let plain = [&[0; 8][..], &[0, 27], &[0xff; 4]].concat();
+    let flexible = [&[0; 9][..], &[0, 27], &[0, 0]].concat();
+    for (frame, version) in [(plain, 3), (flexible, 4)] {
+        let response = decode::<SyncGroupRequest>(frame.into(), version).unwrap();
+        assert_eq!((response.error_code, response.assignment.len()), (27, 0));
+    }
+}

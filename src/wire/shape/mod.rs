@@ -16,13 +16,17 @@ use kafka_protocol::protocol::Decodable;
 use crate::error::{Error, Result};
 
 /// Decodes a message that takes at most `limit` bytes of memory. Bytes after it are ignored.
-pub(super) fn decode<M: Decodable + Shaped>(
-    mut bytes: Bytes,
-    version: i16,
-    limit: usize,
-) -> Result<M> {
+pub(super) fn decode<M: Decodable + Shaped>(bytes: Bytes, version: i16, limit: usize) -> Result<M> {
     walk::measure(&M::SHAPE, &bytes, version, limit)?;
-    M::decode(&mut bytes, version).map_err(|cause| Error::protocol(cause.to_string()))
+    let decoded = M::decode(&mut bytes.clone(), version).or_else(|cause| {
+        // Event Hubs sends null for bytes that the schema does not allow to be null. That is rare
+        // enough to pay for a copy, and the other messages keep their nulls.
+        match walk::with_null_bytes_as_empty(&M::SHAPE, &bytes, version) {
+            Some(mended) => M::decode(&mut Bytes::from(mended), version),
+            None => Err(cause),
+        }
+    });
+    decoded.map_err(|cause| Error::protocol(cause.to_string()))
 }
 
 /// The length of the header that `frame` starts with: a correlation id, and perhaps tagged fields.

@@ -1,4 +1,4 @@
-//! Steps through a message exactly as its decoder will, without allocating.
+//! Steps through a message exactly as its decoder will. Measuring one allocates nothing.
 
 use super::{Kind, Shape};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ pub(super) struct Measures {
 
 /// Checks that `bytes` start with a whole message, which decodes into at most `limit` bytes.
 pub(super) fn measure(shape: &Shape, bytes: &[u8], version: i16, limit: usize) -> Result<Measures> {
-    let mut walker = Walker { rest: bytes, version, budget: limit };
+    let mut walker = Walker { rest: bytes, version, budget: limit, mended: None };
     let outcome = walker.structure(shape);
     let wire_len = bytes.len() - walker.rest.len();
     let problem = match outcome {
@@ -37,6 +37,18 @@ pub(super) fn measure(shape: &Shape, bytes: &[u8], version: i16, limit: usize) -
     Err(Error::protocol(format!("{problem}, at byte {wire_len} of {}", bytes.len())))
 }
 
+/// A copy of a sound message in which every null field of bytes is empty, if it has such a field.
+pub(super) fn with_null_bytes_as_empty(
+    shape: &Shape,
+    bytes: &[u8],
+    version: i16,
+) -> Option<Vec<u8>> {
+    let mut walker =
+        Walker { rest: bytes, version, budget: usize::MAX, mended: Some(bytes.to_vec()) };
+    walker.structure(shape).ok()?;
+    walker.mended.filter(|mended| mended != bytes)
+}
+
 enum Fault {
     CutShort,
     NegativeLength(i32),
@@ -50,6 +62,8 @@ struct Walker<'a> {
     version: i16,
     /// How much more the decoder may allocate.
     budget: usize,
+    /// A copy of the whole message, in which to write empty bytes over null ones.
+    mended: Option<Vec<u8>>,
 }
 
 // The recursion follows the table, not the input, so it is only a few levels deep.
@@ -71,10 +85,11 @@ impl Walker<'_> {
                 let len = i16::from_be_bytes(self.take()?);
                 self.skip(null_as_empty(len.into())?)
             }
-            Kind::Str | Kind::Blob => {
+            Kind::Str => {
                 let len = self.length(compact)?;
                 self.skip(len)
             }
+            Kind::Blob => self.blob(compact),
             Kind::Array(&element) => self.array(element, compact),
             Kind::Struct(shape) => self.structure(shape),
             Kind::Optional(shape) => match self.take()? {
@@ -82,6 +97,20 @@ impl Walker<'_> {
                 _ => Ok(()),
             },
         }
+    }
+
+    fn blob(&mut self, compact: bool) -> Result<(), Fault> {
+        let before = self.rest.len();
+        let len = self.length(compact)?;
+        if let (0, Some(mended)) = (len, &mut self.mended) {
+            // Null and empty take the same room: 0 and 1 as varints, and otherwise -1 and 0.
+            let start = mended.len() - before;
+            match compact {
+                true => mended[start] |= 1,
+                false => mended[start..start + 4].fill(0),
+            }
+        }
+        self.skip(len)
     }
 
     fn array(&mut self, element: Kind, compact: bool) -> Result<(), Fault> {
