@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use kafka_protocol::messages::FindCoordinatorRequest;
 
 use super::link::Socket;
+use super::watchdog::Duty;
 use super::{Broker, Context};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Connection, Endpoint, first_success};
@@ -27,38 +28,31 @@ pub(crate) struct Coordinator(Arc<Inner>);
 struct Inner {
     context: Arc<Context>,
     kind: CoordinatorKind,
-    key: String,
-    found: Mutex<Option<Endpoint>>,
+    key: Arc<str>,
+    /// Once it has closed, the coordinator may be someone else, so it is looked up again.
+    found: Mutex<Option<Connection>>,
     socket: Socket,
 }
 
 impl Coordinator {
     pub(super) fn new(context: Arc<Context>, kind: CoordinatorKind, key: &str) -> Self {
-        let socket = Socket::new(&context);
-        Self(Arc::new(Inner {
-            context,
-            kind,
-            key: key.to_owned(),
-            found: Mutex::default(),
-            socket,
-        }))
+        let key = Arc::<str>::from(key);
+        let socket = Socket::new(&context, Duty::Coordinator(kind, key.clone()));
+        Self(Arc::new(Inner { context, kind, key, found: Mutex::default(), socket }))
     }
 
     /// The open connection, or the outcome of one attempt to find the coordinator and dial it.
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        let found = lock(&self.0.found).clone();
-        let endpoint = match found {
-            Some(endpoint) => endpoint,
-            None => {
-                let endpoint = find(&self.0.context, self.0.kind, &self.0.key).await?.endpoint();
-                lock(&self.0.found).insert(endpoint).clone()
-            }
-        };
-        self.0.socket.connection(&self.0.context, endpoint).await.inspect_err(|_| {
-            self.forget();
-            // The broker that named it may be the one that is out of date.
-            self.0.context.pool.move_on();
-        })
+        let Inner { context, kind, key, found, socket } = &*self.0;
+        let known = lock(found).clone();
+        if let Some(connection) = known.filter(|connection| context.can_use(connection)) {
+            return Ok(connection);
+        }
+        let endpoint = find(context, *kind, key).await?.endpoint();
+        let connection = socket.advertised(context, endpoint).await;
+        *lock(found) = connection.as_ref().ok().cloned();
+        // The broker that named it may be the one that is out of date.
+        connection.inspect_err(|_| context.pool.move_on())
     }
 
     /// Makes the next [`connection`](Self::connection) look for the coordinator again.
@@ -78,29 +72,36 @@ impl Coordinator {
 
     /// Whether another broker names someone else than `known` as the coordinator.
     pub(crate) async fn has_moved_from(&self, known: &Endpoint) -> bool {
-        let Inner { context, kind, key, .. } = &*self.0;
-        let metadata = context.metadata();
-        let mut others: Vec<_> =
-            metadata.brokers().filter(|broker| Some(broker.id) != known.broker).collect();
-        context.rng().shuffle(&mut others);
-        let opinions = others.into_iter().map(|broker| async move {
-            let socket = context.pool.socket(context, broker.id);
-            ask(context, &socket.connection(context, broker.endpoint()).await?, *kind, key).await
-        });
-        first_success(opinions.collect()).await.is_ok_and(|named| Some(named.id) != known.broker)
+        has_moved_from(&self.0.context, self.0.kind, &self.0.key, known).await
     }
 }
 
-pub(super) async fn find(context: &Context, kind: CoordinatorKind, key: &str) -> Result<Broker> {
-    ask(context, &context.pool.any(context).await?, kind, key).await
+pub(super) async fn has_moved_from(
+    context: &Arc<Context>,
+    kind: CoordinatorKind,
+    key: &str,
+    known: &Endpoint,
+) -> bool {
+    let mut others: Vec<_> = context.metadata().brokers().map(Broker::endpoint).collect();
+    others.retain(|other| other.broker != known.broker);
+    context.rng().shuffle(&mut others);
+    others.sort_by_key(|other| context.suspects.contains(other));
+    let opinions = others.into_iter().map(|other| async move {
+        let socket = context.pool.socket_to(context, &other);
+        ask(socket.connection(context, other).await?, kind, key).await
+    });
+    first_success(opinions.collect()).await.is_ok_and(|named| named.endpoint() != *known)
 }
 
-async fn ask(
-    context: &Context,
-    connection: &Connection,
+pub(super) async fn find(
+    context: &Arc<Context>,
     kind: CoordinatorKind,
     key: &str,
 ) -> Result<Broker> {
+    context.look_up(|connection| ask(connection, kind, key)).await
+}
+
+async fn ask(connection: Connection, kind: CoordinatorKind, key: &str) -> Result<Broker> {
     let request = FindCoordinatorRequest::default().with_key_type(kind as i8);
     let request = if connection.version::<FindCoordinatorRequest>()? >= BATCHED {
         request.with_coordinator_keys(vec![wire::str_bytes(key)])
@@ -123,9 +124,6 @@ async fn ask(
             Broker::announced(id.0, host, port, None).ok_or_else(unavailable)
         })
         .map_err(|error| {
-            if error.is_retriable() {
-                context.pool.move_on();
-            }
             error
                 .context(format_args!("finding the coordinator of {key:?}"))
                 .at_broker(connection.endpoint())

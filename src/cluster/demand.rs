@@ -51,6 +51,11 @@ impl Demand {
         state.refreshes_begun + 1
     }
 
+    /// Whether a refresh has begun since the one with this number.
+    pub(super) fn has_begun_after(&self, refresh: u64) -> bool {
+        lock(&self.state).refreshes_begun > refresh
+    }
+
     pub(super) fn urgency(&self) -> Urgency {
         lock(&self.state).urgency
     }

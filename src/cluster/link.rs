@@ -1,13 +1,16 @@
 //! A connection that is dialled when it is needed, and again after it breaks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::demand::Urgency;
+use super::watchdog::{Duty, Watchdog, switched_cluster};
 use super::{Backoff, Context};
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Endpoint};
+use crate::net::{Connection, Endpoint, Expected};
 
 /// One socket to one broker, wherever the metadata says that broker is now.
 #[derive(Clone)]
@@ -26,7 +29,7 @@ impl Link {
     pub(crate) async fn connection(&self) -> Result<Connection> {
         let endpoint = self.context.metadata().broker(self.broker).map(|broker| broker.endpoint());
         let connection = match endpoint {
-            Some(endpoint) => self.socket.connection(&self.context, endpoint).await,
+            Some(endpoint) => self.socket.advertised(&self.context, endpoint).await,
             None => Err(Error::new(
                 ErrorKind::Connection,
                 format!("broker {} is not in the cluster at the moment", self.broker),
@@ -37,7 +40,10 @@ impl Link {
 }
 
 /// Holds a connection, and spaces out the dials that replace it.
-pub(super) struct Socket(Mutex<State>);
+pub(super) struct Socket {
+    duty: Duty,
+    state: Mutex<State>,
+}
 
 struct State {
     connection: Option<Connection>,
@@ -47,27 +53,55 @@ struct State {
 }
 
 impl Socket {
-    pub(super) fn new(context: &Context) -> Self {
+    pub(super) fn new(context: &Context, duty: Duty) -> Self {
         let settings = context.settings();
         let backoff =
             Backoff::new(settings.reconnect_backoff, settings.reconnect_backoff_max, context.rng());
-        Self(Mutex::new(State {
-            connection: None,
-            failure: None,
-            backoff,
-            next_dial: Instant::now(),
-        }))
+        let state = State { connection: None, failure: None, backoff, next_dial: Instant::now() };
+        Self { duty, state: Mutex::new(state) }
+    }
+
+    /// Like [`connection`](Self::connection), for a caller that no other broker can serve. If the
+    /// address leads to another cluster, this finds out whether the cluster has been replaced or
+    /// advertises the wrong address. The refresh that it may wait for must not call it.
+    pub(super) async fn advertised(
+        &self,
+        context: &Arc<Context>,
+        endpoint: Endpoint,
+    ) -> Result<Connection> {
+        let epoch = context.metadata().cluster_epoch;
+        let error = match self.connection(context, endpoint.clone()).await {
+            Err(error) if error.is_wrong_cluster() => error,
+            outcome => return outcome,
+        };
+        context.pool.rebootstrap();
+        // Once the advertised addresses have worked, a wrong one is a name that has yet to follow
+        // its broker.
+        if context.has_reached_a_broker.load(Relaxed) {
+            context.demand.request_refresh();
+            return Err(error);
+        }
+        let is_confirmed = context.refreshed(Urgency::AfterBackoff).await.is_ok_and(|fresh| {
+            fresh.cluster_epoch == epoch && fresh.brokers().any(|it| it.endpoint() == endpoint)
+        });
+        Err(match is_confirmed {
+            true => error.retriable(false).advise(
+                "the bootstrap address and the cluster's advertised.listeners must lead to the \
+                 same cluster from here",
+            ),
+            false => error,
+        })
     }
 
     /// If the caller that is dialling is cancelled, the next in line dials.
     pub(super) async fn connection(
         &self,
-        context: &Context,
+        context: &Arc<Context>,
         endpoint: Endpoint,
     ) -> Result<Connection> {
         let asked = Instant::now();
-        let mut state = self.0.lock().await;
-        state.connection.take_if(|held| !held.is_open() || *held.endpoint() != endpoint);
+        let mut state = self.state.lock().await;
+        state.connection.take_if(|held| !context.can_use(held) || *held.endpoint() != endpoint);
         if let Some(connection) = &state.connection {
             return Ok(connection.clone());
         }
@@ -79,7 +113,7 @@ impl Socket {
         if state.next_dial > asked {
             tokio::time::sleep_until(state.next_dial).await;
         }
-        let outcome = context.dialer.dial(endpoint).await;
+        let outcome = self.dial(context, endpoint).await;
         let now = Instant::now();
         if outcome.is_ok() {
             state.backoff.reset();
@@ -88,5 +122,27 @@ impl Socket {
         state.connection = outcome.as_ref().ok().cloned();
         state.failure = outcome.as_ref().err().map(|error| (now, error.clone()));
         outcome
+    }
+
+    async fn dial(&self, context: &Arc<Context>, endpoint: Endpoint) -> Result<Connection> {
+        let metadata = context.metadata();
+        // Some services give their coordinators ids that no broker has, and some advertise one
+        // address for all brokers. Then only the cluster can be checked.
+        let mut there = metadata.brokers().filter(|broker| broker.address == endpoint.address);
+        let sole = there.next().map(|broker| broker.id).filter(|_| there.next().is_none());
+        let broker = endpoint.broker.filter(|&id| Some(id) == sole);
+        let cluster_id =
+            metadata.cluster_id.as_deref().filter(|_| context.settings().check_identity);
+        let expected = cluster_id.map(|cluster_id| Expected { cluster_id, broker });
+
+        let watchdog = Watchdog::new(context, &endpoint, &self.duty);
+        let connection = watchdog.watch_dial(context.dialer.dial(endpoint, expected)).await?;
+        if context.metadata().cluster_epoch != metadata.cluster_epoch {
+            return Err(switched_cluster());
+        }
+        let connection = connection.in_cluster_epoch(metadata.cluster_epoch);
+        context.has_reached_a_broker.fetch_or(connection.endpoint().broker.is_some(), Relaxed);
+        watchdog.watch_connection(&connection);
+        Ok(connection)
     }
 }

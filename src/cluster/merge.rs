@@ -51,6 +51,15 @@ impl Report {
         Ok(())
     }
 
+    /// The id of the cluster that gave the report and that of the known one, if they differ.
+    pub(super) fn other_cluster_than<'a>(
+        &'a self,
+        known: &'a Metadata,
+    ) -> Option<(&'a str, &'a str)> {
+        let ids = self.cluster_id.as_deref().zip(known.cluster_id.as_deref());
+        ids.filter(|(reported, known)| reported != known)
+    }
+
     /// Takes silence about a topic as a denial of it.
     pub(super) fn expect(&mut self, name: &Arc<str>) {
         self.topics.entry(name.clone()).or_insert_with(|| {
@@ -91,17 +100,25 @@ impl Report {
 impl Metadata {
     /// Topics that the report does not mention are forgotten: nobody asked for them.
     pub(super) fn merged(&self, report: Report, now: Instant, grace: Duration) -> Self {
-        let same_cluster = self.cluster_id == report.cluster_id;
+        let same_cluster = report.other_cluster_than(self).is_none();
         let mut merged = Self {
-            cluster_id: report.cluster_id,
+            cluster_id: report.cluster_id.or_else(|| self.cluster_id.clone()),
+            cluster_epoch: self.cluster_epoch.wrapping_add(u32::from(!same_cluster)),
             controller: report.controller,
             brokers: report.brokers,
             lists_all_topics: report.lists_all_topics,
+            lost_leadership_at: self.lost_leadership_at.clone(),
             ..Self::default()
         };
         for (name, answer) in report.topics {
             let known = self.topics.get(&name).filter(|_| same_cluster);
             let entry = merge_topic(known, answer, now, grace);
+            if let (Some(Ok(old)), Ok(new)) = (known.map(|it| &it.view), &entry.view) {
+                let pairs = old.partitions.iter().zip(&new.partitions);
+                let former =
+                    pairs.filter_map(|(old, new)| old.leader.filter(|_| old.leader != new.leader));
+                merged.lost_leadership_at.extend(former.map(|broker| (broker, now)));
+            }
             if let Ok(topic) = &entry.view {
                 // A leader kept from the old view may be one that this broker has not heard of.
                 let leaders = topic.partitions.iter().filter_map(|p| self.broker(p.leader?));
@@ -111,6 +128,7 @@ impl Metadata {
             }
             merged.topics.insert(name, entry);
         }
+        merged.lost_leadership_at.retain(|broker, _| merged.brokers.contains_key(broker));
         merged
     }
 
@@ -129,6 +147,7 @@ impl Metadata {
         leader: i32,
         epoch: i32,
         broker: Option<Broker>,
+        now: Instant,
     ) -> bool {
         let newer = self.partition(partition).is_some_and(|known| known.leader_epoch < Some(epoch));
         if !newer || epoch < 0 {
@@ -139,6 +158,8 @@ impl Metadata {
             && let Some(TopicEntry { view: Ok(topic), .. }) = self.topics.get_mut(partition.topic())
         {
             let known = &mut Arc::make_mut(topic).partitions[partition.partition() as usize];
+            let former = known.leader.filter(|&former| former != leader);
+            self.lost_leadership_at.extend(former.map(|broker| (broker, now)));
             (known.leader, known.leader_epoch) = (Some(leader), Some(epoch));
             return true;
         }

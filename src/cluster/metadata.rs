@@ -16,11 +16,14 @@ pub(crate) struct Metadata {
     /// The number of the last refresh, failed or not. They are counted from 1.
     pub(super) refresh: u64,
     pub(super) cluster_id: Option<String>,
+    pub(super) cluster_epoch: u32,
     pub(super) controller: Option<i32>,
     pub(super) brokers: BTreeMap<i32, Broker>,
     pub(super) topics: BTreeMap<Arc<str>, TopicEntry>,
     pub(super) lists_all_topics: bool,
     pub(super) last_error: Option<Error>,
+    /// When the client last learnt that each broker had stopped leading some partition.
+    pub(super) lost_leadership_at: BTreeMap<i32, Instant>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,6 +79,19 @@ pub(super) struct TopicEntry {
 }
 
 impl Metadata {
+    /// How often the bootstrap list has come to lead to another cluster. Offsets, producer ids and
+    /// memberships from an earlier epoch mean nothing in this one.
+    ///
+    /// It changes before any connection of the new epoch is handed out, and those of the old one
+    /// are then closed.
+    pub(crate) fn cluster_epoch(&self) -> u32 {
+        self.cluster_epoch
+    }
+
+    pub(super) fn has_brokers(&self) -> bool {
+        !self.brokers.is_empty()
+    }
+
     pub(crate) fn controller(&self) -> Option<i32> {
         self.controller
     }

@@ -10,7 +10,10 @@ mod metadata;
 mod offsets;
 mod pool;
 mod refresh;
+mod suspects;
+mod watchdog;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
@@ -29,6 +32,8 @@ pub(crate) use metadata::{Broker, Metadata, Partition, Topic};
 pub(crate) use offsets::OffsetQuery;
 use pool::Pool;
 use refresh::Refresher;
+use suspects::Suspects;
+use watchdog::Duty;
 
 use crate::config::ClientSettings;
 use crate::error::{Error, Result};
@@ -52,6 +57,9 @@ struct Context {
     metadata: watch::Sender<Arc<Metadata>>,
     demand: Arc<Demand>,
     pool: Pool,
+    suspects: Suspects,
+    /// Whether an address that the cluster advertises has ever led to the right broker.
+    has_reached_a_broker: AtomicBool,
 }
 
 impl Context {
@@ -70,6 +78,45 @@ impl Context {
     fn backoff(&self) -> Backoff {
         Backoff::new(self.settings().retry_backoff, self.settings().retry_backoff_max, self.rng())
     }
+
+    fn can_use(&self, connection: &Connection) -> bool {
+        connection.is_open() && connection.cluster_epoch() == self.metadata.borrow().cluster_epoch
+    }
+
+    /// The urgency for a caller that is not retrying. During an outage it still backs off.
+    fn soonest(&self) -> Urgency {
+        if self.metadata().last_error.is_none() { Urgency::Now } else { Urgency::AfterBackoff }
+    }
+
+    async fn refreshed(&self, urgency: Urgency) -> Result<Arc<Metadata>> {
+        self.outcome_of_refresh(self.demand.raise(urgency)).await
+    }
+
+    async fn outcome_of_refresh(&self, number: u64) -> Result<Arc<Metadata>> {
+        self.metadata.subscribe().wait_for(|metadata| metadata.refresh >= number).await;
+        let metadata = self.metadata();
+        metadata.last_error.clone().map_or(Ok(metadata), Err)
+    }
+
+    /// Asks some broker a quick question that any can answer.
+    async fn look_up<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        question: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        // Until metadata has told which cluster this is, no connection can be checked against it.
+        let known = self.metadata();
+        if !known.has_brokers() {
+            match self.demand.has_begun_after(known.refresh) {
+                true => self.outcome_of_refresh(known.refresh + 1).await?,
+                false => self.refreshed(self.soonest()).await?,
+            };
+        }
+        self.pool.ask(self, question).await.inspect_err(|error| {
+            if error.is_wrong_cluster() {
+                self.demand.request_refresh();
+            }
+        })
+    }
 }
 
 impl Cluster {
@@ -81,6 +128,8 @@ impl Cluster {
             metadata: watch::Sender::default(),
             demand: Arc::default(),
             pool: Pool::default(),
+            suspects: Suspects::default(),
+            has_reached_a_broker: AtomicBool::new(false),
         });
         let runtime = context.dialer.runtime();
         let _clock = runtime.enter();
@@ -174,20 +223,12 @@ impl Cluster {
 
     /// The outcome of one refresh that begins after this call.
     pub(crate) async fn refresh(&self) -> Result<Arc<Metadata>> {
-        self.refreshed(Urgency::AfterBackoff).await
+        self.context.refreshed(Urgency::AfterBackoff).await
     }
 
     /// Like [`refresh`](Self::refresh), for a caller that is not retrying, and that others wait for.
     pub(crate) async fn refresh_at_once(&self) -> Result<Arc<Metadata>> {
-        let is_healthy = self.metadata().last_error.is_none();
-        self.refreshed(if is_healthy { Urgency::Now } else { Urgency::AfterBackoff }).await
-    }
-
-    async fn refreshed(&self, urgency: Urgency) -> Result<Arc<Metadata>> {
-        let wanted = self.context.demand.raise(urgency);
-        self.watch().wait_for(|metadata| metadata.refresh >= wanted).await;
-        let metadata = self.metadata();
-        metadata.last_error.clone().map_or(Ok(metadata), Err)
+        self.context.refreshed(self.context.soonest()).await
     }
 
     /// Refreshes until one succeeds, fails for good, or fails after `give_up`.
@@ -219,13 +260,13 @@ impl Cluster {
         broker: Option<Broker>,
     ) {
         self.context.metadata.send_if_modified(|metadata| {
-            Arc::make_mut(metadata).hint_leader(partition, leader, epoch, broker)
+            Arc::make_mut(metadata).hint_leader(partition, leader, epoch, broker, Instant::now())
         });
     }
 
     /// A socket of the caller's own, for requests that would hold up others.
     pub(crate) fn link(&self, broker: i32) -> Link {
-        Link::new(broker, self.context.clone(), Arc::new(Socket::new(&self.context)))
+        Link::new(broker, self.context.clone(), Arc::new(Socket::new(&self.context, Duty::Leader)))
     }
 
     /// The socket that quick requests to this broker share.
@@ -233,9 +274,13 @@ impl Cluster {
         Link::new(broker, self.context.clone(), self.context.pool.socket(&self.context, broker))
     }
 
-    /// A shared connection to some broker, for a quick request that any can answer.
-    pub(crate) async fn any_connection(&self) -> Result<Connection> {
-        self.context.pool.any(&self.context).await
+    /// Asks some broker a quick question that any can answer. If it is slow, another is asked as
+    /// well, so it must do no harm to ask twice.
+    pub(crate) async fn look_up<T, F: Future<Output = Result<T>>>(
+        &self,
+        question: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        self.context.look_up(question).await
     }
 
     /// One look-up of a coordinator's broker id.

@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+
 use super::Context;
 use super::link::Socket;
 use super::metadata::{Broker, Metadata};
+use super::watchdog::Duty;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Endpoint, first_success};
+use crate::net::{Connection, Endpoint, PATIENCE, first_success};
 use crate::sync::lock;
 
 /// How many of the failed brokers an error names.
@@ -29,24 +34,84 @@ struct State {
 
 impl Pool {
     pub(super) fn socket(&self, context: &Context, broker: i32) -> Arc<Socket> {
-        let mut state = lock(&self.0);
-        state.brokers.entry(broker).or_insert_with(|| Arc::new(Socket::new(context))).clone()
+        lock(&self.0).brokers.entry(broker).or_insert_with(|| new_socket(context)).clone()
     }
 
-    /// Stays with one broker while it works. Then tries the others, and then the bootstrap list,
-    /// whose names may by now lead to brokers that the client has never heard of.
-    pub(super) async fn any(&self, context: &Context) -> Result<Connection> {
-        if let Some(connection) = lock(&self.0).current.as_ref().filter(|c| c.is_open()) {
-            return Ok(connection.clone());
+    pub(super) fn socket_to(&self, context: &Context, endpoint: &Endpoint) -> Arc<Socket> {
+        if let Some(broker) = endpoint.broker {
+            return self.socket(context, broker);
         }
-        let candidates = self.candidates(context);
-        let dials = candidates.iter().map(|(to, socket)| socket.connection(context, to.clone()));
-        let connection = first_success(dials.collect()).await.map_err(unreachable)?;
+        let bootstrap = &mut lock(&self.0).bootstrap;
+        bootstrap.entry(endpoint.address.clone()).or_insert_with(|| new_socket(context)).clone()
+    }
 
+    /// Stays with one broker while it answers. Whenever the answer is slow to come, one more is
+    /// asked, and the first outcome counts.
+    pub(super) async fn ask<T, F: Future<Output = Result<T>>>(
+        &self,
+        context: &Arc<Context>,
+        question: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        let put = |connection: Connection| {
+            let answer = question(connection.clone());
+            async move { (answer.await, connection) }
+        };
+        let current = lock(&self.0).current.clone();
+        let usable =
+            |it: &Connection| context.can_use(it) && !context.suspects.may_include(it.endpoint());
+        let mut next = match current.filter(usable) {
+            Some(connection) => connection,
+            None => self.search(context, &[]).await.map_err(unreachable)?,
+        };
+
+        let (mut asked, mut answers) = (Vec::new(), FuturesUnordered::new());
+        let failure = loop {
+            asked.push(next.endpoint().address.clone());
+            answers.push(put(next));
+            let another = async {
+                sleep(PATIENCE).await;
+                self.search(context, &asked).await
+            };
+            tokio::select! {
+                biased;
+                Some((answer, from)) = answers.next() => return self.conclude(answer, from),
+                found = another => match found {
+                    Ok(connection) => next = connection,
+                    Err(failures) => break unreachable(failures),
+                },
+            }
+        };
+        // Where the other addresses lead to another cluster, this one's silence is probably final.
+        let last_chance = match failure.is_wrong_cluster() {
+            true => {
+                timeout(context.settings().connect_timeout, answers.next()).await.ok().flatten()
+            }
+            false => answers.next().await,
+        };
+        last_chance.map_or(Err(failure), |(answer, from)| self.conclude(answer, from))
+    }
+
+    fn conclude<T>(&self, answer: Result<T>, from: Connection) -> Result<T> {
         let mut state = lock(&self.0);
-        state.previous = Some(connection.endpoint().clone());
-        state.current = Some(connection.clone());
-        state.bootstrap_first = false;
+        state.previous = Some(from.endpoint().clone());
+        state.current = answer.is_ok().then_some(from);
+        answer
+    }
+
+    /// Tries the known brokers, and then the bootstrap list, whose names may by now lead to brokers
+    /// that the client has never heard of.
+    async fn search(
+        &self,
+        context: &Arc<Context>,
+        except: &[Address],
+    ) -> Result<Connection, Vec<Error>> {
+        let mut candidates = self.candidates(context);
+        candidates.retain(|endpoint| !except.contains(&endpoint.address));
+        let dials = candidates.into_iter().map(|endpoint| async move {
+            self.socket_to(context, &endpoint).connection(context, endpoint).await
+        });
+        let connection = first_success(dials.collect()).await?;
+        lock(&self.0).bootstrap_first = false;
         Ok(connection)
     }
 
@@ -65,36 +130,48 @@ impl Pool {
         lock(&self.0).brokers.retain(|&id, _| metadata.broker(id).is_some());
     }
 
-    fn candidates(&self, context: &Context) -> Vec<(Endpoint, Arc<Socket>)> {
-        let bootstrap = context.settings().bootstrap.addresses.iter();
+    /// The bootstrap addresses that were dialled before the cluster's id was known were not checked
+    /// against it. Only the one that gave the id is sure to belong to that cluster.
+    pub(super) fn close_unchecked(&self) {
+        let state = &mut *lock(&self.0);
+        let answered = state.current.as_ref().map(|connection| &connection.endpoint().address);
+        state.bootstrap.retain(|address, _| Some(address) == answered);
+    }
+
+    fn candidates(&self, context: &Context) -> Vec<Endpoint> {
         let mut endpoints: Vec<Endpoint> = (context.metadata().brokers().map(Broker::endpoint))
-            .chain(bootstrap.map(|address| Endpoint { broker: None, address: address.clone() }))
+            .chain(bootstrap_endpoints(context))
             .collect();
         context.rng().shuffle(&mut endpoints);
 
-        let mut state = lock(&self.0);
-        endpoints.sort_by_key(|endpoint| {
-            let was_previous =
-                state.previous.as_ref().is_some_and(|p| p.address == endpoint.address);
-            (endpoint.broker.is_some() == state.bootstrap_first, was_previous)
+        let state = lock(&self.0);
+        let (previous, bootstrap_first) = (state.previous.clone(), state.bootstrap_first);
+        drop(state);
+        endpoints.sort_by_cached_key(|endpoint| {
+            let was_previous = previous.as_ref().is_some_and(|it| it.address == endpoint.address);
+            let is_second_choice = endpoint.broker.is_some() == bootstrap_first;
+            (context.suspects.contains(endpoint), is_second_choice, was_previous)
         });
-        let with_socket = |endpoint: Endpoint| {
-            let new = || Arc::new(Socket::new(context));
-            let socket = match endpoint.broker {
-                Some(id) => state.brokers.entry(id).or_insert_with(new),
-                None => state.bootstrap.entry(endpoint.address.clone()).or_insert_with(new),
-            };
-            (endpoint, socket.clone())
-        };
-        endpoints.into_iter().map(with_socket).collect()
+        endpoints
     }
 }
 
+fn new_socket(context: &Context) -> Arc<Socket> {
+    Arc::new(Socket::new(context, Duty::Leader))
+}
+
+pub(super) fn bootstrap_endpoints(context: &Context) -> impl Iterator<Item = Endpoint> {
+    let addresses = context.settings().bootstrap.addresses.iter();
+    addresses.map(|address| Endpoint { broker: None, address: address.clone() })
+}
+
 /// A failure that waiting cannot cure, such as a wrong password, says more than those around it.
+/// So does an address that leads to another cluster.
 pub(super) fn unreachable(mut failures: Vec<Error>) -> Error {
-    failures.sort_by_key(Error::is_retriable);
+    let is_telling = |error: &Error| !error.is_retriable() || error.is_wrong_cluster();
+    failures.sort_by_key(|error| (!error.is_wrong_cluster(), error.is_retriable()));
     match failures.as_slice() {
-        [first, rest @ ..] if rest.is_empty() || !first.is_retriable() => first.clone(),
+        [first, rest @ ..] if rest.is_empty() || is_telling(first) => first.clone(),
         _ => {
             let named: Vec<_> =
                 failures.iter().take(NAMED_FAILURES).map(Error::to_string).collect();

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::demand::{Subject, Urgency};
 use super::merge::Report;
-use super::{Backoff, Context, Metadata};
+use super::{Backoff, Context, Metadata, pool};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::net::Connection;
+use crate::net::{Connection, first_success, wrong_cluster};
 use crate::wire;
 
 /// After this many refreshes in a row have not helped, another broker is asked.
@@ -78,14 +78,42 @@ impl Refresher {
     }
 
     async fn ask(&self, subjects: &[Subject]) -> Result<Report> {
-        let connection = self.context.pool.any(&self.context).await?;
-        self.report(&connection, subjects).await.inspect_err(|error| {
-            if error.has_code(ErrorCode::REBOOTSTRAP_REQUIRED) {
-                self.context.pool.rebootstrap();
-            } else {
-                self.context.pool.move_on();
+        let (context, known) = (&self.context, &self.context.metadata());
+        let question = |connection: Connection| async move {
+            let report = self.report(&connection, subjects).await?;
+            match report.other_cluster_than(known) {
+                Some((found, ours)) => {
+                    Err(wrong_cluster(found, ours).at_broker(connection.endpoint()))
+                }
+                None => Ok(report),
             }
-        })
+        };
+        let outcome = context.pool.ask(context, question).await;
+        match &outcome {
+            Ok(_) if !known.has_brokers() => context.pool.close_unchecked(),
+            Err(error) if error.has_code(ErrorCode::REBOOTSTRAP_REQUIRED) => {
+                context.pool.rebootstrap()
+            }
+            Err(error) if error.is_wrong_cluster() => {
+                context.pool.rebootstrap();
+                return self.ask_any_cluster(subjects).await.or(outcome);
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    /// No broker of the client's cluster has answered, so the cluster to use from now on is the one
+    /// that the bootstrap list leads to. Nothing else may use the connection, which is unchecked.
+    async fn ask_any_cluster(&self, subjects: &[Subject]) -> Result<Report> {
+        let context = &self.context;
+        let dials = pool::bootstrap_endpoints(context).map(|to| context.dialer.dial(to, None));
+        let connection = first_success(dials.collect()).await.map_err(pool::unreachable)?;
+        let report = self.report(&connection, subjects).await?;
+        if let Some((new, old)) = report.other_cluster_than(&context.metadata()) {
+            tracing::warn!(old, new, "the bootstrap address now leads to another cluster");
+        }
+        Ok(report)
     }
 
     /// A request allows the creation of all its topics or of none, so one asks about everything,

@@ -22,6 +22,7 @@ pub(crate) struct ClientSettings {
     pub(crate) reconnect_backoff_max: Duration,
     pub(crate) metadata_max_age: Duration,
     pub(crate) missing_topic_grace: Duration,
+    pub(crate) check_identity: bool,
     pub(crate) max_frame_bytes: usize,
     pub(crate) send_buffer_bytes: Option<u32>,
     pub(crate) receive_buffer_bytes: Option<u32>,
@@ -51,6 +52,7 @@ impl Default for ClientSettings {
             reconnect_backoff_max: Duration::from_secs(1),
             metadata_max_age: Duration::from_secs(300),
             missing_topic_grace: Duration::from_secs(30),
+            check_identity: true,
             max_frame_bytes: 256 << 20,
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
@@ -173,6 +175,13 @@ pub(super) const KEYS: &[Key<ClientSettings>] = &[
         default: "30000",
         about: "How long brokers may deny a topic or a leader epoch before they are believed.",
         apply: |s, v| v.millis().map(|time| s.missing_topic_grace = time),
+    },
+    Key {
+        names: &["metadata.cluster.check.enable"],
+        default: "true",
+        about: "Checks that each new connection leads to the cluster and the broker that it is \
+                meant for. Turn it off only for a proxy that sends it to another on purpose.",
+        apply: |s, v| v.bool().map(|on| s.check_identity = on),
     },
     Key {
         names: &["receive.message.max.bytes"],

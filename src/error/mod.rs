@@ -206,8 +206,14 @@ impl Error {
             ErrorKind::Authentication | ErrorKind::Tls | ErrorKind::Protocol => {
                 self.retriable(true)
             }
+            _ if self.is_wrong_cluster() => self.retriable(true),
             _ => self,
         }
+    }
+
+    /// Whether an address led to another cluster than the client's.
+    pub(crate) fn is_wrong_cluster(&self) -> bool {
+        self.has_code(ErrorCode::INCONSISTENT_CLUSTER_ID)
     }
 
     pub(crate) fn maybe_written(self, maybe_written: bool) -> Self {

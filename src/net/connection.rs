@@ -7,23 +7,44 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::Endpoint;
 use super::driver::{Call, Waiter};
+use super::monitor::{Monitor, PATIENCE, Signals};
 use crate::config::{ClientSettings, bounded};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::queue;
 use crate::wire::{self, Request, Versions};
 
 /// A connection that has finished its handshake. It closes when its last handle and its last
 /// [`Reply`] are dropped.
 #[derive(Clone)]
 pub(crate) struct Connection {
-    pub(super) pipe: Arc<Pipe>,
-    pub(super) versions: Arc<Versions>,
+    pipe: Arc<Pipe>,
+    versions: Arc<Versions>,
+    cluster_epoch: u32,
 }
 
 impl Connection {
+    pub(super) fn new(pipe: Arc<Pipe>, versions: Arc<Versions>) -> Self {
+        Self { pipe, versions, cluster_epoch: 0 }
+    }
+
+    /// Which of the clusters that the client has been led to this connection belongs to. It counts
+    /// as the metadata's `cluster_epoch` does.
+    pub(crate) fn cluster_epoch(&self) -> u32 {
+        self.cluster_epoch
+    }
+
+    pub(crate) fn in_cluster_epoch(self, cluster_epoch: u32) -> Self {
+        Self { cluster_epoch, ..self }
+    }
+
+    pub(crate) fn monitor(&self) -> Monitor {
+        Monitor::new(self.pipe.signals.clone(), Arc::downgrade(&self.pipe))
+    }
+
     pub(crate) fn versions(&self) -> &Versions {
         &self.versions
     }
@@ -73,7 +94,8 @@ pub(super) struct Pipe {
     endpoint: Endpoint,
     settings: Arc<ClientSettings>,
     /// Unbounded, because each sender bounds what it has in flight, and a stuck call fails all.
-    calls: mpsc::UnboundedSender<Call>,
+    calls: queue::Sender<Call>,
+    signals: Arc<Signals>,
     next_id: AtomicI32,
 }
 
@@ -81,10 +103,15 @@ impl Pipe {
     pub(super) fn new(
         endpoint: Endpoint,
         settings: Arc<ClientSettings>,
-        calls: mpsc::UnboundedSender<Call>,
+        calls: queue::Sender<Call>,
+        signals: Arc<Signals>,
     ) -> Arc<Self> {
         // Far from the ids of the handshakes, which are counted apart.
-        Arc::new(Self { endpoint, settings, calls, next_id: AtomicI32::new(1 << 30) })
+        Arc::new(Self { endpoint, settings, calls, signals, next_id: AtomicI32::new(1 << 30) })
+    }
+
+    pub(super) fn close(&self) {
+        self.calls.close();
     }
 
     fn request<R: Request + 'static>(
@@ -114,8 +141,9 @@ impl Pipe {
         match wire::encode(request, version, id, &self.settings.client_id) {
             Ok(frame) => {
                 let timeout = bounded(timeout);
-                let call = Call { name: R::NAME, id, frame, timeout, answered, waiter };
-                if let Err(mpsc::error::SendError(call)) = self.calls.send(call) {
+                let patience = request.requested_wait() + PATIENCE.min(timeout / 3);
+                let call = Call { name: R::NAME, id, frame, timeout, patience, answered, waiter };
+                if let Err(call) = self.calls.send(call) {
                     call.waiter.fail(Error::new(ErrorKind::Connection, "the connection is closed"));
                 }
             }

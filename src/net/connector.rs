@@ -29,6 +29,20 @@ pub trait Connector: Send + Sync + 'static {
     /// The stream that it opens.
     type Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static;
 
+    /// The addresses that a host name has. Each is given to [`connect`](Self::connect) as the host,
+    /// until a connection is ready for requests. By default there is one, the name itself.
+    ///
+    /// A connector that resolves names should do so here. It cannot tell by itself when an address
+    /// accepts a connection and then hangs up, falls silent or turns out to be another broker.
+    fn addresses(
+        &self,
+        host: &str,
+        port: u16,
+    ) -> impl Future<Output = io::Result<Vec<String>>> + Send {
+        let _ = port;
+        std::future::ready(Ok(vec![host.to_owned()]))
+    }
+
     /// Connects to a bootstrap address, or to one that the cluster announced. The future is
     /// dropped when it takes too long or another broker answers first.
     fn connect(
@@ -59,10 +73,16 @@ pub(crate) type Stream = Box<dyn Transport>;
 
 /// A [`Connector`] with its types erased, so that they stay out of the client's.
 pub(crate) trait DynConnector: Send + Sync {
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<String>>>;
+
     fn open<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Stream>>;
 }
 
 impl<C: Connector> DynConnector for C {
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<String>>> {
+        Box::pin(self.addresses(host, port))
+    }
+
     fn open<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Stream>> {
         Box::pin(async move { Ok(Box::new(self.connect(host, port).await?) as Stream) })
     }

@@ -1,33 +1,36 @@
 //! From an address to a connection that is ready for requests.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use kafka_protocol::messages::ApiVersionsRequest;
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
+use super::addresses::Addresses;
 use super::channel::Channel;
 use super::connection::Pipe;
 use super::connector::Stream;
 use super::driver::Driver;
 use super::mismatch::Evidence;
+use super::monitor::Reporter;
 use super::sasl::{Sasl, Session};
 use super::security::Security;
-use super::{Connection, DynConnector};
+use super::{Connection, DynConnector, Expected};
 use crate::config::{Address, ClientSettings};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::metrics::{BrokerMeter, Meters};
-use crate::sync::lock;
-use crate::wire::{self, Request, Versions};
+use crate::sync::{lock, queue};
+use crate::wire::{self, IdentityRequest, Request, Versions};
 
 /// Some services drop the connection over an ApiVersions version that they do not know, instead of
 /// refusing it. These are tried next, each on a new connection.
 const VERSIONS_AFTER_RESET: [i16; 2] = [3, 0];
 
 /// Where a connection leads.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Endpoint {
     /// `None` for a bootstrap address.
     pub(crate) broker: Option<i32>,
@@ -51,6 +54,20 @@ pub(crate) struct Dialer {
     meters: Meters,
     rng: Mutex<Rng>,
     evidence: Arc<Evidence>,
+    addresses: Addresses,
+    /// Whether the last broker that was reached checks ids, as the next then probably does.
+    brokers_check_ids: AtomicBool,
+}
+
+/// The work of connecting to one of an endpoint's addresses.
+struct Attempt<'a> {
+    endpoint: &'a Endpoint,
+    /// What the connector is given as the host.
+    address: String,
+    expected: Option<Expected<'a>>,
+    meter: &'a Arc<BrokerMeter>,
+    /// What it is doing, for the error if the time runs out.
+    stage: &'static str,
 }
 
 /// A connection attempt that failed.
@@ -82,6 +99,8 @@ impl Dialer {
             meters: Meters::default(),
             rng: Mutex::new(rng),
             evidence: Arc::default(),
+            addresses: Addresses::default(),
+            brokers_check_ids: AtomicBool::new(false),
         }
     }
 
@@ -103,33 +122,59 @@ impl Dialer {
 
     /// Every step is under the one deadline. A failure is retriable unless it shows that the
     /// address or the settings are wrong.
-    pub(crate) async fn dial(&self, endpoint: Endpoint) -> Result<Connection> {
+    pub(crate) async fn dial(
+        &self,
+        endpoint: Endpoint,
+        expected: Option<Expected<'_>>,
+    ) -> Result<Connection> {
         let meter = self.meters.broker(endpoint.broker, &endpoint.address);
-        let limit = self.settings.connect_timeout;
-        let mut stage = "connecting";
-        let outcome = tokio::time::timeout(limit, self.establish(&endpoint, &meter, &mut stage));
-        let outcome = outcome.await.unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::Timeout, format!("no answer within {limit:?} while {stage}")))
-        });
-        outcome.map_err(|error| {
-            let retriable = error.is_retriable() && error.kind() != ErrorKind::Protocol;
-            let error = error.retriable(retriable).maybe_written(false).at_broker(&endpoint);
+        self.try_addresses(&endpoint, expected, &meter).await.map_err(|error| {
+            let error = error.maybe_written(false).at_broker(&endpoint);
             tracing::debug!(server.address = %endpoint.address, %error, "cannot connect");
             meter.failed(&error);
             error
         })
     }
 
-    async fn establish(
+    async fn try_addresses(
         &self,
         endpoint: &Endpoint,
+        expected: Option<Expected<'_>>,
         meter: &Arc<BrokerMeter>,
-        stage: &mut &'static str,
     ) -> Result<Connection> {
-        let mut version = *ApiVersionsRequest::VERSIONS.end();
+        let limit = self.settings.connect_timeout;
+        let deadline = Instant::now() + limit;
+        let too_late = |stage| {
+            Error::new(ErrorKind::Timeout, format!("no answer within {limit:?} while {stage}"))
+        };
+        let host = &endpoint.address;
+        let addresses = timeout_at(deadline, self.connector.resolve(&host.host, host.port)).await;
+        let addresses = addresses.map_err(|_| too_late("looking up the host"))?;
+        let attempt = |address| async move {
+            let mut attempt = Attempt { endpoint, address, expected, meter, stage: "connecting" };
+            let outcome = timeout_at(deadline, self.establish(&mut attempt)).await;
+            outcome.unwrap_or_else(|_| Err(too_late(attempt.stage))).map_err(|error| {
+                let retriable = error.is_retriable() && error.kind() != ErrorKind::Protocol;
+                error.retriable(retriable)
+            })
+        };
+        self.addresses.try_each(host, addresses.map_err(cannot_connect)?, attempt).await
+    }
+
+    async fn establish(&self, attempt: &mut Attempt<'_>) -> Result<Connection> {
+        // Naming the broker in the first request saves a round trip, and costs one if the broker
+        // turns out to be too old for it.
+        let names_broker = self.security.sasl.is_none()
+            && self.brokers_check_ids.load(Relaxed)
+            && attempt.expected.is_some_and(|expected| expected.request().is_some());
+        let mut version = if names_broker {
+            IdentityRequest::VERSION
+        } else {
+            *ApiVersionsRequest::VERSIONS.end()
+        };
         let mut lower = VERSIONS_AFTER_RESET.into_iter();
         loop {
-            match self.attempt(endpoint, meter, version, stage).await {
+            match self.shake_hands(attempt, version).await {
                 Ok(connection) => return Ok(connection),
                 Err(Failure::Other(error)) => return Err(error),
                 Err(Failure::Reset(error)) => {
@@ -143,28 +188,27 @@ impl Dialer {
         }
     }
 
-    async fn attempt(
+    async fn shake_hands(
         &self,
-        endpoint: &Endpoint,
-        meter: &Arc<BrokerMeter>,
+        attempt: &mut Attempt<'_>,
         version: i16,
-        stage: &mut &'static str,
     ) -> Result<Connection, Failure> {
-        let address = &endpoint.address;
-        *stage = "connecting";
-        let stream = self.open(address).await?;
+        let host = &attempt.endpoint.address;
+        attempt.stage = "connecting";
+        let stream = self.open(attempt).await?;
         #[cfg(feature = "tls")]
-        let stream = self.encrypt(stream, address, meter, stage).await?;
-        let mut channel = Channel::new(stream, self.settings.clone(), meter.clone());
+        let stream = self.encrypt(stream, attempt).await?;
+        let mut channel = Channel::new(stream, self.settings.clone(), attempt.meter.clone());
 
-        *stage = "asking for the API versions";
-        let versions = Arc::new(negotiate(&mut channel, version).await?);
+        attempt.stage = "asking for the API versions";
+        let (versions, version) = negotiate(&mut channel, attempt, version).await?;
+        self.brokers_check_ids.store(versions.pick::<IdentityRequest>().is_ok(), Relaxed);
 
-        *stage = "authenticating";
+        attempt.stage = "authenticating";
         let session = match &self.security.sasl {
             Some(sasl) => {
                 let rng = lock(&self.rng).fork();
-                Some(Session::open(sasl, &mut channel, address, &versions, rng).await?)
+                Some(Session::open(sasl, &mut channel, host, &versions, rng).await?)
             }
             None => {
                 self.evidence.check_need_for_sasl(&mut channel, &versions).await?;
@@ -172,54 +216,79 @@ impl Dialer {
             }
         };
 
-        let (calls, queue) = mpsc::unbounded_channel();
-        let driver = Driver::new(channel, session, queue, &self.settings, self.evidence.clone());
-        let counted_as_open = meter.connected();
+        if let Some(expected) = attempt.expected.filter(|_| version != IdentityRequest::VERSION) {
+            attempt.stage = "asking which cluster it belongs to";
+            expected.check(&mut channel, &versions, host).await?;
+        }
+        tracing::debug!(server.address = %host, "connected");
+        Ok(Connection::new(self.start_driver(channel, session, attempt), Arc::new(versions)))
+    }
+
+    fn start_driver(
+        &self,
+        channel: Channel,
+        session: Option<Session>,
+        attempt: &Attempt<'_>,
+    ) -> Arc<Pipe> {
+        let ((calls, queue), reporter) = (queue::channel(), Reporter::default());
+        let pipe =
+            Pipe::new(attempt.endpoint.clone(), self.settings.clone(), calls, reporter.signals());
+        let driver =
+            Driver::new(channel, session, queue, &self.settings, self.evidence.clone(), reporter);
+        let counted_as_open = attempt.meter.connected();
         self.runtime.spawn(async move {
             driver.run().await;
             drop(counted_as_open);
         });
-        tracing::debug!(server.address = %address, "connected");
-        Ok(Connection { pipe: Pipe::new(endpoint.clone(), self.settings.clone(), calls), versions })
+        pipe
     }
 
-    async fn open(&self, address: &Address) -> Result<Stream> {
-        (self.connector.open(&address.host, address.port).await)
-            .map_err(|cause| Error::new(ErrorKind::Connection, "cannot connect").caused_by(cause))
+    async fn open(&self, attempt: &Attempt<'_>) -> Result<Stream> {
+        let port = attempt.endpoint.address.port;
+        self.connector.open(&attempt.address, port).await.map_err(cannot_connect)
     }
 
     #[cfg(feature = "tls")]
-    async fn encrypt(
-        &self,
-        stream: Stream,
-        address: &Address,
-        meter: &Arc<BrokerMeter>,
-        stage: &mut &'static str,
-    ) -> Result<Stream> {
+    async fn encrypt(&self, stream: Stream, attempt: &mut Attempt<'_>) -> Result<Stream> {
         let Some(tls) = &self.security.tls else { return Ok(stream) };
-        *stage = "setting up TLS";
-        let outcome = tls.connect(&address.host, stream).await;
+        attempt.stage = "setting up TLS";
+        let outcome = tls.connect(&attempt.endpoint.address.host, stream).await;
         if let Err(error) = &outcome
             && self.evidence.may_be_mismatch(error)
-            && let Ok(stream) = self.open(address).await
+            && let Ok(stream) = self.open(attempt).await
         {
-            super::mismatch::check_not_plaintext(stream, meter).await?;
+            super::mismatch::check_not_plaintext(stream, attempt.meter).await?;
         }
         outcome
     }
 }
 
+fn cannot_connect(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Connection, "cannot connect").caused_by(cause)
+}
+
 /// Asked on every connection: during an upgrade, brokers differ from each other and from what they
-/// were a moment ago.
-async fn negotiate(channel: &mut Channel, mut version: i16) -> Result<Versions, Failure> {
+/// were a moment ago. Also gives the version of ApiVersions that the broker accepted.
+async fn negotiate(
+    channel: &mut Channel,
+    attempt: &Attempt<'_>,
+    mut version: i16,
+) -> Result<(Versions, i16), Failure> {
     loop {
-        let response = channel.call(&wire::api_versions_request(), version).await;
+        let expected = attempt.expected.filter(|_| version == IdentityRequest::VERSION);
+        let response = match expected.as_ref().and_then(Expected::request) {
+            Some(request) => channel.call(&request, version).await,
+            None => channel.call(&wire::api_versions_request(), version).await,
+        };
         let response = response.map_err(|error| match error.kind() {
             ErrorKind::Connection => Failure::Reset(error),
             _ => Failure::Other(error),
         })?;
+        if let Some(expected) = expected {
+            expected.check_verdict(&response, channel, &attempt.endpoint.address).await?;
+        }
         match Error::check(response.error_code) {
-            Ok(()) => return Ok(Versions::from_response(&response)),
+            Ok(()) => return Ok((Versions::from_response(&response), version)),
             Err(error) if error.has_code(ErrorCode::UNSUPPORTED_VERSION) => {
                 version = wire::api_versions_fallback(&response, version).ok_or(error)?;
             }

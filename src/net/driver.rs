@@ -8,15 +8,16 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use super::channel::Channel;
 use super::mismatch::Evidence;
+use super::monitor::{PATIENCE, Reporter};
 use super::sasl::Session;
 use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::InFlight;
+use crate::sync::queue;
 
 /// A broken broker must not silence a connection for the 24 days that the field can hold.
 pub(super) const MAX_THROTTLE: Duration = Duration::from_secs(300);
@@ -27,6 +28,8 @@ pub(super) struct Call {
     pub(super) id: i32,
     pub(super) frame: Vec<Bytes>,
     pub(super) timeout: Duration,
+    /// After this long without an answer, it is reported as overdue.
+    pub(super) patience: Duration,
     /// False for a produce with acks=0, which is complete once it is written.
     pub(super) answered: bool,
     pub(super) waiter: Box<dyn Waiter>,
@@ -48,7 +51,7 @@ struct Sent {
 pub(super) struct Driver {
     channel: Channel,
     session: Option<Session>,
-    calls: mpsc::UnboundedReceiver<Call>,
+    calls: queue::Receiver<Call>,
     /// Held back by a throttle, or until the SASL session is renewed.
     unsent: VecDeque<Call>,
     awaiting_response: VecDeque<Sent>,
@@ -58,6 +61,10 @@ pub(super) struct Driver {
     throttled: bool,
     max_idle: Option<Duration>,
     evidence: Arc<Evidence>,
+    reporter: Reporter,
+    /// Since when requests have been written that get no answer, and so would not show a silence.
+    unconfirmed_since: Option<Instant>,
+    next_report: Instant,
 }
 
 /// Why a connection stops carrying requests.
@@ -78,9 +85,10 @@ impl Driver {
     pub(super) fn new(
         channel: Channel,
         session: Option<Session>,
-        calls: mpsc::UnboundedReceiver<Call>,
+        calls: queue::Receiver<Call>,
         settings: &ClientSettings,
         evidence: Arc<Evidence>,
+        reporter: Reporter,
     ) -> Self {
         Self {
             free_at: Instant::now() + channel.throttle,
@@ -93,6 +101,9 @@ impl Driver {
             awaiting_write: Vec::new(),
             max_idle: settings.max_idle,
             evidence,
+            reporter,
+            unconfirmed_since: None,
+            next_report: Instant::now(),
         }
     }
 
@@ -105,7 +116,10 @@ impl Driver {
             });
             match stop.await {
                 // A request that arrives at this very moment is known not to have been sent.
-                Stop::Unused => return self.fail_unsent(&idle()),
+                Stop::Unused => match self.reporter.reason_to_close() {
+                    Some(reason) => break reason,
+                    None => return self.fail_unsent(&idle()),
+                },
                 Stop::Failed(error) => break error,
                 Stop::SessionDue => {
                     if let Err(error) = self.renew_session().await {
@@ -122,9 +136,7 @@ impl Driver {
         if let Some(session) = &mut self.session {
             session.renew(&mut self.channel).await?;
         }
-        while let Ok(call) = self.calls.try_recv() {
-            self.unsent.push_back(call);
-        }
+        self.unsent.extend(self.calls.drain());
         self.release_unsent();
         Ok(())
     }
@@ -139,7 +151,10 @@ impl Driver {
             }
             self.write_requests(cx)?;
 
-            let Some(deadline) = self.next_deadline() else { return Ok(()) };
+            let overdue_at = self.overdue_at();
+            let Some(deadline) = self.next_deadline().into_iter().chain(overdue_at).min() else {
+                return Ok(());
+            };
             // A timer that fires early costs one wake-up; moving it for each request costs more.
             if deadline < timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline);
@@ -147,7 +162,9 @@ impl Driver {
             if timer.as_mut().poll(cx).is_pending() {
                 return Ok(());
             }
-            if timer.deadline() == deadline {
+            if Some(timer.deadline()) == overdue_at {
+                self.report_overdue();
+            } else if timer.deadline() == deadline {
                 self.on_deadline()?;
             }
         }
@@ -191,6 +208,7 @@ impl Driver {
             if sent.call.answered {
                 self.awaiting_response.push_back(sent);
             } else {
+                self.unconfirmed_since.get_or_insert(sent.at);
                 self.awaiting_write.push(sent);
             }
         }
@@ -209,6 +227,20 @@ impl Driver {
         }
     }
 
+    fn overdue_at(&self) -> Option<Instant> {
+        let at = match self.oldest() {
+            Some(sent) if sent.call.answered => sent.at.max(self.free_at) + sent.call.patience,
+            unwritten => self.unconfirmed_since.or(unwritten.map(|sent| sent.at))? + PATIENCE,
+        };
+        Some(at.max(self.next_report))
+    }
+
+    fn report_overdue(&mut self) {
+        self.reporter.overdue();
+        self.unconfirmed_since = None;
+        self.next_report = Instant::now() + PATIENCE;
+    }
+
     fn on_deadline(&mut self) -> Result<(), Stop> {
         if std::mem::take(&mut self.throttled) {
             return Ok(());
@@ -223,7 +255,8 @@ impl Driver {
             error = self.evidence.lost_without_sasl(error);
         }
         // Closed first, so that whoever sees the failure no longer sees an open connection.
-        self.calls.close();
+        self.unsent.extend(self.calls.close());
+        self.reporter.failed(&error);
         // Brokers close idle connections as a matter of course.
         if self.oldest().is_some() {
             tracing::debug!(server.address = %self.channel.meter.address(), %error, "connection lost");
@@ -236,8 +269,7 @@ impl Driver {
     }
 
     fn fail_unsent(mut self, error: &Error) {
-        self.calls.close();
-        let queued = std::iter::from_fn(|| self.calls.try_recv().ok());
+        let queued = self.calls.close();
         self.unsent.into_iter().chain(queued).for_each(|call| call.waiter.fail(error.clone()));
     }
 }

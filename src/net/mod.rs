@@ -6,6 +6,7 @@ pub(crate) mod sasl;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 
+mod addresses;
 mod buffers;
 mod channel;
 mod connection;
@@ -13,7 +14,9 @@ mod connector;
 mod dialer;
 mod driver;
 mod frames;
+mod identity;
 mod mismatch;
+mod monitor;
 mod race;
 mod security;
 mod tcp;
@@ -22,6 +25,8 @@ pub(crate) use connection::Connection;
 pub use connector::Connector;
 pub(crate) use connector::DynConnector;
 pub(crate) use dialer::{Dialer, Endpoint};
+pub(crate) use identity::{Expected, wrong_cluster};
+pub(crate) use monitor::{Monitor, PATIENCE};
 pub(crate) use race::first_success;
 pub(crate) use security::SecurityChoices;
 pub(crate) use tcp::Tcp;

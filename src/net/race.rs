@@ -6,11 +6,19 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 /// How long an attempt runs alone.
-const HEAD_START: Duration = Duration::from_millis(500);
+pub(super) const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Starts the attempts in order, each when the one before it fails or has had its head start.
 /// Gives the first success, or every failure in the order that they happened.
 pub(crate) async fn first_success<T, E>(
+    attempts: Vec<impl Future<Output = Result<T, E>>>,
+) -> Result<T, Vec<E>> {
+    first_success_after(HEAD_START, attempts).await
+}
+
+/// The same, with another head start for the first attempt.
+pub(super) async fn first_success_after<T, E>(
+    mut head_start: Duration,
     attempts: Vec<impl Future<Output = Result<T, E>>>,
 ) -> Result<T, Vec<E>> {
     let mut waiting = attempts.into_iter();
@@ -25,8 +33,9 @@ pub(crate) async fn first_success<T, E>(
                 Some(Err(error)) => failures.push(error),
                 None => return Err(failures),
             },
-            () = tokio::time::sleep(HEAD_START), if waiting.len() > 0 => {}
+            () = tokio::time::sleep(head_start), if waiting.len() > 0 => {}
         }
+        head_start = HEAD_START;
     }
 }
 

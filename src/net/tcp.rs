@@ -7,13 +7,13 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::{Connector, first_success};
+use super::Connector;
 use crate::config::{AddressFamily, ClientSettings};
 
 /// Shorter than the idle limits of the common cloud load balancers.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// Resolves the host on every dial, since brokers move, and tries each of its addresses.
+/// Resolves the host on every dial, since brokers move.
 pub(crate) struct Tcp {
     family: AddressFamily,
     send_buffer: Option<u32>,
@@ -55,14 +55,20 @@ impl Tcp {
 impl Connector for Tcp {
     type Stream = TcpStream;
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
-        let addresses = tokio::net::lookup_host((host, port)).await?;
-        let dials = addresses.filter(|a| self.allows(a)).map(|a| self.dial(a)).collect();
-        first_success(dials).await.map_err(|mut failures| {
-            failures.pop().unwrap_or_else(|| {
-                io::Error::other("the host has no address that broker.address.family allows")
-            })
-        })
+    /// Each has its port, because only in that form does an IPv6 address keep its zone.
+    async fn addresses(&self, host: &str, port: u16) -> io::Result<Vec<String>> {
+        let found = tokio::net::lookup_host((host, port)).await?;
+        let allowed: Vec<_> = found.filter(|it| self.allows(it)).map(|it| it.to_string()).collect();
+        if allowed.is_empty() {
+            return Err(io::Error::other(
+                "the host has no address that broker.address.family allows",
+            ));
+        }
+        Ok(allowed)
+    }
+
+    async fn connect(&self, address: &str, _: u16) -> io::Result<TcpStream> {
+        self.dial(address.parse().map_err(io::Error::other)?).await
     }
 }
 
@@ -74,7 +80,9 @@ mod tests {
     async fn sockets_have_keepalive_and_no_delay() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let stream = Tcp::new(&ClientSettings::default()).connect("127.0.0.1", port).await.unwrap();
+        let tcp = Tcp::new(&ClientSettings::default());
+        let addresses = tcp.addresses("127.0.0.1", port).await.unwrap();
+        let stream = tcp.connect(&addresses[0], port).await.unwrap();
         assert!(stream.nodelay().unwrap() && SockRef::from(&stream).keepalive().unwrap());
     }
 }

@@ -25,6 +25,11 @@ pub(crate) trait Request: HeaderVersion {
         Duration::ZERO
     }
 
+    /// How long the request asks the broker to wait before it answers.
+    fn requested_wait(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// The version whose decoder reads the answer to `version`. They differ only for a version that
     /// `kafka-protocol` lacks, and whose response is laid out as an earlier one's.
     fn response_version(version: i16) -> i16 {
@@ -46,7 +51,8 @@ macro_rules! apis {
     };
     ($(
         $key:ident: $request:ty => $response:ty, $versions:expr
-        $(, throttled from $throttled:literal)? $(, written by $write:path)?;
+        $(, throttled from $throttled:literal)? $(, waits for $wait:ident)?
+        $(, written by $write:path)?;
     )*) => {
         $(impl Request for $request {
             const KEY: ApiKey = ApiKey::$key;
@@ -58,6 +64,10 @@ macro_rules! apis {
             $(fn throttle(response: &$response, version: i16) -> Duration {
                 let millis = if version >= $throttled { response.throttle_time_ms } else { 0 };
                 Duration::from_millis(u64::try_from(millis).unwrap_or(0))
+            })?
+
+            $(fn requested_wait(&self) -> Duration {
+                Duration::from_millis(u64::try_from(self.$wait).unwrap_or(0))
             })?
 
             fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
@@ -90,7 +100,7 @@ apis! {
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse, 1..=6, throttled from 2;
 
     Produce: ProduceRequest => ProduceResponse, 3..=13, throttled from 6, written by produce::write;
-    Fetch: FetchRequest => FetchResponse, 4..=18, throttled from 8;
+    Fetch: FetchRequest => FetchResponse, 4..=18, throttled from 8, waits for max_wait_ms;
     ListOffsets: ListOffsetsRequest => ListOffsetsResponse, 2..=10, throttled from 3;
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, 2..=4,
         throttled from 2;

@@ -6,6 +6,7 @@
 mod api;
 mod embedded;
 mod frame;
+mod identity;
 mod offset_commit;
 mod produce;
 mod shape;
@@ -21,6 +22,7 @@ pub(crate) use api::DECODERS;
 pub(crate) use api::Request;
 pub(crate) use embedded::{decode_embedded, encode_embedded};
 pub(crate) use frame::{decode, encode};
+pub(crate) use identity::IdentityRequest;
 pub(crate) use offset_commit::OffsetCommitById;
 pub(crate) use versions::{Versions, api_versions_fallback, api_versions_request};
 

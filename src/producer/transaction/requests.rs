@@ -36,14 +36,18 @@ const VERDICTS: [ErrorCode; 4] = [
 /// A fresh id for a producer without transactions, which any broker can give.
 pub(crate) async fn init_idempotent(cluster: Cluster, delay: Duration) -> Result<Identity> {
     pause(delay).await;
-    let connection = cluster.any_connection().await?;
-    let request = InitProducerIdRequest::default()
+    let request = &InitProducerIdRequest::default()
         .with_transactional_id(None)
         .with_transaction_timeout_ms(i32::MAX);
-    let response = connection.call(&request).await?;
-    Error::check(response.error_code)
-        .and_then(|()| identity(response.producer_id.0, response.producer_epoch))
-        .map_err(|error| error.context("getting a producer id").at_broker(connection.endpoint()))
+    let ask = |connection: Connection| async move {
+        let response = connection.call(request).await?;
+        Error::check(response.error_code)
+            .and_then(|()| identity(response.producer_id.0, response.producer_epoch))
+            .map_err(|error| {
+                error.context("getting a producer id").at_broker(connection.endpoint())
+            })
+    };
+    cluster.look_up(ask).await
 }
 
 /// What one step needs to know.

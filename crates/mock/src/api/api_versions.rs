@@ -19,11 +19,18 @@ pub(super) fn offered(state: &State, broker: i32, api: Api) -> (i16, i16) {
 
 pub(super) struct Versions(ApiVersionsResponse);
 
+impl Versions {
+    pub(super) fn failure(code: Code) -> Self {
+        Self(ApiVersionsResponse::default().with_error_code(code.code()))
+    }
+}
+
 impl Response for Versions {
     fn write(self, frame: &mut Frame, version: i16) -> Result<(), String> {
         // A client that is told its version is unknown can only expect the first layout.
         let refused = self.0.error_code == Code::UnsupportedVersion.code();
-        self.0.write(frame, if refused { 0 } else { version })
+        // Version 5 changed only the request.
+        self.0.write(frame, if refused { 0 } else { version.min(4) })
     }
 }
 

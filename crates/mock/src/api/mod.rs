@@ -7,6 +7,7 @@ mod fetch;
 mod fetch_response;
 mod find_coordinator;
 mod group_admin;
+mod identity;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
@@ -48,11 +49,14 @@ pub(crate) enum Unanswered {
 /// The bytes to write, and how long to ignore the connection afterwards.
 type Answer = Result<(Frame, Duration), Unanswered>;
 
-trait Handler: Decodable + HeaderVersion {
+trait Handler {
     type Response: Response;
 
     /// Decodes a body that has passed the shape check.
-    fn read(body: &mut Bytes, version: i16) -> Option<Self> {
+    fn read(body: &mut Bytes, version: i16) -> Option<Self>
+    where
+        Self: Decodable,
+    {
         Self::decode(body, version).ok()
     }
 
@@ -132,6 +136,10 @@ pub(crate) async fn dispatch(shared: &Shared, peer: Peer, frame: Bytes) -> Answe
         (min..=max).contains(&version)
     };
     match Api::from_key(key) {
+        Some(api @ Api::ApiVersions) if version == identity::VERSION && offered(api) => {
+            let decoded = identity::decode(frame).ok_or_else(|| malformed(api, version))?;
+            respond(shared, peer, api, decoded).await
+        }
         Some(api) if offered(api) => api.serve(shared, peer, version, frame).await,
         Some(api @ Api::ApiVersions) => {
             let correlation_id = i32::from_be_bytes(*correlation_id);
@@ -145,22 +153,41 @@ pub(crate) async fn dispatch(shared: &Shared, peer: Peer, frame: Bytes) -> Answe
     }
 }
 
-async fn exchange<R: Handler>(
+/// A request as its handler needs it.
+struct Decoded<R> {
+    header: RequestHeader,
+    body: R,
+    /// The bytes of the body, for the request log.
+    bytes: Bytes,
+}
+
+fn malformed(api: Api, version: i16) -> Unanswered {
+    Unanswered::Invalid(format!("a {api:?} v{version} request is malformed"))
+}
+
+async fn exchange<R: Handler + Decodable + HeaderVersion>(
     shared: &Shared,
     peer: Peer,
     api: Api,
     version: i16,
     mut frame: Bytes,
 ) -> Answer {
-    let malformed = || Unanswered::Invalid(format!("a {api:?} v{version} request is malformed"));
+    let malformed = || malformed(api, version);
     if !shape::is_sound(&frame, api as i16, version) {
         return Err(malformed());
     }
     let header =
         RequestHeader::decode(&mut frame, R::header_version(version)).map_err(|_| malformed())?;
-    let client_id = header.client_id.as_deref().unwrap_or_default();
-    let mut entry = request(peer, api, version, client_id, frame.clone());
+    let bytes = frame.clone();
     let body = R::read(&mut frame, version).ok_or_else(malformed)?;
+    respond(shared, peer, api, Decoded { header, body, bytes }).await
+}
+
+async fn respond<R: Handler>(shared: &Shared, peer: Peer, api: Api, decoded: Decoded<R>) -> Answer {
+    let Decoded { header, body, bytes } = decoded;
+    let version = header.request_api_version;
+    let client_id = header.client_id.as_deref().unwrap_or_default();
+    let mut entry = request(peer, api, version, client_id, bytes);
     entry.partitions = body.partitions(&shared.lock(), peer.broker);
     let strikes = receive(shared, entry);
 

@@ -73,7 +73,7 @@ apis! {
     SyncGroup = 14, SyncGroupRequest, 0..=5, 2;
     DescribeGroups = 15, DescribeGroupsRequest, 0..=6, 2;
     ListGroups = 16, ListGroupsRequest, 0..=5, 2;
-    ApiVersions = 18, ApiVersionsRequest, 0..=4, 2;
+    ApiVersions = 18, ApiVersionsRequest, 0..=5, 2;
     CreateTopics = 19, CreateTopicsRequest, 2..=7, 3;
     DeleteTopics = 20, DeleteTopicsRequest, 1..=6, 3;
     DeleteRecords = 21, DeleteRecordsRequest, 0..=2, 1;

@@ -1,4 +1,7 @@
 //! Connections and metadata.
 
+mod addresses;
 mod cluster;
+mod identity;
+mod silence;
 mod strangers;

@@ -9,4 +9,5 @@ mod recreated;
 mod rejoining;
 mod rig;
 mod settings;
+mod silence;
 mod topics;

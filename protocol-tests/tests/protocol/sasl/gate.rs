@@ -31,6 +31,8 @@ pub(super) struct Gate {
 pub(super) struct State {
     pub(super) lifetime: Option<Duration>,
     pub(super) refuses_renewals: bool,
+    /// Whether it sends null for a challenge that is empty, as Event Hubs does.
+    pub(super) sends_null: bool,
     /// A message with this in it is refused.
     pub(super) refused_text: Option<&'static str>,
     /// Every SASL message so far.
@@ -79,7 +81,11 @@ impl Gate {
             let header = RequestHeader::decode(&mut body, api.request_header_version(version));
             let id = header.unwrap().correlation_id;
             let response = match api {
-                ApiKey::ApiVersions => with_sasl(relay(&mut broker, &frame).await?, version),
+                // Kafka does not look at the ids of version 5 until the client has logged in.
+                ApiKey::ApiVersions if version == 5 && authenticated.is_none() => {
+                    return self.offence("named its broker before the login");
+                }
+                ApiKey::ApiVersions => with_sasl(relay(&mut broker, &frame).await?, version.min(4)),
                 ApiKey::SaslHandshake => {
                     if authenticated.is_some() {
                         self.state().renewals += 1;
@@ -100,7 +106,13 @@ impl Gate {
                     let request = SaslAuthenticateRequest::decode(&mut body, version).unwrap();
                     let response = self.judge(&request.auth_bytes, last_renewal.is_some());
                     authenticated = (response.error_code == 0).then(Instant::now);
-                    encode(id, &response, version)
+                    let mut frame = BytesMut::from(encode(id, &response, version));
+                    if self.state().sends_null && response.auth_bytes.is_empty() {
+                        // The length comes before the lifetime and the count of tagged fields.
+                        let length = frame.len() - 10;
+                        frame[length] = 0;
+                    }
+                    frame.freeze()
                 }
                 _ => {
                     let (age, lifetime) = (authenticated?.elapsed(), self.state().lifetime);

@@ -115,3 +115,23 @@ async fn javas_properties_and_librdkafkas_send_the_same_login() {
     }
     assert_eq!(gate.state().messages, vec![format!("\0$ConnectionString\0{password}"); 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn null_in_place_of_an_empty_challenge_hides_neither_a_login_nor_a_refusal() {
+    let gate = gate();
+    gate.state().sends_null = true;
+    gate.client_builder().sasl(Sasl::plain("u", "right")).connect().await.unwrap();
+
+    gate.state().refused_text = Some("wrong");
+    let error = gate.client_builder().sasl(Sasl::plain("u", "wrong")).connect().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_broker_is_named_after_the_login_where_kafka_checks_it() {
+    let cluster = mock(1, &[]);
+    let gate = Gate::new(&cluster, None);
+    gate.client_builder().sasl(Sasl::plain("u", "p")).build().unwrap().ping().await.unwrap();
+    assert_eq!(cluster.all_requests().last().unwrap().version(), 5);
+    assert!(gate.state().offences.is_empty());
+}

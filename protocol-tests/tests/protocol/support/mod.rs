@@ -7,10 +7,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use milena::{Client, ClientBuilder};
-use milena_mock::MockCluster;
+use milena_mock::{Fault, MockCluster};
 
 /// Longer than any of the client's own deadlines. On a paused clock, it passes at once.
 const PATIENCE: Duration = Duration::from_secs(1200);
+
+/// How soon after another broker has taken over from a silent one the client must be using it.
+pub(crate) const RECOVERY: Duration = Duration::from_secs(7);
+
+/// The broker answers nothing from now on, and closes nothing. It stays in the metadata.
+pub(crate) fn silence(cluster: &MockCluster, broker: i32) {
+    cluster.inject(Fault::on_any().broker(broker).always().hold());
+}
 
 /// A cluster without sockets that has these topics, each with its partition count.
 pub(crate) fn mock(brokers: usize, topics: &[(&str, i32)]) -> MockCluster {

@@ -1,0 +1,78 @@
+//! Watching a connection from outside, without keeping it open.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use super::connection::Pipe;
+use crate::error::Error;
+use crate::sync::{Flag, Notify};
+
+/// How long a broker may keep the client waiting before the client looks into why.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Signals {
+    overdue: Notify,
+    ended: Flag,
+    failure: OnceLock<Error>,
+}
+
+/// The driver's side. Dropping it tells the monitor that the connection has ended.
+#[derive(Default)]
+pub(super) struct Reporter(Arc<Signals>);
+
+impl Reporter {
+    pub(super) fn signals(&self) -> Arc<Signals> {
+        self.0.clone()
+    }
+
+    pub(super) fn overdue(&self) {
+        self.0.overdue.notify_one();
+    }
+
+    pub(super) fn failed(&self, error: &Error) {
+        self.0.failure.get_or_init(|| error.clone());
+    }
+
+    /// Why the monitor has closed the connection, if it has.
+    pub(super) fn reason_to_close(&self) -> Option<Error> {
+        self.0.failure.get().cloned()
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.0.ended.raise();
+    }
+}
+
+pub(crate) struct Monitor {
+    signals: Arc<Signals>,
+    pipe: Weak<Pipe>,
+}
+
+impl Monitor {
+    pub(super) fn new(signals: Arc<Signals>, pipe: Weak<Pipe>) -> Self {
+        Self { signals, pipe }
+    }
+
+    /// Waits until the broker has given no sign of life for a while, though one is due. That repeats
+    /// for as long as it lasts.
+    pub(crate) async fn overdue(&self) {
+        self.signals.overdue.notified().await;
+    }
+
+    /// Waits for the connection's end. There is no error if the client had no more use for it.
+    pub(crate) async fn ended(&self) -> Option<&Error> {
+        self.signals.ended.wait().await;
+        self.signals.failure.get()
+    }
+
+    /// Closes the connection, and fails its requests with `reason`.
+    pub(crate) fn close(&self, reason: Error) {
+        self.signals.failure.get_or_init(|| reason);
+        if let Some(pipe) = self.pipe.upgrade() {
+            pipe.close();
+        }
+    }
+}
