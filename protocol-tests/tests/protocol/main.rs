@@ -8,4 +8,5 @@ mod monitoring;
 mod producer;
 mod sasl;
 mod support;
+mod threads;
 mod worker;
