@@ -71,6 +71,12 @@ impl ProducerBuilder {
         self.with(|settings| settings.compression_level = Some(level))
     }
 
+    /// Sends batches uncompressed to a broker whose produce requests cannot carry the codec, as
+    /// librdkafka does. By default their records fail with [`Unsupported`](crate::ErrorKind::Unsupported).
+    pub fn allow_uncompressed(self, allow: bool) -> Self {
+        self.with(|settings| settings.allow_uncompressed = allow)
+    }
+
     /// Makes a batch wait this long for more records, unless it fills up, is flushed, or can ride
     /// along with one that is ready.
     ///
@@ -184,6 +190,14 @@ impl ProducerBuilder {
 
     /// Checks the settings and starts the producer. Nothing is dialled until it is used.
     pub fn build(self) -> Result<Producer> {
+        let cluster = self.cluster.clone();
+        let (producer, driver) = self.assemble()?;
+        cluster.spawn(driver.run());
+        Ok(producer)
+    }
+
+    /// The producer, and its task before it is started.
+    pub(super) fn assemble(self) -> Result<(Producer, Driver)> {
         let Self { cluster, config, partitioner, handlers, error } = self;
         error.map_or(Ok(()), Err)?;
         let settings = config.producer;
@@ -191,8 +205,7 @@ impl ProducerBuilder {
         let buffer = Arc::new(Buffer::new(&settings, &cluster.settings().client_id, partitioner));
         let driver = Driver::new(cluster.clone(), settings.clone(), buffer.clone(), handlers)?;
         cluster.meters().watch_partitions(Arc::downgrade(&buffer) as _);
-        cluster.spawn(driver.run());
-        Ok(Producer::new(cluster, settings, buffer))
+        Ok((Producer::new(cluster, settings, buffer), driver))
     }
 
     fn with(mut self, change: impl FnOnce(&mut ProducerSettings)) -> Self {

@@ -172,6 +172,7 @@ impl BatchWriter {
     pub(crate) fn seal(mut self, compressor: &mut Compressor) -> SealedBatch {
         self.buffer.truncate(self.size);
         let header = &mut self.buffer[..];
+        set_length(header);
         set(header, layout::LEADER_EPOCH, (-1i32).to_be_bytes());
         set(header, layout::MAGIC, [layout::CURRENT_MAGIC]);
         set(header, layout::LAST_OFFSET_DELTA, (self.count as i32 - 1).to_be_bytes());
@@ -181,15 +182,14 @@ impl BatchWriter {
 
         let codec = codec::id(compressor.compression());
         let (header, payload) = self.buffer.split_at(BATCH_OVERHEAD);
-        let (mut wire, plain) = match compressor.compress_after(header, payload) {
+        let (wire, plain) = match compressor.compress_after(header, payload) {
             Some(mut compressed) => {
                 set(&mut compressed, layout::ATTRIBUTES, codec.to_be_bytes());
+                set_length(&mut compressed);
                 (compressed, Some(self.buffer.into()))
             }
             None => (self.buffer, None),
         };
-        let length = (wire.len() - layout::LEADER_EPOCH) as i32;
-        set(&mut wire, layout::LENGTH, length.to_be_bytes());
         SealedBatch { wire: wire.into(), plain, count: self.count, stamp: None }
     }
 
@@ -198,6 +198,11 @@ impl BatchWriter {
         let encoded = Bytes::from(self.buffer).slice(BATCH_OVERHEAD..self.size);
         Records::written(encoded, self.base_timestamp, self.count)
     }
+}
+
+fn set_length(batch: &mut [u8]) {
+    let length = (batch.len() - layout::LEADER_EPOCH) as i32;
+    set(batch, layout::LENGTH, length.to_be_bytes());
 }
 
 /// Who sends a batch, and where it stands among that producer's batches.
@@ -234,6 +239,13 @@ impl SealedBatch {
 
     pub(crate) fn count(&self) -> usize {
         self.count
+    }
+
+    /// Drops the compressed copy, if there is one, so that the records are sent as they are.
+    pub(crate) fn uncompress(&mut self) {
+        if let Some(plain) = self.plain.take() {
+            (self.wire, self.stamp) = (plain, None);
+        }
     }
 
     /// The bytes to send. Repeating a stamp is free. A new one costs a checksum, and also a copy if

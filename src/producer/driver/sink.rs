@@ -7,24 +7,25 @@ use bytes::Bytes;
 use futures_core::future::BoxFuture;
 use futures_util::TryFutureExt;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::lane::Batch;
 use super::{Driver, Event};
 use crate::cluster::{Backoff, Cluster, Link};
-use crate::config::{Acks, Compression, wire_millis};
+use crate::config::{Acks, Compression, ProducerSettings, wire_millis};
 use crate::error::{Error, Result};
 use crate::net::Connection;
 use crate::producer::buffer::SLOT_OVERHEAD;
 use crate::producer::report::Purge;
 use crate::producer::sequencer::Attempt;
 use crate::producer::transaction::{PRODUCE_V2, Version};
-use crate::record::Stamp;
+use crate::record::{Compressor, Stamp};
 use crate::wire::{str_bytes, topic_name};
 
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_FETCH_WITH_ZSTD: i16 = 10;
 /// Later versions name topics by id, which some services offer without having ids.
 const LAST_WITH_NAMES: i16 = 12;
 
@@ -36,6 +37,8 @@ pub(super) struct Sink {
     pub(super) connection: Option<Connection>,
     /// Why the last dial failed, and when the next may start.
     pub(super) failure: Option<(Error, Instant)>,
+    /// The broker cannot take zstd, or cannot serve it, so its batches go uncompressed.
+    lacks_codec: bool,
     link: Link,
     dialling: bool,
     backoff: Backoff,
@@ -79,6 +82,7 @@ impl Sink {
             due: None,
             connection: None,
             failure: None,
+            lacks_codec: false,
             link: cluster.link(broker),
             dialling: false,
             backoff: cluster.backoff(),
@@ -162,6 +166,11 @@ impl Driver {
         match outcome {
             Ok(connection) => {
                 sink.backoff.reset();
+                let lacks_codec = lacks_codec(&self.settings, &connection);
+                if lacks_codec && !sink.lacks_codec {
+                    tracing::warn!(broker, "the broker lacks zstd, so its batches go uncompressed");
+                }
+                sink.lacks_codec = lacks_codec;
                 (sink.connection, sink.failure) = (Some(connection), None);
             }
             Err(error) => {
@@ -243,12 +252,17 @@ impl Driver {
             if self.lanes[index].queued_at != Some(broker) {
                 continue;
             }
-            if let Some(error) = unsupported {
-                self.discard_lane(index, Purge::Queued, error);
-            }
             let slot = SLOT_OVERHEAD + self.lanes[index].partition.topic().len();
             let limit = if batches.is_empty() { usize::MAX } else { room.saturating_sub(slot) };
-            match self.offer(index, broker, limit) {
+            let offer = match unsupported {
+                None => self.offer(index, broker, limit),
+                // No request will leave, so a batch that a sender opens now must not be taken.
+                Some(error) => {
+                    self.discard_lane(index, Purge::Queued, error);
+                    Offer::NotNow
+                }
+            };
+            match offer {
                 Offer::Taken(batch) => {
                     room = room.saturating_sub(slot + batch.bytes.len());
                     batches.push(batch);
@@ -273,17 +287,21 @@ impl Driver {
         if self.discarding.is_some() || self.next_send(index).is_none_or(|(to, _)| to != broker) {
             return Offer::NotNow;
         }
+        let lacks_codec = self.sinks.get(&broker).is_some_and(|sink| sink.lacks_codec);
         let lane = &mut self.lanes[index];
         if lane.setback.as_ref().is_some_and(|(_, retry_at)| *retry_at > self.now) {
             return Offer::NotNow;
         }
         match lane.sequencer.next() {
             Some(batch) if batch.sealed.size() > limit => return Offer::TooLarge,
+            Some(batch) if lacks_codec && batch.size > limit => return Offer::TooLarge,
             Some(_) => {}
             None => match lane.inbox.take_if(|batch| batch.writer.size() <= limit) {
                 Some(open) => {
                     self.cluster.meters().batch_sent(broker, self.now - open.claim.opened);
-                    lane.sequencer.push(Batch::seal(open, &mut self.compressor));
+                    let compressor =
+                        if lacks_codec { &mut Compressor::default() } else { &mut self.compressor };
+                    lane.sequencer.push(Batch::seal(open, compressor));
                 }
                 None => return Offer::TooLarge,
             },
@@ -293,6 +311,10 @@ impl Driver {
         }
         lane.used = true;
         let Some((attempt, batch, numbers)) = lane.sequencer.send() else { return Offer::NotNow };
+        if lacks_codec {
+            // It may have been compressed for an earlier leader.
+            batch.sealed.uncompress();
+        }
         let stamp = numbers.map_or(Stamp::NONE, |(identity, base_sequence)| Stamp {
             producer_id: identity.id,
             epoch: identity.epoch,
@@ -304,7 +326,8 @@ impl Driver {
     }
 
     fn produce_version(&self, connection: &Connection) -> Result<i16> {
-        let zstd = self.settings.compression == Compression::Zstd;
+        let zstd = self.settings.compression == Compression::Zstd
+            && !lacks_codec(&self.settings, connection);
         let oldest = if zstd { FIRST_WITH_ZSTD } else { 0 };
         let wanted = match self.transactions.as_ref().map(|session| session.machine.version()) {
             None => oldest..=LAST_WITH_NAMES,
@@ -350,6 +373,17 @@ impl Driver {
             .with_timeout_ms(wire_millis(timeout))
             .with_topic_data(topics)
     }
+}
+
+/// Some services take the Produce version that allows zstd, but offer no Fetch version in which
+/// their consumers could read it.
+fn lacks_codec(settings: &ProducerSettings, connection: &Connection) -> bool {
+    let versions = connection.versions();
+    settings.compression == Compression::Zstd
+        && match versions.pick_in::<ProduceRequest>(FIRST_WITH_ZSTD..) {
+            Ok(_) => versions.pick_in::<FetchRequest>(FIRST_FETCH_WITH_ZSTD..).is_err(),
+            Err(_) => settings.allow_uncompressed,
+        }
 }
 
 fn sole_topic(request: &ProduceRequest) -> Option<&str> {

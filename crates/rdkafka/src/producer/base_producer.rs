@@ -97,6 +97,7 @@ where
         let (on_success, on_failure) = (outbox.clone(), outbox.clone());
         let mut builder = (client.native.kafka.producer())
             .wait_out_refusals(true)
+            .allow_uncompressed(true)
             .on_success(move |batch| on_success.settle(Outcome::Written(batch)))
             .on_failure(move |batch| on_failure.settle(Outcome::Failed(batch)));
 

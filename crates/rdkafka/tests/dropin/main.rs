@@ -2,6 +2,7 @@
 //! in the `integration` package.
 
 mod allocations;
+mod compression;
 mod config;
 mod errors;
 mod lists;
