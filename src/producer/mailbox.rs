@@ -57,10 +57,12 @@ pub(super) struct Mail {
 }
 
 impl Mailbox {
-    pub(super) fn touch(&self, lane: Option<usize>, full: bool) {
+    /// Wakes a dozing task only if the batch `is_due`. That is asked under the lock, so that a flush
+    /// at the same moment is either seen here, or wakes the task after this is in the mail.
+    pub(super) fn touch(&self, lane: Option<usize>, is_due: impl FnOnce() -> bool) {
         self.deliver(|state| {
             state.mail.touched.push(lane);
-            full || !state.dozing
+            !state.dozing || is_due()
         });
     }
 

@@ -26,6 +26,8 @@ mod delivery;
 mod driver;
 mod handle;
 mod mailbox;
+#[cfg(test)]
+mod models;
 mod owner;
 mod partitioner;
 mod record;

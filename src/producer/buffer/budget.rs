@@ -30,7 +30,7 @@ impl Budget {
         self.capacity
     }
 
-    pub(super) fn free(&self) -> usize {
+    pub(crate) fn free(&self) -> usize {
         self.bytes.available_permits()
     }
 

@@ -157,10 +157,12 @@ impl Inbox {
             news = Some(true);
         }
         let slot = batch.claim.promise.add(index, entry.owner);
+        let generation = batch.claim.ticket.generation();
         drop(state);
 
         if let Some(full) = news {
-            buffer.mailbox.touch(self.lane.as_ref().map(|(lane, _)| *lane), full);
+            let is_due = || full || generation < buffer.ledger.generation();
+            buffer.mailbox.touch(self.lane.as_ref().map(|(lane, _)| *lane), is_due);
         }
         Ok(Some(slot))
     }

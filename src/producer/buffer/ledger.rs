@@ -8,15 +8,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
+use crate::producer::mailbox::Mailbox;
 use crate::sync::{AtomicBool, AtomicU64, Notify, lock};
 
-#[derive(Default)]
 pub(crate) struct Ledger {
     state: Mutex<State>,
     /// These two change only under the lock, and can be read without it.
     generation: AtomicU64,
     refusing: AtomicBool,
     generation_done: Notify,
+    mailbox: Arc<Mailbox>,
 }
 
 #[derive(Default)]
@@ -27,6 +28,16 @@ struct State {
 }
 
 impl Ledger {
+    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
+        Self {
+            state: Mutex::default(),
+            generation: 0.into(),
+            refusing: false.into(),
+            generation_done: Notify::default(),
+            mailbox,
+        }
+    }
+
     /// Refusing and admitting share a lock, so an empty ledger that refuses stays empty.
     pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket> {
         let mut state = lock(&self.state);
@@ -103,6 +114,10 @@ impl Ticket {
         self.generation < self.ledger.generation()
     }
 
+    pub(super) fn generation(&self) -> u64 {
+        self.generation
+    }
+
     pub(super) fn is_older_than(&self, other: &Self) -> bool {
         self.generation < other.generation
     }
@@ -122,8 +137,14 @@ impl Drop for Ticket {
             Some(count) if *count > 1 => *count -= 1,
             _ => {
                 state.batches.remove(&self.generation);
+                let drained = state.refusal.is_some() && state.batches.is_empty();
                 drop(state);
                 self.ledger.generation_done.notify_waiters();
+                // A close, or the end of a transaction, waits for this. The producer's task would
+                // not notice by itself when the ticket was a sender's who then found no room.
+                if drained {
+                    self.ledger.mailbox.bell.notify_one();
+                }
             }
         }
     }

@@ -92,11 +92,12 @@ impl Buffer {
         let request_room = settings.max_request_bytes.saturating_sub(REQUEST_OVERHEAD + ids);
         let batch_room = request_room.saturating_sub(SLOT_OVERHEAD + MAX_NAME_LEN);
         let budget = Budget::new(settings);
+        let mailbox = Arc::<Mailbox>::default();
         Self {
             pool: Pool::new(budget.clone()),
             budget,
-            ledger: Arc::default(),
-            mailbox: Arc::default(),
+            ledger: Arc::new(Ledger::new(mailbox.clone())),
+            mailbox,
             rules: Rules::new(settings, partitioner),
             unseen: Arc::default(),
             identity: Mutex::default(),
