@@ -5,6 +5,7 @@ mod command;
 mod handlers;
 mod job;
 mod mixed;
+mod producer_memory;
 mod slow_reader;
 mod topic;
 
@@ -24,6 +25,8 @@ enum Benchmark {
     Job(bench_harness::Job),
     /// Compare a mixed stream of keyed, unkeyed and explicit records with a keyed one.
     Mixed(mixed::Args),
+    /// Measure the memory of a producer whose buffer is full.
+    ProducerMemory(producer_memory::Args),
     /// Measure the heap of a slow reader of 1,000 partitions of well-compressed data.
     SlowReader {
         /// A cluster on which to make a topic, which is deleted afterwards.
@@ -38,6 +41,7 @@ fn main() -> Result<()> {
         Benchmark::Handlers(args) => handlers::run(args),
         Benchmark::Job(job) => bench_harness::run::<job::Milena>(&job),
         Benchmark::Mixed(args) => mixed::run(args),
+        Benchmark::ProducerMemory(args) => producer_memory::run(args),
         Benchmark::SlowReader { brokers } => slow_reader::run(&brokers),
     }
 }

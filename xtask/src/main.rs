@@ -49,6 +49,8 @@ enum Task {
     /// Start or stop real Apache Kafka on loopback.
     #[command(subcommand)]
     Kafka(kafka::Action),
+    /// Check that a producer whose buffer is full keeps to its memory budget.
+    Memory(bench::memory::Args),
     /// Check that the quick start and every published crate build with no C compiler.
     NoC,
     /// Plant bugs in a copy of the client, and check that the simulation catches each.
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Task::Install => install::run(),
         Task::Instructions(args) => bench::instructions::run(&args),
         Task::Kafka(action) => kafka::run(action),
+        Task::Memory(args) => bench::memory::run(&args),
         Task::NoC => no_c::run(),
         Task::Plant(args) => proof::plant::run(&args),
         Task::Platforms => platforms::run(),

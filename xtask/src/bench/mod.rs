@@ -3,6 +3,7 @@
 mod catalog;
 mod chart;
 pub(crate) mod instructions;
+pub(crate) mod memory;
 mod programs;
 mod results;
 mod servers;
