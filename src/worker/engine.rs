@@ -81,7 +81,7 @@ impl Engine {
             tally: Mutex::default(),
             last_retries: Mutex::default(),
             error: OnceLock::new(),
-            started: (Instant::now(), SystemTime::now()),
+            started: (Instant::now(), wall_time()),
         }
     }
 
@@ -128,4 +128,12 @@ impl Engine {
         let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         (since_1970 + instant.elapsed()).as_millis() as u64
     }
+}
+
+/// The system's time, shifted as far as tokio's clock is from the system's. Runs that start at
+/// different moments of a paused clock then agree on when a retry is due.
+fn wall_time() -> SystemTime {
+    let (clock, real, time) =
+        (Instant::now().into_std(), std::time::Instant::now(), SystemTime::now());
+    time + clock.saturating_duration_since(real) - real.saturating_duration_since(clock)
 }
