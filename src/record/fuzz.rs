@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::layout::{self, BATCH_OVERHEAD};
 use super::{
-    BatchWriter, Compressor, Decompressor, Header, NewRecord, RecordView, Records, Stamp, batches,
-    codec,
+    BatchWriter, Compressor, Decompressor, Header, NewRecord, RawBatch, RecordView, Records, Stamp,
+    batches, codec, legacy,
 };
 use crate::config::Compression;
 use crate::fuzz::Target;
@@ -13,7 +13,7 @@ use crate::fuzz::Target;
 const LIMIT: usize = 1 << 20;
 const TEXT: &[u8] = b"a line that repeats, and repeats, and repeats, and repeats, and then ends. ";
 
-/// One batch, whose length and checksum are put right first.
+/// Fetched data of any format, whose first batch is also read with its length and checksum put right.
 pub(crate) const BATCHES: Target = Target { name: "batches", seeds: sound_batches, run: read };
 
 /// A codec's number, and bytes that are both expanded and compressed with it.
@@ -37,29 +37,49 @@ fn sound_batches() -> Vec<Vec<u8>> {
         writer.append(&NewRecord::new(-1, Some(b"\0\0\0\x01"), None, [].into_iter()));
         writer.seal(&mut compressor(compression)).stamp(Stamp::NONE).to_vec()
     };
-    codecs().map(batch).collect()
+    // Each old log is a seed, and so is each message in it.
+    let old_logs = [
+        &include_bytes!("tests/vectors/format-0-compacted.segment")[..],
+        include_bytes!("tests/vectors/format-1.segment"),
+        include_bytes!("tests/vectors/format-1-log-append-time.segment"),
+    ];
+    let messages = old_logs.into_iter().flat_map(legacy::split).chain(old_logs);
+    codecs().map(batch).chain(messages.map(Vec::from)).collect()
 }
 
 fn read(input: &[u8]) -> bool {
-    // As it stands, it tries the framing.
-    batches(Bytes::copy_from_slice(input)).for_each(drop);
-    if input.len() < BATCH_OVERHEAD {
-        return false;
+    // Without checksums, damage inside a compressed message reaches the parser.
+    let mut fetched = batches(Bytes::copy_from_slice(input));
+    while let Some(Ok(batch)) = fetched.next_joined(false, 200) {
+        read_batch(&batch, false);
     }
-    let mut bytes = input.to_vec();
-    let (length, checksum) = (input.len() - layout::LEADER_EPOCH, layout::checksum(input));
-    layout::set(&mut bytes, layout::LENGTH, (length as u32).to_be_bytes());
-    layout::set(&mut bytes, layout::CRC, checksum.to_be_bytes());
+    let Some(bytes) = with_length_and_checksum(input) else { return false };
+    batches(bytes.into()).next().is_some_and(|batch| batch.is_ok_and(|it| read_batch(&it, true)))
+}
 
-    let Some(Ok(batch)) = batches(bytes.into()).next() else { return false };
-    let _ = batch.marker(true);
-    let Ok(mut records) = batch.open(&mut Decompressor::default(), true, LIMIT) else {
+fn with_length_and_checksum(input: &[u8]) -> Option<Vec<u8>> {
+    let (field, checksum) = match *input.get(layout::MAGIC)? {
+        0 | 1 => (legacy::CRC, legacy::checksums(input).1),
+        _ if input.len() < BATCH_OVERHEAD => return None,
+        _ => (layout::CRC, layout::checksum(input)),
+    };
+    let mut bytes = input.to_vec();
+    let length = input.len() - layout::LEADER_EPOCH;
+    layout::set(&mut bytes, layout::LENGTH, (length as u32).to_be_bytes());
+    layout::set(&mut bytes, field, checksum.to_be_bytes());
+    Some(bytes)
+}
+
+fn read_batch(batch: &RawBatch, check_crc: bool) -> bool {
+    let _ = (batch.marker(check_crc), batch.producer_id(), batch.leader_epoch());
+    let Ok(mut records) = batch.open(&mut Decompressor::default(), check_crc, LIMIT) else {
         return false;
     };
     let offsets: Vec<_> = records.iter().map(|record| record.offset).collect();
     assert_eq!((offsets.len(), offsets.last().copied()), (records.len(), records.last_offset()));
     assert!(offsets.is_sorted_by(|a, b| a < b));
-    assert!(offsets.iter().all(|at| (batch.base_offset()..batch.next_offset()).contains(at)));
+    let covered = batch.base_offset().unwrap_or(0)..batch.next_offset();
+    assert!(offsets.iter().all(|offset| covered.contains(offset)));
     assert!(records.iter().map(contents).eq(rewritten(&records).iter().map(contents)));
 
     if let Some(&middle) = offsets.get(offsets.len() / 2) {

@@ -79,6 +79,11 @@ impl<'a> Headers<'a> {
         Some(Self { count: u32::try_from(count?).ok()?, encoded })
     }
 
+    /// The count, and the bytes that follow it.
+    pub(super) fn encoded(&self) -> (u32, &'a [u8]) {
+        (self.count, self.encoded)
+    }
+
     /// Whether the bytes hold exactly the stated number of headers.
     #[inline]
     pub(super) fn are_well_formed(mut self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! Writing goes from a [`BatchWriter`] to a [`SealedBatch`] to bytes. Reading goes from bytes,
 //! through [`batches`], to a [`RawBatch`], its [`Records`], and a [`RecordView`] of each.
+//! Messages of the formats before Kafka 0.11 take the same path, and are converted when opened.
 
 mod codec;
 mod copy;
@@ -9,8 +10,10 @@ mod copy;
 pub(crate) mod fuzz;
 mod headers;
 mod layout;
+mod legacy;
 mod raw;
 mod records;
+mod rewrite;
 mod varint;
 mod view;
 mod writer;

@@ -6,8 +6,10 @@ use bytes::Bytes;
 
 use super::codec::{self, Failure};
 use super::layout::{self, BATCH_OVERHEAD, attribute, get};
+use super::legacy::{self, Message};
 use super::view::Origin;
 use super::{Decompressor, Records, TimestampType};
+use crate::config::Compression;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Far more than the one small record of a control batch needs.
@@ -25,29 +27,49 @@ pub(crate) struct Batches {
 }
 
 impl Batches {
+    /// Like `next`, for a batch that is about to be opened. In the old formats every uncompressed
+    /// record is a batch, so this joins about `enough` bytes of them, to be converted in one piece.
+    pub(crate) fn next_joined(
+        &mut self,
+        check_crc: bool,
+        enough: usize,
+    ) -> Option<Result<RawBatch>> {
+        if *self.rest.get(layout::MAGIC)? < layout::CURRENT_MAGIC
+            && let Some((size, last_offset)) = legacy::plain_run(&self.rest, check_crc, enough)
+        {
+            let bytes = self.rest.split_to(size);
+            return Some(Ok(RawBatch { bytes, next_offset: last_offset + 1 }));
+        }
+        self.next()
+    }
+
     fn take_batch(&mut self) -> Result<Option<RawBatch>> {
         let Some(&magic) = self.rest.get(layout::MAGIC) else { return Ok(None) };
-        let base_offset = i64::from_be_bytes(get(&self.rest, layout::BASE_OFFSET));
-        let corrupt = |message| Error::new(ErrorKind::CorruptData, message).at_offset(base_offset);
-        match magic {
-            layout::CURRENT_MAGIC => {}
-            0 | 1 => return Err(old_format(magic).at_offset(base_offset)),
+        let offset = i64::from_be_bytes(get(&self.rest, layout::BASE_OFFSET));
+        let corrupt = |message| Error::new(ErrorKind::CorruptData, message).at_offset(offset);
+        let min_size = match magic {
+            layout::CURRENT_MAGIC => BATCH_OVERHEAD,
+            0 | 1 => legacy::MIN_SIZE,
             _ => return Err(corrupt(format!("a batch has the unknown format version {magic}"))),
-        }
+        };
 
         let length = i32::from_be_bytes(get(&self.rest, layout::LENGTH));
         let size = usize::try_from(length).unwrap_or(0) + layout::LEADER_EPOCH;
-        if size < BATCH_OVERHEAD {
+        if size < min_size {
             return Err(corrupt(format!("a batch states the impossible length {length}")));
         }
         if size > self.rest.len() {
             return Ok(None);
         }
 
-        let delta = i32::from_be_bytes(get(&self.rest, layout::LAST_OFFSET_DELTA));
-        match base_offset.checked_add(i64::from(delta) + 1) {
-            Some(next_offset) if base_offset >= 0 && delta >= 0 => {
-                Ok(Some(RawBatch { bytes: self.rest.split_to(size), base_offset, next_offset }))
+        // The old formats state their last offset, where a batch states its first.
+        let delta = match magic {
+            layout::CURRENT_MAGIC => i32::from_be_bytes(get(&self.rest, layout::LAST_OFFSET_DELTA)),
+            _ => 0,
+        };
+        match offset.checked_add(i64::from(delta) + 1) {
+            Some(next_offset) if offset >= 0 && delta >= 0 => {
+                Ok(Some(RawBatch { bytes: self.rest.split_to(size), next_offset }))
             }
             _ => Err(corrupt(format!("a batch has impossible offsets (its last is {delta:+})"))),
         }
@@ -62,12 +84,6 @@ impl Iterator for Batches {
     }
 }
 
-fn old_format(magic: u8) -> Error {
-    let message = format!("the records are in message format {magic}, from before Kafka 0.11");
-    Error::new(ErrorKind::Unsupported, message)
-        .advise("milena reads only format 2: copy them with another client, or seek past them")
-}
-
 /// How a transaction ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Marker {
@@ -75,17 +91,19 @@ pub(crate) enum Marker {
     Commit,
 }
 
-/// One whole batch, whose offsets are neither negative nor at risk of overflow.
+/// One whole batch, whose offsets are neither negative nor at risk of overflow. In the old formats
+/// it is one message, or several that were [joined](Batches::next_joined).
 #[derive(Debug, Clone)]
 pub(crate) struct RawBatch {
     bytes: Bytes,
-    base_offset: i64,
     next_offset: i64,
 }
 
 impl RawBatch {
-    pub(crate) fn base_offset(&self) -> i64 {
-        self.base_offset
+    /// The first offset that the batch covers. A compressed message does not state it.
+    pub(crate) fn base_offset(&self) -> Option<i64> {
+        let is_wrapper = self.is_legacy() && self.attributes() & attribute::CODEC != 0;
+        (!is_wrapper).then(|| self.stated_offset())
     }
 
     /// The last offset that the batch covers. Compaction may have removed the record there.
@@ -99,11 +117,16 @@ impl RawBatch {
     }
 
     pub(crate) fn leader_epoch(&self) -> Option<i32> {
-        Some(i32::from_be_bytes(get(&self.bytes, layout::LEADER_EPOCH))).filter(|&epoch| epoch >= 0)
+        let epoch = i32::from_be_bytes(get(&self.bytes, layout::LEADER_EPOCH));
+        (epoch >= 0 && !self.is_legacy()).then_some(epoch)
     }
 
     pub(crate) fn producer_id(&self) -> i64 {
-        i64::from_be_bytes(get(&self.bytes, layout::PRODUCER_ID))
+        if self.is_legacy() {
+            -1
+        } else {
+            i64::from_be_bytes(get(&self.bytes, layout::PRODUCER_ID))
+        }
     }
 
     pub(crate) fn is_control(&self) -> bool {
@@ -114,9 +137,9 @@ impl RawBatch {
         self.attributes() & attribute::TRANSACTIONAL != 0
     }
 
-    /// Whether opening it fills a new buffer, rather than borrowing from the fetched one.
-    pub(crate) fn is_compressed(&self) -> bool {
-        self.attributes() & attribute::CODEC != 0
+    /// The memory that opening it took for `records`, which is none if they borrow the fetched bytes.
+    pub(crate) fn allocated_for(&self, records: &Records) -> usize {
+        if records.lie_in(&self.bytes) { 0 } else { records.size() }
     }
 
     /// The size as fetched.
@@ -126,13 +149,18 @@ impl RawBatch {
 
     /// For a batch that is passed over unopened, since that decision rests on its header.
     pub(crate) fn check_crc(&self) -> Result<()> {
-        let stated = u32::from_be_bytes(get(&self.bytes, layout::CRC));
-        match layout::checksum(&self.bytes) {
-            actual if actual == stated => Ok(()),
-            actual => Err(self.corrupt(format_args!(
-                "fails its checksum (stated {stated:08x}, computed {actual:08x})"
-            ))),
+        let (stated, actual) = if self.is_legacy() {
+            // Any messages behind the first were checked when they were joined to it.
+            legacy::checksums(self.first_message())
+        } else {
+            (u32::from_be_bytes(get(&self.bytes, layout::CRC)), layout::checksum(&self.bytes))
+        };
+        if stated == actual {
+            return Ok(());
         }
+        Err(self.corrupt(format_args!(
+            "fails its checksum (stated {stated:08x}, computed {actual:08x})"
+        )))
     }
 
     /// Checks the records, after expanding them to at most `max_size` bytes if they are compressed.
@@ -145,10 +173,13 @@ impl RawBatch {
         if check_crc {
             self.check_crc()?;
         }
+        if self.is_legacy() {
+            return self.convert(decompressor, check_crc, max_size);
+        }
         let stated = i32::from_be_bytes(get(&self.bytes, layout::COUNT));
         let count = usize::try_from(stated)
             .map_err(|_| self.corrupt(format_args!("states {stated} records")))?;
-        let encoded = self.expand(decompressor, max_size)?;
+        let encoded = self.expand(self.bytes.slice(BATCH_OVERHEAD..), decompressor, max_size)?;
         Records::check(encoded, self.origin(), count, self.last_offset())
             .map_err(|fault| self.corrupt(fault))
     }
@@ -167,14 +198,40 @@ impl RawBatch {
         }
     }
 
-    fn expand(&self, decompressor: &mut Decompressor, max_size: usize) -> Result<Bytes> {
-        let payload = self.bytes.slice(BATCH_OVERHEAD..);
+    #[cold]
+    fn convert(
+        &self,
+        decompressor: &mut Decompressor,
+        check_crc: bool,
+        max_size: usize,
+    ) -> Result<Records> {
+        let outer =
+            Message::parse(self.first_message()).ok_or_else(|| self.corrupt("is malformed"))?;
+        let records = if outer.is_wrapper() {
+            let mut payload = self.bytes.slice_ref(outer.record.value.unwrap_or_default());
+            if self.bytes[layout::MAGIC] == 0 && self.compression() == Some(Compression::Lz4) {
+                payload = codec::mend_lz4_header(&payload).into();
+            }
+            let messages = self.expand(payload, decompressor, max_size)?;
+            legacy::convert(&messages, &outer, self.last_offset(), check_crc)
+        } else {
+            legacy::convert(&self.bytes, &outer, self.last_offset(), false)
+        };
+        records.map_err(|fault| self.corrupt(fault))
+    }
+
+    fn expand(
+        &self,
+        payload: Bytes,
+        decompressor: &mut Decompressor,
+        max_size: usize,
+    ) -> Result<Bytes> {
         if payload.is_empty() {
             // Compaction can leave the codec's bits on a batch that it has emptied.
             return Ok(payload);
         }
-        let id = self.attributes() & attribute::CODEC;
-        let compression = codec::from_id(id).ok_or_else(|| {
+        let compression = self.compression().ok_or_else(|| {
+            let id = self.attributes() & attribute::CODEC;
             self.corrupt(format_args!("uses the unknown compression codec {id}"))
                 .of_kind(ErrorKind::Unsupported)
         })?;
@@ -194,17 +251,39 @@ impl RawBatch {
             _ => (TimestampType::LogAppendTime, layout::MAX_TIMESTAMP),
         };
         let timestamp = i64::from_be_bytes(get(&self.bytes, field));
-        Origin { offset: self.base_offset, timestamp, timestamp_type }
+        Origin { offset: self.stated_offset(), timestamp, timestamp_type }
+    }
+
+    fn is_legacy(&self) -> bool {
+        self.bytes[layout::MAGIC] < layout::CURRENT_MAGIC
+    }
+
+    fn first_message(&self) -> &[u8] {
+        legacy::split(&self.bytes).next().unwrap_or(&self.bytes)
+    }
+
+    fn stated_offset(&self) -> i64 {
+        i64::from_be_bytes(get(&self.bytes, layout::BASE_OFFSET))
+    }
+
+    fn compression(&self) -> Option<Compression> {
+        codec::from_id(self.attributes() & attribute::CODEC)
     }
 
     fn attributes(&self) -> u16 {
+        if self.is_legacy() {
+            return legacy::attributes(&self.bytes);
+        }
         u16::from_be_bytes(get(&self.bytes, layout::ATTRIBUTES))
     }
 
     #[cold]
     fn corrupt(&self, fault: impl Display) -> Error {
-        let (first, last) = (self.base_offset, self.last_offset());
-        let message = format!("the batch of offsets {first} to {last} {fault}");
-        Error::new(ErrorKind::CorruptData, message).at_offset(first)
+        let last = self.last_offset();
+        let message = match self.base_offset() {
+            Some(first) => format!("the batch of offsets {first} to {last} {fault}"),
+            None => format!("the batch that ends at offset {last} {fault}"),
+        };
+        Error::new(ErrorKind::CorruptData, message).at_offset(self.stated_offset())
     }
 }

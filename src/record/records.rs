@@ -4,6 +4,7 @@ use std::iter::FusedIterator;
 
 use bytes::{Buf, Bytes};
 
+use super::rewrite::Rewriter;
 use super::view::Origin;
 use super::{RecordView, SharedRecord, varint};
 
@@ -19,8 +20,8 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    /// Checks that `encoded` is exactly `count` records, whose offsets rise up to `max_offset` at
-    /// most.
+    /// Checks that `encoded` is exactly `count` records, and makes their offsets rise up to
+    /// `max_offset` at most.
     pub(super) fn check(
         encoded: Bytes,
         origin: Origin,
@@ -31,14 +32,11 @@ impl Records {
         let mut last_offset = origin.offset - 1;
         for index in 0..count {
             let Some((record, following)) = RecordView::parse(rest, &origin) else {
-                return Err(match rest {
-                    [] => format!("states {count} records but holds {index}"),
-                    _ => format!("has a malformed record after {index} sound ones"),
-                });
+                return Err(unreadable(rest, index, count));
             };
             let offset = record.offset;
             if offset <= last_offset || offset > max_offset {
-                return Err(misplaced(offset));
+                return Self::renumbered(&encoded, origin, count, max_offset);
             }
             if !record.headers.are_well_formed() {
                 return Err(bad_headers(offset));
@@ -47,9 +45,39 @@ impl Records {
             rest = following;
         }
         if !rest.is_empty() {
-            return Err(format!("has {} bytes after the {count} records it states", rest.len()));
+            return Err(left_over(rest, count));
         }
         Ok(Self { encoded, origin, count, last_offset })
+    }
+
+    /// A broker stores an uncompressed batch without a look at its records' offsets. It counts
+    /// the records, and tells the producer that each took the next offset. So that is where they
+    /// are, and with those offsets each can be sought, marked done and committed.
+    ///
+    /// The count runs back from the batch's end. Should compaction remove some records, the others
+    /// then move up, which can repeat them but cannot put one behind a commit.
+    #[cold]
+    fn renumbered(
+        encoded: &[u8],
+        origin: Origin,
+        count: usize,
+        max_offset: i64,
+    ) -> Result<Self, String> {
+        let first = max_offset + 1 - count as i64;
+        if first < origin.offset {
+            return Err(format!("states {count} records, more than it has offsets"));
+        }
+        let (mut rest, mut rewriter) = (encoded, Rewriter::new(origin, encoded.len()));
+        for (index, offset) in (first..=max_offset).enumerate() {
+            let (record, following) =
+                RecordView::parse(rest, &origin).ok_or_else(|| unreadable(rest, index, count))?;
+            rewriter.push(&RecordView { offset, ..record });
+            rest = following;
+        }
+        if !rest.is_empty() {
+            return Err(left_over(rest, count));
+        }
+        Self::check(rewriter.finish(), origin, count, max_offset)
     }
 
     /// For records that we encoded ourselves. Their offsets count from zero.
@@ -125,6 +153,11 @@ impl Records {
         self.count = count;
     }
 
+    /// Whether the records are part of `bytes`, and so take no memory of their own.
+    pub(super) fn lie_in(&self, bytes: &[u8]) -> bool {
+        bytes.as_ptr_range().contains(&self.encoded.as_ptr())
+    }
+
     /// `record` must be from this run.
     #[inline]
     pub(crate) fn share(&self, record: &RecordView<'_>) -> SharedRecord {
@@ -145,10 +178,18 @@ impl Cursor {
     }
 }
 
-// Out of line, so that the loop above need not keep the offset in memory for the formatter.
+// Out of line, so that the loops above need not keep their state in memory for the formatter.
 #[cold]
-fn misplaced(offset: i64) -> String {
-    format!("has a record whose offset, {offset}, is out of order or out of range")
+fn unreadable(rest: &[u8], index: usize, count: usize) -> String {
+    match rest {
+        [] => format!("states {count} records but holds {index}"),
+        _ => format!("has a malformed record after {index} sound ones"),
+    }
+}
+
+#[cold]
+fn left_over(rest: &[u8], count: usize) -> String {
+    format!("has {} bytes after the {count} records it states", rest.len())
 }
 
 #[cold]

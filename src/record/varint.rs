@@ -7,19 +7,22 @@ use super::copy::copy;
 
 #[inline(always)]
 pub(super) fn read(input: &[u8]) -> Option<(i64, &[u8])> {
-    let (zigzag, rest) = read_zigzag(input)?;
+    let (zigzag, rest) = read_zigzag(input, read_long)?;
     Some(((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64), rest))
 }
 
 /// Reads a number that is `None` if it is negative, which is cheaper than restoring its sign.
 #[inline(always)]
 pub(super) fn read_length(input: &[u8]) -> Option<(Option<u64>, &[u8])> {
-    let (zigzag, rest) = read_zigzag(input)?;
+    let (zigzag, rest) = read_zigzag(input, read_long_length)?;
     Some(((zigzag & 1 == 0).then_some(zigzag >> 1), rest))
 }
 
 #[inline(always)]
-fn read_zigzag(input: &[u8]) -> Option<(u64, &[u8])> {
+fn read_zigzag(
+    input: &[u8],
+    read_long: impl Fn(&[u8]) -> Option<(u64, usize)>,
+) -> Option<(u64, &[u8])> {
     match *input {
         [a, ref rest @ ..] if a < 0x80 => Some((u64::from(a), rest)),
         [a, b, ref rest @ ..] if b < 0x80 => Some((u64::from(a & 0x7f) | u64::from(b) << 7, rest)),
@@ -30,17 +33,24 @@ fn read_zigzag(input: &[u8]) -> Option<(u64, &[u8])> {
     }
 }
 
+/// Drops any bits beyond the 64th, as the broker does.
 #[cold]
 fn read_long(input: &[u8]) -> Option<(u64, usize)> {
     let mut zigzag = 0;
     for (index, &byte) in input.iter().take(10).enumerate() {
         zigzag |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
-            // The tenth byte has room for one bit only.
-            return (index < 9 || byte <= 1).then_some((zigzag, index + 1));
+            return Some((zigzag, index + 1));
         }
     }
     None
+}
+
+/// To the broker a length has 32 bits, and it drops any more that the fifth byte holds.
+#[cold]
+fn read_long_length(input: &[u8]) -> Option<(u64, usize)> {
+    let (zigzag, size) = read_long(input)?;
+    Some((if size == 5 { zigzag & u64::from(u32::MAX) } else { zigzag }, size))
 }
 
 /// Reads a length and that many bytes.

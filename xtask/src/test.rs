@@ -1,6 +1,7 @@
 //! `cargo xtask test`.
 
 use std::env;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use kafka_launcher::{BROKERS_VARIABLE, DEFAULT_VERSION, Release, Spec, VERSION_VARIABLE};
@@ -17,7 +18,7 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (Release(2, 3), "static members", &["static_", "one_instance_id", "a_killed_process"]),
     (Release(2, 3), "incremental configs", &["configs_are_changed"]),
     (Release(2, 4), "fetching from followers", &["nearest_replica"]),
-    (Release(2, 4), "reassignments", &["partitions_are_moved"]),
+    (Release(2, 4), "reassignments", &["partitions_are_moved", "a_leader_that_moves_from"]),
     (Release(2, 4), "errors for single records", &["records_that_the_broker_refuses"]),
     (Release(2, 4), "deleting offsets", &["offsets_are_set_read_and_deleted"]),
     (Release(2, 5), "fencing by group generation", &["an_exactly_once", "member_that_has_left"]),
@@ -36,7 +37,12 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (Release(3, 5), "moves to a stopped broker", &["a_move_to_a_stopped_broker"]),
     (Release(4, 0), "transaction version 2", &["version_2", "held_at_transaction_version_1"]),
     (Release(4, 0), "KIP-848", &["broker_assigns", "server_side", "a_group_have_configs"]),
+    (Release(4, 4), "a broker's check of its id", &["is_meant_for_another"]),
 ];
+
+/// The same for what Kafka has dropped, with the first release that lacks it.
+const DROPPED: &[(Release, &str, &[&str])] =
+    &[(Release(3, 0), "writing message formats 0 and 1", &["writes_in_an_old_format"])];
 
 /// The tests in which milena meets no broker. They gain nothing from another release.
 const OF_OTHERS: &[&str] = &["mock::", "mocking::", "closing::", "assignors::"];
@@ -70,17 +76,23 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     let spec = Spec::new().version(&args.version);
     let broker = spec.start(&workspace::kafka_home()).context("cannot start Kafka")?;
-    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or(KAFKA_TEST_THREADS.into());
     execute(
-        cargo(&["test", &deadline, "--package", "integration", "--no-fail-fast", "--"])
+        kafka_tests(&deadline, &[])
             .args(left_out.iter().flat_map(|name| ["--skip", name]))
             .args(&args.filters)
             .env(BROKERS_VARIABLE, broker.bootstrap())
             .env(VERSION_VARIABLE, &args.version)
-            .env("MILENA_TEST_COMMAND", workspace::target_dir().join("debug/milena"))
-            .env("RUST_TEST_THREADS", threads),
+            .env("MILENA_TEST_COMMAND", workspace::target_dir().join("debug/milena")),
     )
     .with_context(|| format!("the broker's log is under {}", broker.dir().display()))
+}
+
+/// Runs the `integration` package's tests. Further arguments go to the test binaries.
+pub(crate) fn kafka_tests(deadline: &str, targets: &[&str]) -> Command {
+    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or(KAFKA_TEST_THREADS.into());
+    let mut command = cargo(&["test", deadline, "--package", "integration", "--no-fail-fast"]);
+    command.args(targets).arg("--").env("RUST_TEST_THREADS", threads);
+    command
 }
 
 fn left_out(version: &str) -> Result<Vec<&'static str>> {
@@ -88,6 +100,10 @@ fn left_out(version: &str) -> Result<Vec<&'static str>> {
     let mut names = if version == DEFAULT_VERSION { Vec::new() } else { OF_OTHERS.to_vec() };
     for (first, feature, tests) in NEEDS.iter().filter(|(first, ..)| release < *first) {
         eprintln!("leaving out the tests of {feature}, which need Kafka {first}");
+        names.extend(*tests);
+    }
+    for (first, feature, tests) in DROPPED.iter().filter(|(first, ..)| release >= *first) {
+        eprintln!("leaving out the tests of {feature}, which need a Kafka before {first}");
         names.extend(*tests);
     }
     Ok(names)

@@ -27,7 +27,7 @@ pub(super) struct Expanded {
     /// How much of the data was read, and the place after that.
     pub(super) size: usize,
     pub(super) next: Place,
-    /// The memory taken by decompression.
+    /// The memory taken by decompression and conversion.
     pub(super) allocated: usize,
 }
 
@@ -48,7 +48,7 @@ impl Unreadable {
     ) -> Self {
         // A damaged header could make a skip lose sound batches, so it is believed last. If the
         // records can be parsed after all, the damage is likely to be there.
-        let next = following.next().and_then(Result::ok).map(|next| next.base_offset());
+        let next = following.next().and_then(Result::ok).and_then(|next| next.base_offset());
         let end = next.or_else(|| {
             let records = batch.open(&mut Decompressor::default(), false, max_batch_bytes).ok()?;
             Some(records.last_offset()? + 1)
@@ -71,7 +71,7 @@ impl Job {
         let mut next = Place { offset: self.from, epoch: None };
         let (mut size, mut opened, mut allocated) = (0, 0, 0);
         while opened < self.enough {
-            let raw = match batches.next() {
+            let raw = match batches.next_joined(self.check_crcs, self.enough - opened) {
                 Some(Ok(raw)) => raw,
                 Some(Err(error)) if size == 0 => {
                     return Err(Unreadable::unframed(error, self.from));
@@ -103,10 +103,8 @@ impl Job {
             };
             size += raw.size();
             opened += records.size();
-            if raw.is_compressed() {
-                allocated += records.size();
-            }
-            if raw.base_offset() < next.offset {
+            allocated += raw.allocated_for(&records);
+            if raw.base_offset().is_none_or(|base| base < next.offset) {
                 records.skip_to(next.offset);
             }
             if !records.is_empty() {

@@ -6,6 +6,8 @@ use flate2::{Compress, Crc, Decompress, FlushCompress, FlushDecompress, Status};
 use super::{Encoder, Failure, cut_short, malformed, take, take_array};
 
 const WINDOW_BITS: u8 = 15;
+/// A header, an empty deflate stream and a trailer.
+const MIN_MEMBER_SIZE: usize = 10 + 2 + 8;
 
 const HAS_HEADER_CRC: u8 = 1 << 1;
 const HAS_EXTRA: u8 = 1 << 2;
@@ -43,16 +45,17 @@ impl Inflater {
         Self(Decompress::new(false))
     }
 
-    /// Reads every member of the stream.
+    /// Reads every member of the stream. Whatever follows one and is no member itself is ignored,
+    /// as it is by the broker, Java and librdkafka.
     pub(super) fn decode(
         &mut self,
         mut input: &[u8],
         output: &mut Vec<u8>,
         limit: usize,
     ) -> Result<(), Failure> {
-        while !input.is_empty() {
+        skip_header(&mut input)?;
+        loop {
             let start = output.len();
-            skip_header(&mut input)?;
             self.inflate(&mut input, output, limit)?;
 
             let mut crc = Crc::new();
@@ -62,8 +65,10 @@ impl Inflater {
             if (sum, size) != (crc.sum(), crc.amount()) {
                 return Err(malformed("its content fails the checksum"));
             }
+            if input.len() < MIN_MEMBER_SIZE || skip_header(&mut input).is_err() {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn inflate(

@@ -82,6 +82,21 @@ pub(super) fn decode(
     Ok(())
 }
 
+/// Before 0.10, Kafka took the header's checksum over the wrong bytes. So Java and librdkafka ignore
+/// it in message format 0, and this returns a copy of the frame in which it is right.
+pub(in crate::record) fn mend_header(frame: &[u8]) -> Vec<u8> {
+    let mut frame = frame.to_vec();
+    if let [_, _, _, _, header @ ..] = &mut frame[..] {
+        let has_size = header.first().is_some_and(|flags| flags & HAS_CONTENT_SIZE != 0);
+        if let Some((descriptor, [stated, ..])) =
+            header.split_at_mut_checked(if has_size { 10 } else { 2 })
+        {
+            *stated = header_checksum(descriptor);
+        }
+    }
+    frame
+}
+
 struct Frame {
     flags: u8,
     max_block_size: usize,
@@ -98,10 +113,11 @@ impl Frame {
         }
         let content_size = match flags & HAS_CONTENT_SIZE {
             0 => None,
-            _ => Some(u64::from_le_bytes(take_array(input)?)),
+            // The reference decoder takes zero for a size that is not known.
+            _ => Some(u64::from_le_bytes(take_array(input)?)).filter(|&size| size != 0),
         };
         let descriptor = &descriptor[..descriptor.len() - input.len()];
-        if take_array(input)? != [(checksum(descriptor) >> 8) as u8] {
+        if take_array(input)? != [header_checksum(descriptor)] {
             return Err(malformed("its frame header fails the checksum"));
         }
         Ok(Self { flags, max_block_size: 1 << (8 + 2 * size_class), content_size })
@@ -117,7 +133,8 @@ impl Frame {
         let start = output.len();
         loop {
             let size = take_u32(input)?;
-            if size == END_MARK {
+            // The broker takes an empty stored block for the end mark too.
+            if size == END_MARK || (size == STORED && input.is_empty()) {
                 break;
             }
             let block = take(input, (size & !STORED) as usize)?;
@@ -168,6 +185,10 @@ impl Frame {
 
 fn take_u32(input: &mut &[u8]) -> Result<u32, Failure> {
     take_array(input).map(u32::from_le_bytes)
+}
+
+fn header_checksum(descriptor: &[u8]) -> u8 {
+    (checksum(descriptor) >> 8) as u8
 }
 
 fn checksum(bytes: &[u8]) -> u32 {

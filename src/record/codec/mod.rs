@@ -14,6 +14,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
+pub(super) use self::lz4::mend_header as mend_lz4_header;
 use super::copy::into_empty_buffer;
 use crate::config::Compression;
 use crate::error::{Error, Result};

@@ -45,11 +45,19 @@ fn reads_every_frame_of_a_stream_and_limits_their_sum() {
 }
 
 #[test]
-fn a_stream_that_is_cut_short_or_runs_on_is_malformed() {
+fn a_stream_that_is_cut_short_is_malformed() {
     for (codec, stream) in streams() {
-        for damaged in [&stream[..stream.len() - 1], &[&stream[..], b"junk!"].concat()] {
-            let outcome = expand(codec, damaged, LIMIT).map(|bytes| bytes.len());
-            assert!(matches!(outcome, Err(Failure::Malformed(_))), "{codec:?}: {outcome:?}");
+        let outcome = expand(codec, &stream[..stream.len() - 1], LIMIT).map(|bytes| bytes.len());
+        assert!(matches!(outcome, Err(Failure::Malformed(_))), "{codec:?}: {outcome:?}");
+    }
+}
+
+#[test]
+fn only_gzip_may_run_on() {
+    for (codec, stream) in streams() {
+        for junk in [&b"junk!"[..], &[7; 100]] {
+            let outcome = expand(codec, &[&stream, junk].concat(), LIMIT);
+            assert_eq!(outcome.ok(), (codec == Compression::Gzip).then(|| digits().into()));
         }
     }
 }

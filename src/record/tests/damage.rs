@@ -17,7 +17,7 @@ fn altered(at: usize, bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn each_fault_is_named_with_its_offset() {
-    let (first_offset_delta, first_header_count) = (BATCH_OVERHEAD + 3, BATCH_OVERHEAD + 8);
+    let first_header_count = BATCH_OVERHEAD + 8;
     for (at, bytes, text) in [
         (layout::COUNT, &i32::MAX.to_be_bytes()[..], "states 2147483647 records but holds 4"),
         (layout::COUNT, &(-1i32).to_be_bytes(), "states -1 records"),
@@ -27,17 +27,46 @@ fn each_fault_is_named_with_its_offset() {
         (layout::LENGTH, &48i32.to_be_bytes(), "impossible length 48"),
         (layout::MAGIC, &[3], "unknown format version 3"),
         (layout::LAST_OFFSET_DELTA, &(-1i32).to_be_bytes(), "impossible offsets"),
-        (layout::LAST_OFFSET_DELTA, &2i32.to_be_bytes(), "offset, 53, is out of order"),
+        (layout::LAST_OFFSET_DELTA, &2i32.to_be_bytes(), "4 records, more than it has offsets"),
         (layout::ATTRIBUTES, &[0, 1], "is not valid gzip"),
         (BATCH_OVERHEAD, &[1], "malformed record"),
-        (first_offset_delta, &[2], "offset, 51, is out of order"),
-        (first_offset_delta, &[1], "offset, 49, is out of order"),
         (first_header_count, &[8], "malformed headers at offset 50"),
         (first_header_count, &[4], "malformed headers at offset 50"),
     ] {
         let error = open(&altered(at, bytes)).unwrap_err();
         assert!(error.to_string().contains(text), "expected {text:?} in: {error}");
         assert_eq!((error.kind(), error.offset()), (ErrorKind::CorruptData, Some(50)), "{error}");
+    }
+}
+
+const FIRST_OFFSET_DELTA: usize = BATCH_OVERHEAD + 3;
+
+#[test]
+fn records_with_wrong_offsets_are_counted_back_from_the_end_and_otherwise_unchanged() {
+    // In zigzag, these are -1, 1 and 63.
+    for delta in [1, 2, 126] {
+        let mut bytes = altered(FIRST_OFFSET_DELTA, &[delta]);
+        let batch = first_batch(&bytes).unwrap();
+        let records = batch.open(&mut Decompressor::default(), true, LIMIT).unwrap();
+        assert_eq!((offsets(&records), plain(&records)), (vec![50, 51, 52, 53], sample(20)));
+        assert_eq!(batch.allocated_for(&records), records.size());
+
+        layout::set(&mut bytes, layout::LAST_OFFSET_DELTA, 9i32.to_be_bytes());
+        let compacted = first_batch(&bytes).unwrap();
+        let records = compacted.open(&mut Decompressor::default(), false, LIMIT).unwrap();
+        assert_eq!(offsets(&records), [56, 57, 58, 59]);
+    }
+}
+
+#[test]
+fn wrong_offsets_hide_no_other_fault() {
+    for (count, text) in [(3i32, "bytes after the 3 records"), (5, "5 records but holds 4")] {
+        let mut bytes = altered(FIRST_OFFSET_DELTA, &[2]);
+        layout::set(&mut bytes, layout::COUNT, count.to_be_bytes());
+        layout::set(&mut bytes, layout::LAST_OFFSET_DELTA, (count - 1).to_be_bytes());
+        let opened = first_batch(&bytes).unwrap().open(&mut Decompressor::default(), false, LIMIT);
+        let error = opened.unwrap_err();
+        assert!(error.to_string().contains(text), "expected {text:?} in: {error}");
     }
 }
 
@@ -102,7 +131,7 @@ proptest! {
             let offsets = offsets(&records);
             prop_assert_eq!(offsets.len(), records.len());
             prop_assert!(offsets.is_sorted_by(|a, b| a < b));
-            let range = batch.base_offset()..batch.next_offset();
+            let range = batch.base_offset().unwrap_or(0)..batch.next_offset();
             prop_assert!(offsets.iter().all(|offset| range.contains(offset)));
             prop_assert!(records.iter().all(|r| r.headers.len() == r.headers.clone().count()));
         }

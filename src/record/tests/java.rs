@@ -2,7 +2,6 @@
 //! [`sample`].
 
 use super::*;
-use crate::error::ErrorKind;
 
 const PLAIN: &[u8] = include_bytes!("vectors/plain.bin");
 const TRANSACTIONAL: &[u8] = include_bytes!("vectors/transactional.bin");
@@ -63,7 +62,7 @@ fn log_append_time_replaces_every_timestamp() {
 #[test]
 fn a_compacted_batch_ends_past_its_last_record() {
     let batch = first_batch(COMPACTED).unwrap();
-    assert_eq!((batch.base_offset(), batch.next_offset()), (100, 110));
+    assert_eq!((batch.base_offset(), batch.next_offset()), (Some(100), 110));
     let records = open(COMPACTED).unwrap();
     assert_eq!(offsets(&records), [102, 105]);
     assert_eq!((records.first_offset(), records.last_offset()), (Some(102), Some(105)));
@@ -105,15 +104,13 @@ fn reads_transaction_markers() {
 }
 
 #[test]
-fn an_old_format_is_an_error_after_the_batches_before_it() {
+fn old_formats_are_read_between_batches() {
     for old in [&include_bytes!("vectors/format-0.bin")[..], include_bytes!("vectors/format-1.bin")]
     {
-        let mut read = batches([PLAIN, old, COMPACTED].concat().into());
-        assert_eq!(read.next().unwrap().unwrap().next_offset(), 4);
-        let error = read.next().unwrap().unwrap_err();
-        assert_eq!((error.kind(), error.offset()), (ErrorKind::Unsupported, Some(4)));
-        assert!(error.to_string().contains("message format"), "{error}");
-        assert!(read.next().is_none(), "nothing may be read past it");
+        let read = batches([PLAIN, old, COMPACTED].concat().into()).map(|batch| {
+            offsets(&batch.unwrap().open(&mut Decompressor::default(), true, LIMIT).unwrap())
+        });
+        assert_eq!(read.collect::<Vec<_>>(), [&[0, 1, 2, 3][..], &[4], &[102, 105]]);
     }
 }
 

@@ -3,6 +3,7 @@
 mod codecs;
 mod damage;
 mod java;
+mod legacy;
 mod round_trip;
 
 use bytes::Bytes;

@@ -92,7 +92,13 @@ fn varints_of_every_width_come_back() {
         assert_eq!(varint::read(&bytes), Some((value, &[][..])));
         assert_eq!(varint::read(&bytes[..bytes.len() - 1]), None);
     }
-    assert_eq!(varint::read(&[[0xff; 9].as_slice(), &[2]].concat()), None, "65 bits");
+}
+
+#[test]
+fn a_varint_loses_the_bits_that_the_broker_drops() {
+    assert_eq!(varint::read(&[&[0x84][..], &[0x80; 8], &[0x7e]].concat()), Some((2, &[][..])));
+    assert_eq!(varint::read_length(&[0x84, 0x80, 0x80, 0x80, 0x70]), Some((Some(2), &[][..])));
+    assert_eq!(varint::read(&[&[0x80; 10][..], &[0]].concat()), None, "eleven bytes");
 }
 
 #[test]

@@ -116,8 +116,11 @@ impl Batch {
     /// Its records. This fails only for raw bytes that are malformed or of an old format.
     pub fn records(&self) -> io::Result<Vec<Record>> {
         let mut records = Vec::new();
+        // Until compaction removes some, each record takes the next offset, whatever it states.
+        let is_whole = i64::from(self.record_count()) == self.last_offset_delta() + 1;
         let walked = self.walk(|raw, payload| {
-            let offset = self.base_offset.wrapping_add(raw.offset_delta);
+            let delta = if is_whole { records.len() as i64 } else { raw.offset_delta };
+            let offset = self.base_offset.wrapping_add(delta);
             records.push(raw.to_record(payload, offset, self.timestamp_of(raw)));
         });
         walked.map(|()| records).map_err(|_| {
@@ -156,23 +159,25 @@ impl Batch {
         {
             return Err(Code::InvalidRecord.into());
         }
-        let (mut index, mut records) = (0, Vec::new());
+        let (mut index, mut records, mut is_in_order) = (0, Vec::new(), true);
         batch.walk(|raw, _| {
             if records.len() == MAX_BLAMED_RECORDS {
                 return;
             }
-            if raw.offset_delta != i64::from(index) {
-                records.push((index, "The record's offset does not follow the one before it"));
-            } else if config.compacted && raw.key.is_none() {
+            is_in_order &= raw.offset_delta == i64::from(index);
+            if config.compacted && raw.key.is_none() {
                 records.push((index, "Compacted topic cannot accept message without key"));
             }
             index += 1;
         })?;
-        if records.is_empty() {
-            Ok(batch)
-        } else {
-            Err(Rejection { code: Code::InvalidRecord, records })
+        if !records.is_empty() {
+            return Err(Rejection { code: Code::InvalidRecord, records });
         }
+        // Kafka mends the offsets in a compressed batch, and stores an uncompressed one as it came.
+        if !is_in_order && batch.codec() != 0 {
+            batch = batch.with_records(&batch.records().map_err(|_| Code::InvalidRecord)?);
+        }
+        Ok(batch)
     }
 
     pub(crate) fn unplaced(bytes: Bytes, offsets: i64) -> Self {

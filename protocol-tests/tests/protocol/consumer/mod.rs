@@ -3,6 +3,7 @@
 mod budget;
 mod commits;
 mod fetching;
+mod formats;
 mod lifecycle;
 mod positions;
 mod reading;

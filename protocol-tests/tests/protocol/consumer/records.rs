@@ -12,7 +12,7 @@ const ATTRIBUTES: usize = 21;
 const COUNT: usize = 57;
 
 /// A sound batch of the records at these offsets, to be damaged.
-fn encoded(offsets: Range<i64>) -> Vec<u8> {
+pub(super) fn encoded(offsets: Range<i64>) -> Vec<u8> {
     let scratch = cluster(1, 1);
     append(&scratch, 0, offsets.clone());
     let mut bytes = scratch.batches(TOPIC, 0).unwrap()[0].bytes().to_vec();
@@ -20,7 +20,7 @@ fn encoded(offsets: Range<i64>) -> Vec<u8> {
     bytes
 }
 
-fn with_new_crc(mut bytes: Vec<u8>) -> Vec<u8> {
+pub(super) fn with_new_crc(mut bytes: Vec<u8>) -> Vec<u8> {
     let crc = crc32c::crc32c(&bytes[ATTRIBUTES..]);
     bytes[CRC..ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
     bytes
@@ -173,19 +173,19 @@ async fn a_damaged_batch_stops_its_partition_until_the_application_skips_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_old_message_format_stops_its_partition_with_a_clear_error() {
+async fn an_unknown_message_format_stops_its_partition_with_a_clear_error() {
     let cluster = cluster(1, 1);
     append(&cluster, 0, 0..2);
-    let mut old = encoded(2..3);
-    old[16] = 1;
-    cluster.append_raw(TOPIC, 0, old, 1).unwrap();
+    let mut unknown = encoded(2..3);
+    unknown[16] = 3;
+    cluster.append_raw(TOPIC, 0, unknown, 1).unwrap();
     append(&cluster, 0, 3..5);
 
     let consumer = reader(&cluster, 0..1);
     assert_eq!(read(&consumer, 2).await, [0, 1]);
     let error = failure(&consumer).await;
-    assert_eq!((error.kind(), error.offset()), (ErrorKind::Unsupported, Some(2)));
-    assert_says(&error, "message format 1");
+    assert_eq!((error.kind(), error.offset()), (ErrorKind::CorruptData, Some(2)));
+    assert_says(&error, "unknown format version 3");
     consumer.skip_corrupt((TOPIC, 0)).unwrap();
     assert_eq!(read(&consumer, 2).await, [3, 4]);
 }
