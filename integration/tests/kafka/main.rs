@@ -20,5 +20,6 @@ mod rejoining;
 mod rig;
 mod rollout;
 mod roster;
+mod routing;
 mod security;
 mod transactions;

@@ -5,7 +5,7 @@ mod dropin;
 mod iam;
 mod keys;
 mod oidc;
-mod rig;
+pub(crate) mod rig;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -14,8 +14,8 @@ use milena::security::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use milena::{Client, ClientBuilder, ErrorKind};
 use tokio_rustls::TlsAcceptor;
 
-pub(super) const USER: &str = "alice";
-pub(super) const PASSWORD: &str = "pa55-w0rd";
+pub(crate) const USER: &str = "alice";
+pub(crate) const PASSWORD: &str = "pa55-w0rd";
 /// How long a SASL session lasts.
 pub(super) const SESSION: Duration = Duration::from_secs(4);
 
@@ -38,7 +38,7 @@ static CERTIFICATES: LazyLock<Certificates> = LazyLock::new(|| {
     certificates
 });
 
-pub(super) async fn broker() -> Kafka {
+pub(crate) async fn broker() -> Kafka {
     let spec = || {
         let listeners = [
             ("TLS", "SSL", "broker"),
