@@ -15,6 +15,8 @@ use crate::topic::with_topic;
 
 const MIB: f64 = (1 << 20) as f64;
 const ADDRESS_LIMIT: u64 = 1_500_000_000;
+/// Five requests to one broker. Compressed copies are made when the buffer is already full.
+const IN_FLIGHT_BYTES: f64 = 5e6;
 const LARGE_RECORD_BYTES: usize = 140_000;
 
 #[derive(clap::Args)]
@@ -37,7 +39,9 @@ pub(crate) struct Args {
 enum Case {
     /// Keyed records of 1 KB to 1,000 partitions.
     Keyed,
-    /// The same with LZ4, which shrinks them by only a fifth.
+    /// The same to 8 partitions, which are known before the first record.
+    Narrow,
+    /// The first with LZ4, which shrinks them by only a fifth.
     Compressed,
     /// Records of 8 bytes to 100 partitions, each in a batch of its own.
     Unbatched,
@@ -53,6 +57,7 @@ impl Case {
     fn partitions(self) -> i32 {
         match self {
             Self::Keyed | Self::Compressed => 1000,
+            Self::Narrow => 8,
             Self::Unbatched => 100,
             Self::Burst => 5000,
         }
@@ -82,7 +87,8 @@ async fn compare(args: &Args) -> Result<()> {
     let mut failed = Vec::new();
     for &case in if args.cases.is_empty() { Case::value_variants() } else { &args.cases } {
         let measure = async |topic: &str| Ok(in_own_process(args, case, topic));
-        let limit = args.budget as f64 * 1.25 + f64::from(case.partitions()) * 1024.0;
+        let copies = if case == Case::Compressed { IN_FLIGHT_BYTES } else { 0.0 };
+        let limit = args.budget as f64 * 1.25 + f64::from(case.partitions()) * 1024.0 + copies;
         let name = case.name();
         match with_topic(&client, case.partitions(), measure).await? {
             Ok(Report { peak_memory, elapsed, cpu, tally, .. }) => {
@@ -120,7 +126,7 @@ async fn produce(args: &Args, case: Case, topic: &str) -> Result<Report> {
         counter.fetch_add(batch.count() as u64, Ordering::Relaxed);
     });
     let producer = match case {
-        Case::Keyed | Case::Burst => builder,
+        Case::Keyed | Case::Narrow | Case::Burst => builder,
         Case::Compressed => builder.compression(Compression::Lz4),
         Case::Unbatched => builder.batch_records(1),
     };
@@ -128,6 +134,9 @@ async fn produce(args: &Args, case: Case, topic: &str) -> Result<Report> {
     let warm_up = async |other: &str| Ok(writer.producer.send(Record::to(other)).await?);
     with_topic(&client, 1, warm_up).await?;
     written.store(0, Ordering::Relaxed);
+    if case == Case::Narrow {
+        writer.producer.partition_count(topic).await?;
+    }
     let idle = Meter::start().stop(Tally::acknowledged(0))?.peak_memory;
 
     let meter = Meter::start();
@@ -158,7 +167,7 @@ impl Writer {
 
     async fn write(&mut self, case: Case) -> Result<()> {
         match case {
-            Case::Keyed | Case::Compressed => self.keyed(300_000, 1000).await?,
+            Case::Keyed | Case::Narrow | Case::Compressed => self.keyed(300_000, 1000).await?,
             Case::Unbatched => self.keyed(600_000, 8).await?,
             Case::Burst => {
                 self.keyed(100_000, 1000).await?;

@@ -308,7 +308,8 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
     Key {
         names: &["buffer.memory"],
         default: "33554432",
-        about: "The bytes of records that may wait for their outcome before sending has to wait.",
+        about: "The memory for batches that await their outcome, with their spare capacity and \
+                bookkeeping. When it is used up, sending has to wait.",
         apply: |s, v| {
             let bytes = v.number(1..=u64::MAX);
             bytes.map(|bytes| s.buffer_bytes = usize::try_from(bytes).unwrap_or(usize::MAX))

@@ -106,7 +106,8 @@ impl ProducerBuilder {
         self.with(|settings| settings.max_in_flight = requests)
     }
 
-    /// The bytes of records that may await their outcome. The default is 32 MiB.
+    /// The memory for batches that await their outcome, with their spare capacity and bookkeeping.
+    /// The default is 32 MiB.
     pub fn buffer_bytes(self, bytes: usize) -> Self {
         self.with(|settings| settings.buffer_bytes = bytes)
     }

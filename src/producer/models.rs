@@ -18,7 +18,7 @@ use crate::sync::model::{self, block_on, spawn};
 use crate::{Client, ErrorKind};
 
 const SCHEDULES: usize = 300;
-const BUDGET: usize = 4096;
+const BUDGET: usize = 6144;
 
 /// A producer whose task is one of the model's threads.
 struct Stage {

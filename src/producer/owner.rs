@@ -90,6 +90,12 @@ impl Owners {
         }
     }
 
+    /// How often the owner changes from one record to the next, once `owner` has added another.
+    #[inline]
+    pub(super) fn changes_with(&self, owner: &OwnerId) -> usize {
+        self.later.len() + usize::from(self.last() != owner)
+    }
+
     #[inline]
     fn last(&self) -> &OwnerId {
         self.later.last().map_or(&self.first, |(_, owner)| owner)

@@ -46,3 +46,8 @@ pub(super) fn set<const N: usize>(batch: &mut [u8], field: usize, bytes: [u8; N]
 pub(super) fn checksum(batch: &[u8]) -> u32 {
     crc32c::crc32c(&batch[ATTRIBUTES..])
 }
+
+/// Writes the length that goes with a batch of `size` bytes in all.
+pub(super) fn set_size(header: &mut [u8], size: usize) {
+    set(header, LENGTH, ((size - LEADER_EPOCH) as i32).to_be_bytes());
+}

@@ -1,10 +1,14 @@
 //! Building a batch.
+//!
+//! A batch starts in one buffer. Its user may give it pages to go on in, so that it grows without a
+//! copy and out of pieces that are all alike. Without pages the buffer itself grows.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use super::copy::into_empty_buffer;
-use super::layout::{self, BATCH_OVERHEAD, attribute, get, set};
-use super::{Compressor, Header, Headers, RecordView, Records, codec, varint};
+use super::layout::{self, BATCH_OVERHEAD, set};
+use super::{Compressor, Header, Headers, RecordView, Records, SealedBatch, varint};
+
+pub(crate) const PAGE_SIZE: usize = 2 << 10;
 
 /// A batch's memory is seldom in the cache. Zeroing this much at a time brings it in at full speed,
 /// where each record would wait for its own lines before its lock could be released.
@@ -50,6 +54,26 @@ impl<'a, H: Iterator<Item = Header<'a>> + Clone> NewRecord<'a, H> {
         BATCH_OVERHEAD + with_length(self.body_size(0, 0))
     }
 
+    /// `room` must be zeroed.
+    #[inline(always)]
+    fn encode(&self, room: &mut [u8], fit: Fit, offset_delta: i64) {
+        let mut rest = varint::write(room, fit.body_size as i64);
+        rest = &mut rest[1..]; // The record's attributes, which are unused.
+        rest = varint::write(rest, fit.timestamp_delta);
+        rest = varint::write(rest, offset_delta);
+        rest = varint::write_nullable(rest, self.key);
+        rest = varint::write_nullable(rest, self.value);
+        if self.header_count == 0 {
+            rest[0] = 0;
+            return;
+        }
+        rest = varint::write(rest, self.header_count as i64);
+        for header in self.headers.clone() {
+            rest = varint::write_nullable(rest, Some(header.key_bytes()));
+            rest = varint::write_nullable(rest, header.value());
+        }
+    }
+
     #[inline]
     fn body_size(&self, timestamp_delta: i64, offset_delta: i64) -> usize {
         self.fixed_size + varint::size(timestamp_delta) + varint::size(offset_delta)
@@ -81,6 +105,10 @@ pub(crate) struct Fit {
 pub(crate) struct BatchWriter {
     /// Has zeros beyond `size`.
     buffer: Vec<u8>,
+    /// What follows once `buffer` is full to its capacity. The last has zeros beyond `size`.
+    pages: Vec<Vec<u8>>,
+    /// Where in the batch the last page starts.
+    last_page_start: usize,
     size: usize,
     count: usize,
     base_timestamp: i64,
@@ -92,7 +120,15 @@ impl BatchWriter {
     pub(crate) fn new(mut buffer: Vec<u8>) -> Self {
         buffer.clear();
         buffer.resize(BATCH_OVERHEAD, 0);
-        Self { buffer, size: BATCH_OVERHEAD, count: 0, base_timestamp: -1, max_timestamp: -1 }
+        Self {
+            buffer,
+            pages: Vec::new(),
+            last_page_start: 0,
+            size: BATCH_OVERHEAD,
+            count: 0,
+            base_timestamp: -1,
+            max_timestamp: -1,
+        }
     }
 
     /// The size so far, with the batch's header. Sealing never adds to it.
@@ -104,6 +140,26 @@ impl BatchWriter {
     #[inline]
     pub(crate) fn count(&self) -> usize {
         self.count
+    }
+
+    /// The capacity of its first buffer, and the number of pages with which it can hold `size` bytes.
+    #[inline]
+    pub(crate) fn room_for(&self, size: usize) -> (usize, usize) {
+        let capacity = self.buffer.capacity();
+        (capacity, size.saturating_sub(capacity).div_ceil(PAGE_SIZE))
+    }
+
+    /// Takes as many empty pages from `source` as it lacks to hold `size` bytes.
+    #[inline]
+    pub(crate) fn add_pages(&mut self, size: usize, mut source: impl FnMut() -> Vec<u8>) {
+        let (capacity, pages) = self.room_for(size);
+        while self.pages.len() < pages {
+            let mut page = source();
+            page.resize(PAGE_SIZE, 0);
+            self.buffer.resize(capacity, 0);
+            self.last_page_start = capacity + self.pages.len() * PAGE_SIZE;
+            self.pages.push(page);
+        }
     }
 
     /// How `record` would lie at the end of the batch as it is now.
@@ -132,7 +188,6 @@ impl BatchWriter {
     where
         H: Iterator<Item = Header<'a>> + Clone,
     {
-        let Fit { timestamp_delta, body_size, batch_size } = fit;
         let offset_delta = self.count as i64;
         if self.count == 0 {
             self.base_timestamp = record.timestamp;
@@ -141,25 +196,20 @@ impl BatchWriter {
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         self.count += 1;
 
-        let start = std::mem::replace(&mut self.size, batch_size);
-        if self.size > self.buffer.len() {
-            self.grow();
-        }
-        let mut rest = varint::write(&mut self.buffer[start..], body_size as i64);
-        rest = &mut rest[1..]; // The record's attributes, which are unused.
-        rest = varint::write(rest, timestamp_delta);
-        rest = varint::write(rest, offset_delta);
-        rest = varint::write_nullable(rest, record.key);
-        rest = varint::write_nullable(rest, record.value);
-        if record.header_count == 0 {
-            rest[0] = 0;
-            return;
-        }
-        rest = varint::write(rest, record.header_count as i64);
-        for header in record.headers.clone() {
-            rest = varint::write_nullable(rest, Some(header.key_bytes()));
-            rest = varint::write_nullable(rest, header.value());
-        }
+        let start = std::mem::replace(&mut self.size, fit.batch_size);
+        let room = match self.pages.last_mut() {
+            Some(page) if start >= self.last_page_start => {
+                &mut page[start - self.last_page_start..]
+            }
+            Some(_) => return self.append_across_pages(record, fit, start),
+            None => {
+                if self.size > self.buffer.len() {
+                    self.grow();
+                }
+                &mut self.buffer[start..]
+            }
+        };
+        record.encode(room, fit, offset_delta);
     }
 
     #[cold]
@@ -168,116 +218,52 @@ impl BatchWriter {
         self.buffer.resize(self.size.max(ahead.min(self.buffer.capacity())), 0);
     }
 
+    #[inline(never)]
+    fn append_across_pages<'a, H>(&mut self, record: &NewRecord<'a, H>, fit: Fit, start: usize)
+    where
+        H: Iterator<Item = Header<'a>> + Clone,
+    {
+        let mut encoded = vec![0; self.size - start];
+        record.encode(&mut encoded, fit, self.count as i64 - 1);
+        // From the back, so that the pages before the record cost nothing.
+        let (mut rest, mut end) = (&encoded[..], self.size - self.last_page_start);
+        for piece in self.pages.iter_mut().rev().chain([&mut self.buffer]) {
+            let end = std::mem::replace(&mut end, usize::MAX).min(piece.len());
+            let (earlier, part) = rest.split_at(rest.len().saturating_sub(end));
+            piece[end - part.len()..end].copy_from_slice(part);
+            rest = earlier;
+            if rest.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// Cuts off the zeros beyond the last record.
+    fn trim(&mut self) {
+        let last = self.pages.last_mut().unwrap_or(&mut self.buffer);
+        last.truncate(self.size - self.last_page_start);
+    }
+
     /// Closes the batch. It stays uncompressed if the codec does not make it smaller.
     pub(crate) fn seal(mut self, compressor: &mut Compressor) -> SealedBatch {
-        self.buffer.truncate(self.size);
+        self.trim();
         let header = &mut self.buffer[..];
-        set_length(header);
+        layout::set_size(header, self.size);
         set(header, layout::LEADER_EPOCH, (-1i32).to_be_bytes());
         set(header, layout::MAGIC, [layout::CURRENT_MAGIC]);
         set(header, layout::LAST_OFFSET_DELTA, (self.count as i32 - 1).to_be_bytes());
         set(header, layout::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         set(header, layout::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         set(header, layout::COUNT, (self.count as i32).to_be_bytes());
-
-        let codec = codec::id(compressor.compression());
-        let (header, payload) = self.buffer.split_at(BATCH_OVERHEAD);
-        let (wire, plain) = match compressor.compress_after(header, payload) {
-            Some(mut compressed) => {
-                set(&mut compressed, layout::ATTRIBUTES, codec.to_be_bytes());
-                set_length(&mut compressed);
-                (compressed, Some(self.buffer.into()))
-            }
-            None => (self.buffer, None),
-        };
-        SealedBatch { wire: wire.into(), plain, count: self.count, stamp: None }
+        SealedBatch::new(self.buffer, self.pages, self.count, compressor)
     }
 
     /// The records of a batch that will not be sent. Their offsets count from zero.
-    pub(crate) fn into_records(self) -> Records {
+    pub(crate) fn into_records(mut self) -> Records {
+        self.trim();
+        self.buffer.reserve_exact(self.size - self.buffer.len());
+        self.pages.iter().for_each(|page| self.buffer.extend_from_slice(page));
         let encoded = Bytes::from(self.buffer).slice(BATCH_OVERHEAD..self.size);
         Records::written(encoded, self.base_timestamp, self.count)
-    }
-}
-
-fn set_length(batch: &mut [u8]) {
-    let length = (batch.len() - layout::LEADER_EPOCH) as i32;
-    set(batch, layout::LENGTH, length.to_be_bytes());
-}
-
-/// Who sends a batch, and where it stands among that producer's batches.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    pub(crate) producer_id: i64,
-    pub(crate) epoch: i16,
-    pub(crate) base_sequence: i32,
-    pub(crate) transactional: bool,
-}
-
-impl Stamp {
-    /// For a producer without idempotence.
-    pub(crate) const NONE: Self =
-        Self { producer_id: -1, epoch: -1, base_sequence: -1, transactional: false };
-}
-
-/// A batch whose records can no longer change.
-#[derive(Debug)]
-pub(crate) struct SealedBatch {
-    wire: Bytes,
-    /// The writer's buffer, if `wire` is a compressed copy. Keeping it means that handing records
-    /// back cannot fail.
-    plain: Option<Bytes>,
-    count: usize,
-    stamp: Option<Stamp>,
-}
-
-impl SealedBatch {
-    /// The size on the wire.
-    pub(crate) fn size(&self) -> usize {
-        self.wire.len()
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.count
-    }
-
-    /// Drops the compressed copy, if there is one, so that the records are sent as they are.
-    pub(crate) fn uncompress(&mut self) {
-        if let Some(plain) = self.plain.take() {
-            (self.wire, self.stamp) = (plain, None);
-        }
-    }
-
-    /// The bytes to send. Repeating a stamp is free. A new one costs a checksum, and also a copy if
-    /// bytes from an earlier call are still in use.
-    pub(crate) fn stamp(&mut self, stamp: Stamp) -> Bytes {
-        if self.stamp.replace(stamp) != Some(stamp) {
-            let mut wire = BytesMut::from(std::mem::take(&mut self.wire));
-            let mut attributes = u16::from_be_bytes(get(&wire, layout::ATTRIBUTES));
-            attributes &= attribute::CODEC;
-            if stamp.transactional {
-                attributes |= attribute::TRANSACTIONAL;
-            }
-            set(&mut wire, layout::ATTRIBUTES, attributes.to_be_bytes());
-            set(&mut wire, layout::PRODUCER_ID, stamp.producer_id.to_be_bytes());
-            set(&mut wire, layout::PRODUCER_EPOCH, stamp.epoch.to_be_bytes());
-            set(&mut wire, layout::BASE_SEQUENCE, stamp.base_sequence.to_be_bytes());
-            let checksum = layout::checksum(&wire);
-            set(&mut wire, layout::CRC, checksum.to_be_bytes());
-            self.wire = wire.freeze();
-        }
-        self.wire.clone()
-    }
-
-    /// The records, without a copy. Their offsets count from zero.
-    pub(crate) fn records(&self) -> Records {
-        let plain = self.plain.as_ref().unwrap_or(&self.wire);
-        let base_timestamp = i64::from_be_bytes(get(plain, layout::BASE_TIMESTAMP));
-        Records::written(plain.slice(BATCH_OVERHEAD..), base_timestamp, self.count)
-    }
-
-    /// The writer's buffer, for the next batch, unless something still borrows from it.
-    pub(crate) fn into_buffer(self) -> Option<Vec<u8>> {
-        into_empty_buffer(self.plain.unwrap_or(self.wire))
     }
 }

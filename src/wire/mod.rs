@@ -24,6 +24,7 @@ pub(crate) use embedded::{decode_embedded, encode_embedded};
 pub(crate) use frame::{decode, encode};
 pub(crate) use identity::IdentityRequest;
 pub(crate) use offset_commit::OffsetCommitById;
+pub(crate) use produce::PagedProduce;
 pub(crate) use versions::{Versions, api_versions_fallback, api_versions_request};
 
 pub(crate) fn str_bytes(text: &str) -> StrBytes {

@@ -110,6 +110,21 @@ proptest! {
             }
         }
     }
+
+    #[test]
+    fn a_batch_in_pages_is_written_as_if_it_were_in_one_piece(whole in produce_request()) {
+        let mut request = whole.clone();
+        let partitions = request.topic_data.iter_mut().flat_map(|topic| &mut topic.partition_data);
+        let pages = partitions.map(|partition| {
+            let rest = partition.records.as_mut().map(|batch| batch.split_off(batch.len() / 3));
+            rest.unwrap_or_default().chunks(100).map(Bytes::copy_from_slice).collect()
+        });
+        let paged = PagedProduce { pages: pages.collect(), request };
+        for version in PagedProduce::VERSIONS {
+            let chunks = encode(&paged, version, 7, "tester").unwrap();
+            prop_assert!(chunks.concat() == reference_frame(&whole, version), "v{version}");
+        }
+    }
 }
 
 #[test]

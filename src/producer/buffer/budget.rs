@@ -1,18 +1,17 @@
 //! The limits on what is buffered.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::config::ProducerSettings;
-use crate::sync::Semaphore;
-
-/// A growing batch takes up to this much more than it needs, so that most records touch no
-/// counter that other partitions share.
-const MAX_ADVANCE: usize = 16 << 10;
+use crate::sync::{AtomicUsize, Semaphore};
 
 pub(crate) struct Budget {
     bytes: Semaphore,
     records: Option<Semaphore>,
     capacity: usize,
+    /// Bytes that were taken while none were free. Returned room pays these off first.
+    debt: AtomicUsize,
 }
 
 impl Budget {
@@ -23,11 +22,17 @@ impl Budget {
             bytes: Semaphore::new(capacity),
             records: records.map(Semaphore::new),
             capacity,
+            debt: 0.into(),
         })
     }
 
     pub(super) fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    /// How much may be held in advance of need, by one batch, or by the spare buffers.
+    pub(super) fn slack(&self) -> usize {
+        self.capacity / 16
     }
 
     pub(crate) fn free(&self) -> usize {
@@ -36,7 +41,7 @@ impl Budget {
 
     /// Waits in line for room for one record, unless the budget is closed first.
     pub(crate) async fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Permit> {
-        let mut permit = Permit::empty(self);
+        let (mut permit, bytes) = (Permit::empty(self), bytes.min(self.capacity));
         if let Some(records) = &self.records {
             records.acquire().await.ok()?.forget();
             permit.records = 1;
@@ -54,6 +59,12 @@ impl Budget {
     pub(crate) fn close(&self) {
         self.bytes.close();
         self.records.iter().for_each(|records| records.close());
+    }
+
+    fn release(&self, bytes: usize) {
+        let repay = |debt: usize| (debt > 0).then(|| debt.saturating_sub(bytes));
+        let debt = self.debt.fetch_update(Relaxed, Relaxed, repay).unwrap_or(0);
+        self.bytes.add_permits(bytes.saturating_sub(debt));
     }
 }
 
@@ -73,46 +84,82 @@ impl Permit {
     /// Grows by one record, to cover `size` bytes in all. On failure nothing changes.
     #[inline]
     pub(super) fn try_cover(&mut self, size: usize) -> bool {
-        let record = match self.budget.records.as_ref().map(|records| records.try_acquire()) {
-            Some(Err(_)) => return false,
-            record => record.and_then(Result::ok),
-        };
-        if size > self.bytes {
-            let needed = size - self.bytes;
-            let advance = self.bytes.min(MAX_ADVANCE).min(self.budget.capacity / 256);
-            let take = |bytes| self.budget.bytes.try_acquire_many(u32::try_from(bytes).ok()?).ok();
-            let Some(taken) = take(needed + advance).or_else(|| take(needed)) else { return false };
-            self.bytes += taken.num_permits();
-            taken.forget();
+        let Some(records) = &self.budget.records else { return self.try_grow(size) };
+        let Ok(record) = records.try_acquire() else { return false };
+        record.forget();
+        let is_covered = self.try_grow(size);
+        match &self.budget.records {
+            Some(records) if !is_covered => records.add_permits(1),
+            _ => self.records += 1,
         }
-        if let Some(record) = record {
-            record.forget();
-            self.records += 1;
+        is_covered
+    }
+
+    /// Grows to `size` bytes in all, if they are free.
+    #[inline]
+    fn try_grow(&mut self, size: usize) -> bool {
+        if size > self.bytes {
+            let Ok(more) = u32::try_from(size - self.bytes) else { return false };
+            let Ok(taken) = self.budget.bytes.try_acquire_many(more) else { return false };
+            taken.forget();
+            self.bytes = size;
         }
         true
     }
 
+    /// Grows to `size` bytes in all, free or not. This is for records that were accepted already,
+    /// and so cannot wait: later ones wait the longer for it.
+    pub(super) fn overdraw(&mut self, size: usize) {
+        if size > self.bytes {
+            let more = size - self.bytes;
+            self.budget.debt.fetch_add(more - self.budget.bytes.forget_permits(more), Relaxed);
+            self.bytes = size;
+        }
+    }
+
+    pub(crate) fn overdraw_by(&mut self, bytes: usize) {
+        self.overdraw(self.bytes + bytes);
+    }
+
     /// Takes over what `source` holds, up to `size` bytes in all and `records` more records.
-    /// Records that change batches cannot wait, so they may fall short by a batch's header.
-    pub(crate) fn cover_from(&mut self, source: &mut Self, size: usize, records: usize) {
+    pub(super) fn cover_from(&mut self, source: &mut Self, size: usize, records: usize) {
         let bytes = size.saturating_sub(self.bytes).min(source.bytes);
         let records = records.min(source.records);
         (self.bytes, self.records) = (self.bytes + bytes, self.records + records);
         (source.bytes, source.records) = (source.bytes - bytes, source.records - records);
     }
 
+    /// A permit of `size` bytes for some of this one's records.
     pub(crate) fn split_off(&mut self, size: usize, records: usize) -> Self {
         let mut part = Self::empty(&self.budget);
         part.cover_from(self, size, records);
+        part.overdraw(size);
         part
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.budget.bytes.add_permits(self.bytes);
+        self.budget.release(self.bytes);
         if let Some(records) = &self.budget.records {
             records.add_permits(self.records);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_room_is_free_until_an_overdraft_is_paid_off() {
+        let budget = Budget::new(&ProducerSettings { buffer_bytes: 100, ..Default::default() });
+        let [mut small, mut large] = [(); 2].map(|()| Permit::empty(&budget));
+        assert!(small.try_cover(30));
+        large.overdraw(110);
+        drop(small);
+        assert_eq!(budget.free(), 0);
+        drop(large);
+        assert_eq!(budget.free(), 100);
     }
 }

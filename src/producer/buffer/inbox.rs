@@ -1,4 +1,8 @@
 //! One partition's batches, before the producer's task takes them.
+//!
+//! Where partitions are few, each batch gets a buffer for its usual size, which is fastest.
+//! Otherwise it starts small and grows by pages. Buffers that grew by doubling would come in so many
+//! sizes that the allocator's holes between them took as much memory again.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -7,16 +11,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Buffer, Buffered, Permit, Ticket};
-use crate::error::{Error, ErrorKind};
+use super::cost::{self, Notes};
+use super::pool::whole_capacity;
+use super::{Buffer, Buffered, Claim, Denial, Funds, Permit};
 use crate::producer::delivery::{Promise, Slot};
 use crate::producer::owner::OwnerId;
-use crate::record::{BatchWriter, Header, NewRecord};
+use crate::record::{BatchWriter, Header, NewRecord, PAGE_SIZE};
 use crate::sync::{AtomicBool, AtomicUsize, lock};
 use crate::topic::TopicPartition;
 
 /// With this many batches waiting, a partition is passed over for records that can go anywhere.
 const BACKED_UP: usize = 3;
+/// An empty inbox keeps room for this many batches, however many it once had.
+const KEPT_PLACES: usize = 8;
 
 /// Aligned so that threads that write to different partitions share no cache line.
 #[repr(align(128))]
@@ -29,8 +36,8 @@ pub(crate) struct Inbox {
 }
 
 struct State {
-    /// Only the last can be open.
-    batches: VecDeque<OpenBatch>,
+    /// Only the last can be open. They are boxed, so that empty places take little memory.
+    batches: VecDeque<Box<OpenBatch>>,
     /// What the producer's task has taken and not yet settled.
     taken: Buffered,
     limit: usize,
@@ -48,17 +55,6 @@ pub(crate) struct OpenBatch {
     sticky: bool,
 }
 
-/// All that a batch holds besides its records.
-pub(crate) struct Claim {
-    /// Dropped before the ticket, so that a flush learns of a batch that a panic has lost.
-    pub(crate) promise: Promise,
-    pub(crate) permit: Permit,
-    pub(crate) ticket: Ticket,
-    pub(crate) opened: Instant,
-    /// Stops after the last token that is not zero.
-    pub(crate) tokens: Vec<u64>,
-}
-
 /// A record and what travels with it.
 pub(crate) struct Entry<'a, H> {
     pub(crate) record: NewRecord<'a, H>,
@@ -68,41 +64,12 @@ pub(crate) struct Entry<'a, H> {
     pub(crate) owner: &'a OwnerId,
 }
 
-/// Who pays for a record's room.
-pub(crate) enum Funds<'a> {
-    Budget,
-    /// The sender waited for it.
-    Reserved(&'a mut Permit),
-    /// The record was accepted into another batch, and keeps its room, age and generation.
-    Moved(&'a mut Claim),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stick {
     No,
     Start,
     /// Only to the batch that is sticky already.
     Continue,
-}
-
-pub(crate) enum Denial {
-    NoRoom,
-    Refused(Error),
-}
-
-impl Denial {
-    pub(crate) fn into_error(self) -> Error {
-        match self {
-            Self::NoRoom => Error::new(ErrorKind::BufferFull, "the producer's buffer is full"),
-            Self::Refused(error) => error,
-        }
-    }
-}
-
-impl From<Error> for Denial {
-    fn from(error: Error) -> Self {
-        Self::Refused(error)
-    }
 }
 
 impl Inbox {
@@ -123,23 +90,27 @@ impl Inbox {
     ) -> Result<Option<Slot>, Denial> {
         let mut state = lock(&self.state);
         let limit = state.limit;
-        let open = state.batches.back_mut().filter(|batch| !batch.closed);
+        let open = state.batches.back_mut().map(Box::as_mut).filter(|batch| !batch.closed);
         let fitted = open.map(|batch| (batch.writer.fit(&entry.record), batch));
         let (fit, batch, mut news) = match fitted.filter(|(fit, _)| fit.batch_size <= limit) {
             Some((_, batch)) if stick == Stick::Continue && !batch.sticky => return Ok(None),
             None if stick == Stick::Continue => return Ok(None),
             Some((fit, batch)) => {
-                funds.pay(&mut batch.claim.permit, fit.batch_size)?;
+                let notes = self.notes_with(entry, Some(batch));
+                let cost = cost::of_batch(batch.writer.room_for(fit.batch_size), notes);
+                funds.pay(&mut batch.claim.permit, cost)?;
                 (fit, batch, None)
             }
             None => {
                 let follows_full = !state.batches.is_empty();
-                let batch = self.open(&mut state, buffer, entry.record.size_alone(), funds)?;
+                let (size, notes) = (entry.record.size_alone(), self.notes_with(entry, None));
+                let batch = self.open(&mut state, buffer, size, notes, funds)?;
                 (batch.writer.fit(&entry.record), batch, Some(follows_full))
             }
         };
 
         let index = batch.writer.count();
+        batch.writer.add_pages(fit.batch_size, || buffer.pool.take(PAGE_SIZE));
         batch.writer.append_as(&entry.record, fit);
         batch.sticky |= stick == Stick::Start;
         if entry.token != 0 {
@@ -167,33 +138,62 @@ impl Inbox {
         Ok(Some(slot))
     }
 
+    /// What the batch, or a new one, notes once it has `entry`.
+    #[inline]
+    fn notes_with<H>(&self, entry: &Entry<'_, H>, batch: Option<&OpenBatch>) -> Notes {
+        let count = batch.map_or(0, |batch| batch.writer.count()) + 1;
+        let tokens = batch.map_or(0, |batch| batch.claim.tokens.len());
+        let changes = |batch: &OpenBatch| batch.claim.promise.owners().changes_with(entry.owner);
+        Notes {
+            tokens: if entry.token == 0 { tokens } else { count },
+            partitions: if self.lane.is_none() { count } else { 0 },
+            owner_changes: batch.map_or(0, changes),
+        }
+    }
+
     #[cold]
     fn open<'s>(
         &self,
         state: &'s mut State,
         buffer: &Buffer,
         size: usize,
+        notes: Notes,
         funds: &mut Funds<'_>,
     ) -> Result<&'s mut OpenBatch, Denial> {
         let ticket = match funds {
             Funds::Moved(from) => from.ticket.clone(),
             Funds::Budget | Funds::Reserved(_) => buffer.ledger.admit()?,
         };
-        let mut permit = Permit::empty(&buffer.budget);
-        funds.pay(&mut permit, size)?;
+        let last_size = state.batches.back().map_or(0, |last| last.writer.size());
+        let usual_size = state.usual_size.max(last_size);
+        // Records that wait for their topic's partitions may be spread over many of them, and can
+        // then pass their pages on.
+        let has_waited = self.lane.is_none() || matches!(funds, Funds::Moved(_));
+        let is_whole = !has_waited && buffer.has_few_lanes();
+        let expected = if usual_size == 0 { state.limit } else { usual_size };
+        let capacity = Some(whole_capacity(size, expected, state.limit))
+            .filter(|&capacity| is_whole && capacity <= buffer.budget.slack())
+            .unwrap_or(whole_capacity(size, size, PAGE_SIZE).min(PAGE_SIZE));
+        let pages = size.saturating_sub(capacity).div_ceil(PAGE_SIZE);
+        let (mut permit, cost) =
+            (Permit::empty(&buffer.budget), cost::of_batch((capacity, pages), notes));
+        // A record that fits the budget is sent, though its batch may then need all of it and more.
+        funds.pay(&mut permit, cost.min(buffer.budget.capacity()))?;
+        permit.overdraw(cost);
+
+        state.usual_size = usual_size;
         if let Some(last) = state.batches.back_mut() {
             last.closed = true;
-            state.usual_size = state.usual_size.max(last.writer.size());
         }
         let promise = Promise::new(buffer);
         let index = state.batches.len();
-        state.batches.push_back(OpenBatch {
-            writer: BatchWriter::new(buffer.pool.take(size.max(state.usual_size.min(state.limit)))),
+        state.batches.push_back(Box::new(OpenBatch {
+            writer: BatchWriter::new(buffer.pool.take(capacity)),
             claim: Claim { promise, permit, ticket, opened: Instant::now(), tokens: Vec::new() },
             explicit: Vec::new(),
             closed: false,
             sticky: false,
-        });
+        }));
         self.backlog.store(index + 1, Relaxed);
         Ok(&mut state.batches[index])
     }
@@ -222,7 +222,10 @@ impl Inbox {
         state.usual_size = batch.writer.size().max(state.usual_size / 8 * 7);
         state.taken = state.taken.plus(batch.writer.count(), batch.writer.size());
         self.backlog.store(state.batches.len(), Relaxed);
-        Some(batch)
+        if state.batches.is_empty() {
+            state.batches.shrink_to(KEPT_PLACES);
+        }
+        Some(*batch)
     }
 
     /// A batch expires as a whole, so an old one must not take in new records.
@@ -265,30 +268,5 @@ impl Inbox {
     pub(crate) fn congestion(&self) -> usize {
         let excess = self.backlog.load(Relaxed).saturating_sub(BACKED_UP - 1);
         if self.is_available() { excess } else { excess.saturating_add(usize::MAX / 2) }
-    }
-}
-
-impl Claim {
-    pub(crate) fn token(&self, index: usize) -> u64 {
-        self.tokens.get(index).copied().unwrap_or(0)
-    }
-
-    fn inherit(&mut self, from: &Self) {
-        self.opened = self.opened.min(from.opened);
-        if from.ticket.is_older_than(&self.ticket) {
-            self.ticket = from.ticket.clone();
-        }
-    }
-}
-
-impl Funds<'_> {
-    #[inline]
-    fn pay(&mut self, permit: &mut Permit, size: usize) -> Result<(), Denial> {
-        match self {
-            Self::Budget => return permit.try_cover(size).then_some(()).ok_or(Denial::NoRoom),
-            Self::Reserved(source) => permit.cover_from(source, size, 1),
-            Self::Moved(from) => permit.cover_from(&mut from.permit, size, 1),
-        }
-        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 //! A record takes one lock, its partition's. All else that is shared is touched once per batch.
 
 mod budget;
+mod claim;
+pub(super) mod cost;
 mod inbox;
 mod ledger;
 mod pool;
@@ -10,17 +12,20 @@ mod pool;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 
 use budget::Budget;
 pub(super) use budget::Permit;
+pub(super) use claim::{Claim, Denial, Funds};
+use cost::Notes;
 use inbox::Stick;
-pub(super) use inbox::{Claim, Denial, Entry, Funds, Inbox, OpenBatch};
+pub(super) use inbox::{Entry, Inbox, OpenBatch};
 use ledger::Ledger;
 pub(super) use ledger::Ticket;
-use pool::Pool;
+use pool::{Pool, whole_capacity};
 
 use super::delivery::Slot;
 use super::mailbox::{Command, Mailbox};
@@ -30,8 +35,8 @@ use super::unseen::UnseenFailures;
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::{PartitionGauges, PartitionMetrics};
-use crate::record::Header;
-use crate::sync::lock;
+use crate::record::{Header, PAGE_SIZE};
+use crate::sync::{AtomicUsize, lock};
 use crate::topic::{self, MAX_NAME_LEN, TopicPartition};
 
 /// Upper bounds on what a produce request adds: once, besides the client's and the transactional
@@ -80,6 +85,8 @@ pub(crate) struct Buffer {
     /// here is empty, so that no record overtakes one that waited.
     unrouted: Mutex<BTreeMap<Arc<str>, Arc<Inbox>>>,
     lanes: Mutex<Vec<Arc<Inbox>>>,
+    /// For senders, which must not take the lock on `lanes` while they hold an inbox's.
+    lane_count: AtomicUsize,
 }
 
 impl Buffer {
@@ -107,6 +114,7 @@ impl Buffer {
             routes: ArcSwap::default(),
             unrouted: Mutex::default(),
             lanes: Mutex::default(),
+            lane_count: 0.into(),
         }
     }
 
@@ -190,9 +198,18 @@ impl Buffer {
         Error::new(ErrorKind::RecordTooLarge, message).in_topic(topic)
     }
 
+    /// Whether the budget has ample room for a full batch in every partition.
+    fn has_few_lanes(&self) -> bool {
+        let all_full = self.lane_count.load(Relaxed).saturating_mul(self.batch_bytes);
+        all_full <= self.budget.capacity() / 4 * 3
+    }
+
     /// Room for one record, or `None` once the producer is closed.
     pub(super) async fn wait_for_room(&self, size: usize) -> Option<Permit> {
-        let mut room = pin!(self.budget.reserve(size));
+        // The record may open a batch that gets a whole buffer. What is not needed goes back.
+        let whole = whole_capacity(size, self.batch_bytes, self.batch_bytes);
+        let room = (whole.min(self.budget.slack()), size.div_ceil(PAGE_SIZE));
+        let mut room = pin!(self.budget.reserve(cost::of_batch(room, Notes::default())));
         poll_fn(|cx| {
             let room = room.as_mut().poll(cx);
             if room.is_pending() {
@@ -215,6 +232,7 @@ impl Buffer {
     pub(super) fn add_lane(&self, lane: usize, partition: TopicPartition) -> Arc<Inbox> {
         let inbox = Arc::new(Inbox::new(Some((lane, partition)), self.batch_bytes));
         lock(&self.lanes).push(inbox.clone());
+        self.lane_count.fetch_add(1, Relaxed);
         inbox
     }
 

@@ -14,6 +14,7 @@ use crate::cluster::Broker;
 use crate::error::{Error, ErrorCode, ErrorKind};
 use crate::net::Connection;
 use crate::producer::buffer::Claim;
+use crate::producer::buffer::cost::{self, Notes};
 use crate::producer::delivery::{Outcome, Promise};
 use crate::producer::report::Placement;
 use crate::producer::sequencer::{Attempt, Counted, Hole, Verdict};
@@ -183,14 +184,16 @@ impl Driver {
                     tokens.push(batch.claim.token(place));
                     writer.append(&record.into());
                 }
+                let notes = Notes { tokens: tokens.len(), ..Notes::default() };
+                let cost = cost::of_batch(writer.room_for(writer.size()), notes);
                 let claim = Claim {
-                    permit: batch.claim.permit.split_off(writer.size(), writer.count()),
+                    permit: batch.claim.permit.split_off(cost, writer.count()),
                     ticket: batch.claim.ticket.clone(),
                     opened: batch.claim.opened,
                     promise,
                     tokens,
                 };
-                Batch { size: writer.size(), sealed: writer.seal(&mut driver.compressor), claim }
+                Batch::seal(writer, claim, &mut driver.compressor)
             };
 
         let all = || records.iter().enumerate();

@@ -8,10 +8,10 @@ use super::Driver;
 use super::sink::Sink;
 use crate::cluster::Backoff;
 use crate::error::Error;
-use crate::producer::buffer::{Buffered, Claim, Inbox, OpenBatch};
+use crate::producer::buffer::{Buffered, Claim, Inbox};
 use crate::producer::report::Purge;
 use crate::producer::sequencer::{Counted, Mode, Sequencer};
-use crate::record::{Compressor, SealedBatch};
+use crate::record::{BatchWriter, Compressor, SealedBatch};
 use crate::topic::TopicPartition;
 
 pub(super) struct Batch {
@@ -22,8 +22,10 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn seal(open: OpenBatch, compressor: &mut Compressor) -> Self {
-        Self { size: open.writer.size(), sealed: open.writer.seal(compressor), claim: open.claim }
+    pub(super) fn seal(writer: BatchWriter, mut claim: Claim, compressor: &mut Compressor) -> Self {
+        let (size, sealed) = (writer.size(), writer.seal(compressor));
+        claim.permit.overdraw_by(sealed.copy_size());
+        Self { sealed, size, claim }
     }
 }
 

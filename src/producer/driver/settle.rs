@@ -151,9 +151,7 @@ impl Driver {
                         let written = Written { placement, contents };
                         guard(buffer, "success", &Owners::default(), || handler(written));
                     }
-                    if let Some(bytes) = sealed.into_buffer() {
-                        buffer.pool.give(bytes);
-                    }
+                    buffer.pool.give(sealed.into_buffers());
                 }
                 Settlement::Failed { failed, claim, purged_by } => {
                     drop(claim.permit);

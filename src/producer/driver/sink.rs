@@ -22,7 +22,7 @@ use crate::producer::report::Purge;
 use crate::producer::sequencer::Attempt;
 use crate::producer::transaction::{PRODUCE_V2, Version};
 use crate::record::{Compressor, Stamp};
-use crate::wire::{str_bytes, topic_name};
+use crate::wire::{PagedProduce, str_bytes, topic_name};
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_FETCH_WITH_ZSTD: i16 = 10;
@@ -66,7 +66,10 @@ struct Parcel {
     lane: usize,
     attempt: Attempt,
     records: usize,
+    size: usize,
+    /// The start of the batch.
     bytes: Bytes,
+    pages: Vec<Bytes>,
 }
 
 enum Offer {
@@ -216,7 +219,7 @@ impl Driver {
             messaging.system = "kafka",
             messaging.operation.name = "send",
             messaging.operation.r#type = "send",
-            messaging.destination.name = sole_topic(&request),
+            messaging.destination.name = sole_topic(&request.request),
             messaging.batch.message_count = records,
             server.address = connection.endpoint().address.host,
             server.port = connection.endpoint().address.port,
@@ -264,7 +267,7 @@ impl Driver {
             };
             match offer {
                 Offer::Taken(batch) => {
-                    room = room.saturating_sub(slot + batch.bytes.len());
+                    room = room.saturating_sub(slot + batch.size);
                     batches.push(batch);
                 }
                 Offer::NotNow => {}
@@ -301,7 +304,7 @@ impl Driver {
                     self.cluster.meters().batch_sent(broker, self.now - open.claim.opened);
                     let compressor =
                         if lacks_codec { &mut Compressor::default() } else { &mut self.compressor };
-                    lane.sequencer.push(Batch::seal(open, compressor));
+                    lane.sequencer.push(Batch::seal(open.writer, open.claim, compressor));
                 }
                 None => return Offer::TooLarge,
             },
@@ -322,7 +325,8 @@ impl Driver {
             transactional: self.transactions.is_some(),
         });
         let (records, bytes) = (batch.sealed.count(), batch.sealed.stamp(stamp));
-        Offer::Taken(Parcel { lane: index, attempt, records, bytes })
+        let (size, pages) = (batch.sealed.size(), batch.sealed.pages().to_vec());
+        Offer::Taken(Parcel { lane: index, attempt, records, size, bytes, pages })
     }
 
     fn produce_version(&self, connection: &Connection) -> Result<i16> {
@@ -341,7 +345,8 @@ impl Driver {
     }
 
     /// `batches` must be sorted by topic.
-    fn request(&self, batches: Vec<Parcel>) -> ProduceRequest {
+    fn request(&self, mut batches: Vec<Parcel>) -> PagedProduce {
+        let pages = batches.iter_mut().map(|batch| std::mem::take(&mut batch.pages)).collect();
         let mut topics: Vec<TopicProduceData> = Vec::new();
         let mut last_topic = None;
         for Parcel { lane, bytes, .. } in batches {
@@ -365,13 +370,14 @@ impl Driver {
         };
         // The broker should give up first, so that its answer says why.
         let timeout = self.cluster.settings().request_timeout.mul_f32(0.9);
-        ProduceRequest::default()
+        let request = ProduceRequest::default()
             .with_transactional_id(
                 self.settings.transactional_id.as_deref().map(|id| str_bytes(id).into()),
             )
             .with_acks(acks)
             .with_timeout_ms(wire_millis(timeout))
-            .with_topic_data(topics)
+            .with_topic_data(topics);
+        PagedProduce { request, pages }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::producer::delivery::{Outcome, Promise, Slot};
 use crate::producer::owner::Owners;
 use crate::producer::partitioner::Partitions;
 use crate::producer::report::{Contents, PartitionCountChange, Purge};
-use crate::record::{BatchWriter, Headers};
+use crate::record::{BatchWriter, Compressor, Headers};
 use crate::topic::TopicPartition;
 
 #[derive(Default)]
@@ -170,7 +170,9 @@ impl Driver {
 
     fn place(&mut self, name: &Arc<str>, partitions: &Partitions, batch: OpenBatch) {
         let OpenBatch { writer, mut claim, explicit, .. } = batch;
-        let records = writer.into_records();
+        let sealed = writer.seal(&mut Compressor::default());
+        let records = sealed.records();
+        self.buffer.pool.give(sealed.into_buffers());
         let mut slots = Vec::with_capacity(records.len());
         for ((index, view), partition) in records.iter().enumerate().zip(explicit) {
             let (token, owner) = (claim.token(index), &claim.promise.owners().of(index).clone());

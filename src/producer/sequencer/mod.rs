@@ -70,7 +70,8 @@ enum Gap {
 }
 
 struct Entry<B> {
-    batch: B,
+    /// Boxed, because every partition keeps the places of the most batches that it ever had.
+    batch: Box<B>,
     sequence: Option<i32>,
     in_flight: Option<Attempt>,
     /// An attempt may have been written. No later error undoes that.
@@ -128,12 +129,12 @@ impl<B: Counted> Sequencer<B> {
 
     /// Oldest first.
     pub(super) fn batches(&self) -> impl Iterator<Item = &B> {
-        self.entries.iter().map(|entry| &entry.batch)
+        self.entries.iter().map(|entry| &*entry.batch)
     }
 
     /// The batch that [`send`](Self::send) would send.
     pub(super) fn next(&self) -> Option<&B> {
-        self.entries.iter().find(|entry| entry.in_flight.is_none()).map(|entry| &entry.batch)
+        self.entries.iter().find(|entry| entry.in_flight.is_none()).map(|entry| &*entry.batch)
     }
 
     /// Another leader, or another log, may know nothing of us.
@@ -206,7 +207,7 @@ impl<B: Counted> Sequencer<B> {
     /// The batch of this attempt, if an earlier one may have written it.
     pub(super) fn resent(&self, attempt: Attempt) -> Option<&B> {
         let entry = self.entries.iter().find(|entry| entry.in_flight == Some(attempt))?;
-        entry.uncertain.then_some(&entry.batch)
+        entry.uncertain.then_some(&*entry.batch)
     }
 
     /// Gives the batch back, unless it was given up while in flight.
@@ -214,7 +215,7 @@ impl<B: Counted> Sequencer<B> {
         let index = self.land(attempt)?;
         self.proven = index == 0;
         self.entries.range_mut(..index).for_each(|entry| entry.overtaken = true);
-        self.entries.remove(index).map(|entry| entry.batch)
+        self.entries.remove(index).map(|entry| *entry.batch)
     }
 
     /// `error` says whether this attempt may have been written.
@@ -234,7 +235,7 @@ impl<B: Counted> Sequencer<B> {
                 return Verdict::Ignore;
             };
             let hole = Hole { index, sequence, count: batch.count(), uncertain, overtaken };
-            return Verdict::Divide(batch, hole, error.maybe_written(uncertain));
+            return Verdict::Divide(*batch, hole, error.maybe_written(uncertain));
         }
         entry.failures = entry.failures.saturating_add(1);
         if error.is_retriable() && entry.failures <= self.retries {
@@ -303,7 +304,7 @@ impl<B: Counted> Sequencer<B> {
         if entry.sequence.is_some() {
             self.note_gap(index, uncertain);
         }
-        Some((entry.batch, uncertain))
+        Some((*entry.batch, uncertain))
     }
 
     fn land(&mut self, attempt: Attempt) -> Option<usize> {
@@ -317,7 +318,7 @@ impl<B: Counted> Sequencer<B> {
 impl<B> Entry<B> {
     fn new(batch: B) -> Self {
         Self {
-            batch,
+            batch: Box::new(batch),
             sequence: None,
             in_flight: None,
             uncertain: false,

@@ -63,6 +63,34 @@ proptest! {
     }
 
     #[test]
+    fn a_batch_in_pages_is_the_same_batch(
+        records in any_records(),
+        compression in any_compression(),
+        padding in 0..2 * PAGE_SIZE,
+        capacity in BATCH_OVERHEAD..PAGE_SIZE,
+    ) {
+        let padding = Plain::new(TIME, None, Some(&"x".repeat(padding)));
+        let records = [&records[..], &[padding], &records].concat();
+        let [paged, unsent] = [(); 2].map(|()| {
+            let mut writer = BatchWriter::new(Vec::with_capacity(capacity));
+            for record in records.iter().map(Plain::to_new) {
+                writer.add_pages(writer.fit(&record).batch_size, || Vec::with_capacity(PAGE_SIZE));
+                writer.append(&record);
+            }
+            writer
+        });
+        prop_assert_eq!(plain(&unsent.into_records()), &records[..]);
+        let mut batch = paged.seal(&mut Compressor::new(compression, None).unwrap());
+        let sent = [&[batch.stamp(Stamp::NONE)], batch.pages()].concat().concat();
+        prop_assert_eq!(batch.size(), sent.len());
+        prop_assert_eq!(sent, encode(&records, compression));
+        prop_assert_eq!(plain(&batch.records()), records);
+        let mut capacities = batch.into_buffers().map(|buffer| buffer.capacity());
+        prop_assert_eq!(capacities.next(), Some(capacity));
+        prop_assert!(capacities.all(|capacity| capacity == PAGE_SIZE));
+    }
+
+    #[test]
     fn records_that_are_read_back_make_the_same_batch(records in any_records()) {
         let mut batch = seal(&records, Compression::None);
         let mut copy = BatchWriter::new(Vec::new());
@@ -130,6 +158,6 @@ fn one_buffer_serves_from_the_first_append_to_the_next_batch() {
     let mut batch = writer.seal(&mut Compressor::default());
     assert_eq!(batch.stamp(Stamp::NONE).as_ptr(), address);
     assert_eq!(batch.stamp(Stamp { epoch: 1, ..Stamp::NONE }).as_ptr(), address);
-    let buffer = batch.into_buffer().unwrap();
+    let buffer = batch.into_buffers().next().unwrap();
     assert_eq!((buffer.as_ptr(), buffer.capacity()), (address, 4096));
 }

@@ -11,6 +11,8 @@ const SHORTEST_MESSAGE_TIMEOUT_MS: i64 = 500;
 const REQUEST_FRAMING: i64 = 1024;
 /// milena's budget counts keys, headers and framing, and librdkafka's only values.
 const BUFFER_MARGIN: i64 = 64 << 20;
+/// It also counts each batch's bookkeeping and spare capacity, and a batch may hold only one message.
+const BUFFER_PER_MESSAGE: i64 = 4096;
 
 /// Who makes OAUTHBEARER tokens, where milena does not.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,7 +188,11 @@ impl Setup {
         };
         let names = config.text("client.id").len() + config.text("transactional.id").len();
         let request = config.number("message.max.bytes") + REQUEST_FRAMING + names as i64;
-        let buffer = config.number("queue.buffering.max.kbytes") * 1024 + BUFFER_MARGIN;
+        // The outbox applies librdkafka's limits, so milena's must not be reached first. Its
+        // buffers may be half empty.
+        let buffer = config.number("queue.buffering.max.kbytes") * 1024 * 2
+            + config.number("queue.buffering.max.messages") * BUFFER_PER_MESSAGE
+            + BUFFER_MARGIN;
         self.set("acks", acks)?;
         self.set("delivery.timeout.ms", timeout)?;
         self.set("compression.level", level)?;

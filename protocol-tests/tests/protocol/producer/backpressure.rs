@@ -23,7 +23,7 @@ async fn a_full_buffer_hands_the_record_back_or_waits_until_there_is_room() {
     let hold = cluster.inject(Fault::on(Api::Produce).hold());
     let producer = builder(&cluster).buffer_bytes(50_000).build().unwrap();
     let count = fill(&producer);
-    assert!((45..50).contains(&count), "{count}");
+    assert!((40..50).contains(&count), "{count}");
     assert_eq!(producer.buffered().records(), count as usize);
     let rejected = producer.try_enqueue(kilobyte(count)).unwrap_err();
     assert_eq!(rejected.error().kind(), ErrorKind::BufferFull);

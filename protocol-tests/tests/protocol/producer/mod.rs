@@ -5,6 +5,7 @@ mod batching;
 mod closing;
 mod flushing;
 mod idempotence;
+mod memory;
 mod metadata;
 mod panics;
 mod partitioning;
