@@ -27,6 +27,7 @@ pub(crate) struct LogId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LogChange {
     TopicRecreated,
+    ClusterChanged,
 }
 
 impl LogId {
@@ -52,7 +53,19 @@ impl LogId {
     }
 
     pub(crate) fn change_to(self, later: Self) -> Option<LogChange> {
+        if differ(self.cluster, later.cluster) {
+            return Some(LogChange::ClusterChanged);
+        }
         differ(self.topic, later.topic).then_some(LogChange::TopicRecreated)
+    }
+
+    pub(crate) fn is_in_another_cluster_than(self, metadata: &Metadata) -> bool {
+        differ(self.cluster, metadata.cluster_id.as_deref().map(fingerprint))
+    }
+
+    pub(crate) fn is_in_the_former_cluster(self, metadata: &Metadata) -> bool {
+        let former = metadata.former_cluster_id.as_deref().map(fingerprint);
+        former.is_some() && self.cluster == former
     }
 }
 
@@ -61,6 +74,7 @@ impl LogChange {
     pub(crate) fn refusal(self) -> Error {
         let text = match self {
             Self::TopicRecreated => "the offset is of a topic that was deleted and made again",
+            Self::ClusterChanged => "the offset is of another cluster, which the client has left",
         };
         Error::new(ErrorKind::NotAssigned, text)
     }

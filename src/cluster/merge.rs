@@ -104,6 +104,10 @@ impl Metadata {
         let mut merged = Self {
             cluster_id: report.cluster_id.or_else(|| self.cluster_id.clone()),
             cluster_epoch: self.cluster_epoch.wrapping_add(u32::from(!same_cluster)),
+            former_cluster_id: match same_cluster {
+                true => self.former_cluster_id.clone(),
+                false => self.cluster_id.clone(),
+            },
             controller: report.controller,
             brokers: report.brokers,
             lists_all_topics: report.lists_all_topics,

@@ -17,6 +17,8 @@ pub(crate) struct Metadata {
     pub(super) refresh: u64,
     pub(super) cluster_id: Option<String>,
     pub(super) cluster_epoch: u32,
+    /// The cluster that the client was last led away from.
+    pub(super) former_cluster_id: Option<String>,
     pub(super) controller: Option<i32>,
     pub(super) brokers: BTreeMap<i32, Broker>,
     pub(super) topics: BTreeMap<Arc<str>, TopicEntry>,

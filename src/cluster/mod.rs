@@ -34,6 +34,7 @@ use pool::Pool;
 use refresh::Refresher;
 use suspects::Suspects;
 use watchdog::Duty;
+pub(crate) use watchdog::switched_cluster;
 
 use crate::config::ClientSettings;
 use crate::error::{Error, Result};

@@ -175,6 +175,6 @@ impl Watchdog {
     }
 }
 
-pub(super) fn switched_cluster() -> Error {
+pub(crate) fn switched_cluster() -> Error {
     Error::new(ErrorKind::Connection, "the client has been led to another cluster")
 }

@@ -150,6 +150,9 @@ pub enum ResetReason {
     /// The topic was deleted and made again. Reading goes on at the new topic's beginning, unless
     /// another member has had the partition since and committed it.
     TopicRecreated,
+    /// The bootstrap address has come to lead to another cluster. Reading goes on at the commit that
+    /// the group has there, or else where the reset policy says.
+    ClusterChanged,
 }
 
 /// The outcome of an automatic commit.

@@ -1,8 +1,9 @@
 //! Finds the offset to fetch a partition from, and notices when it stops being valid.
 //!
 //! A position is reset only on proof: a reply that there is no commit, the leader's word that the
-//! offset is out of range, a log that diverged, or a new topic id. Failed lookups never come here.
-//! A leader that is older than the position proves nothing until a newer one has been looked for.
+//! offset is out of range, a log that diverged, or a new topic id or cluster id. Failed lookups never
+//! come here. A leader that is older than the position proves nothing until a newer one has been
+//! looked for.
 
 use std::time::Duration;
 
@@ -244,6 +245,9 @@ impl Locator {
             }
             ResetReason::TopicRecreated => {
                 (ErrorKind::LogTruncated, "the topic was deleted and made again")
+            }
+            ResetReason::ClusterChanged => {
+                (ErrorKind::NoOffset, "the client was led to another cluster, which has no commit")
             }
         };
         let error = Error::new(kind, text).advise("seek, or set auto.offset.reset");

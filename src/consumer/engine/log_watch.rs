@@ -86,5 +86,6 @@ impl State {
 fn reason(change: LogChange) -> ResetReason {
     match change {
         LogChange::TopicRecreated => ResetReason::TopicRecreated,
+        LogChange::ClusterChanged => ResetReason::ClusterChanged,
     }
 }

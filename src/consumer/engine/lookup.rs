@@ -153,7 +153,8 @@ impl Partition {
             }
             Need::Records(_) | Need::Nothing => return,
         };
-        if let Move::To(start, Some(ResetReason::NoCommit)) = &step
+        if let Move::To(start, Some(ResetReason::NoCommit | ResetReason::ClusterChanged)) = &step
+            && question.need != Need::Commit
             && !self.locator.skips_old_records()
         {
             self.ledger.start_by_default(start.offset);

@@ -12,7 +12,7 @@ use crate::cluster::{Backoff, LogId, Metadata};
 use crate::config::ConsumerSettings;
 use crate::consumer::group::Ownership;
 use crate::consumer::{PartitionStatus, Position, Reset, ResetReason, Watermarks};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::topic::TopicPartition;
 
 /// Tags work in flight. Its result counts only if the partition still has the same version.
@@ -277,7 +277,10 @@ impl Partition {
             }
             Move::Stop(error) => {
                 self.discard();
-                let error = error.in_partition(&self.name);
+                // After a change of log, the position that is missing is the one in the old log.
+                let last = self.log.untold().and_then(|last| last.position);
+                let last = last.filter(|_| error.kind() == ErrorKind::NoOffset);
+                let error = last.into_iter().fold(error, Error::at_offset).in_partition(&self.name);
                 self.error = Some(error.clone());
                 self.stop = Some(Stop { error, reported_at: Instant::now(), resume_at: None });
             }

@@ -27,6 +27,8 @@ pub(super) struct Driver<M: Membership> {
     commands: Option<queue::Receiver<Command>>,
     outlet: Outlet,
     metadata: watch::Receiver<Arc<Metadata>>,
+    /// Of the cluster in which the member has joined.
+    cluster_epoch: u32,
     /// Keeps the topics of the subscription in force in the metadata.
     interests: Vec<Interest>,
     /// A subscription whose topics are being looked up. Joining first would take two rebalances.
@@ -56,6 +58,7 @@ impl<M: Membership> Driver<M> {
             membership,
             seat: Seat::new(plan.clone(), cluster.backoff()),
             commits: CommitQueue::new(plan.api_timeout, cluster.backoff()),
+            cluster_epoch: cluster.metadata().cluster_epoch(),
             metadata: cluster.watch(),
             lines,
             commands: Some(commands),
@@ -218,6 +221,11 @@ impl<M: Membership> Driver<M> {
 
     fn read_metadata(&mut self, now: Instant) {
         let metadata = self.metadata.borrow_and_update().clone();
+        let epoch = metadata.cluster_epoch();
+        if std::mem::replace(&mut self.cluster_epoch, epoch) != epoch {
+            // Its partitions may have another owner there, and the next heartbeat is seconds away.
+            self.membership.start_over(&mut self.seat);
+        }
         let described = |(subscription, _): &mut (Subscription, _)| {
             let known =
                 |name| metadata.topic(name).is_some() || metadata.topic_error(name).is_some();

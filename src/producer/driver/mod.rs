@@ -34,7 +34,7 @@ use super::mailbox::{Command, Mail};
 use super::report::{Handlers, Purge};
 use super::sequencer::Identity;
 use super::transaction::{Answer, Session, init_idempotent};
-use crate::cluster::{Backoff, Cluster};
+use crate::cluster::{Backoff, Cluster, switched_cluster};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
@@ -46,6 +46,8 @@ const MAX_DOZE: Duration = Duration::from_millis(5);
 
 pub(super) struct Driver {
     cluster: Cluster,
+    /// Of the cluster that the producer id, the sequence numbers and the connections belong to.
+    cluster_epoch: u32,
     settings: Arc<ProducerSettings>,
     buffer: Arc<Buffer>,
     handlers: Handlers,
@@ -84,7 +86,8 @@ struct Closing {
 enum Event {
     Connected(i32, Result<Connection>),
     Answered(Answered),
-    Identified(Result<Identity>),
+    /// With the cluster epoch under which it was asked for.
+    Identified(Result<Identity>, u32),
     Stepped(Result<Answer>),
 }
 
@@ -117,6 +120,7 @@ impl Driver {
             next_tidying: now,
             closing: None,
             cluster: cluster.clone(),
+            cluster_epoch: 0,
             settings,
             buffer,
             handlers,
@@ -127,6 +131,7 @@ impl Driver {
         let mailbox = self.buffer.mailbox.clone();
         let doze = self.settings.max_linger().min(MAX_DOZE);
         let mut metadata = self.cluster.watch();
+        metadata.mark_changed();
         let mut mail = Mail::default();
         let mut timer = pin!(sleep_until(Instant::now()));
         loop {
@@ -223,7 +228,10 @@ impl Driver {
         match event {
             Event::Connected(broker, outcome) => self.connected(broker, outcome),
             Event::Answered(answered) => self.answered(answered),
-            Event::Identified(outcome) => self.identified(outcome),
+            Event::Identified(outcome, epoch) if epoch == self.cluster_epoch => {
+                self.identified(outcome);
+            }
+            Event::Identified(..) => self.identified(Err(switched_cluster())),
             Event::Stepped(outcome) => {
                 if let Some(session) = &mut self.transactions {
                     session.step_finished(outcome);
@@ -261,7 +269,8 @@ impl Driver {
             let failed = self.id.failure.is_some();
             let delay = if failed { self.id.backoff.next_delay() } else { Duration::ZERO };
             let request = init_idempotent(self.cluster.clone(), delay);
-            self.errands.push(Box::pin(async { Event::Identified(request.await) }));
+            let epoch = self.cluster_epoch;
+            self.errands.push(Box::pin(async move { Event::Identified(request.await, epoch) }));
         }
     }
 
@@ -289,6 +298,18 @@ impl Driver {
             }
         }
         self.schedule_blocked();
+    }
+
+    /// Records that await their outcome go to the new cluster, unless they are a transaction's.
+    fn cluster_changed(&mut self, cluster_epoch: u32) {
+        (self.cluster_epoch, self.id.identity) = (cluster_epoch, None);
+        if let Some(session) = &mut self.transactions {
+            session.cluster_changed(cluster_epoch);
+        }
+        for lane in &mut self.lanes {
+            lane.sequencer.cluster_changed();
+            (lane.leader, lane.leader_epoch) = (None, None);
+        }
     }
 
     fn be_patient(&self, error: Error) -> Error {

@@ -127,7 +127,7 @@ impl Driver {
 
     fn serve(&mut self, broker: i32) -> Option<Instant> {
         let sink = self.sinks.get_mut(&broker)?;
-        sink.connection.take_if(|connection| !connection.is_open());
+        sink.connection.take_if(|it| !it.is_open() || it.cluster_epoch() != self.cluster_epoch);
         // An unreachable broker is dialled even so: unkeyed records avoid it until it is back.
         if sink.queue.is_empty() && sink.failure.is_none() {
             return None;

@@ -62,6 +62,10 @@ impl Driver {
 
     pub(super) fn metadata_changed(&mut self) {
         let metadata = self.cluster.metadata();
+        if metadata.cluster_epoch() != self.cluster_epoch {
+            self.cluster_changed(metadata.cluster_epoch());
+            self.topics.values_mut().for_each(|topic| topic.id = None);
+        }
         for (broker, sink) in &mut self.sinks {
             let address = metadata.broker(*broker).map(|broker| &broker.address);
             sink.connection.take_if(|held| address.is_some_and(|a| *a != held.endpoint().address));

@@ -142,13 +142,19 @@ impl<B: Counted> Sequencer<B> {
         self.proven = false;
     }
 
+    /// The new cluster may have given our producer id to someone else, and would take our batches
+    /// for repeats of theirs. So they are numbered afresh, under an id from there.
+    pub(super) fn cluster_changed(&mut self) {
+        self.identity.take_if(|_| self.mode == Mode::Idempotent);
+    }
+
     /// Whether one more batch may go to the broker that has the ones in flight.
     pub(super) fn has_room(&self) -> bool {
         match self.mode {
             Mode::Unordered => true,
             Mode::Ordered => self.in_flight == 0,
             Mode::Idempotent | Mode::Transactional => {
-                let flowing = self.proven && !self.has_gap();
+                let flowing = self.proven && !self.has_gap() && self.identity.is_some();
                 self.in_flight == 0 || (flowing && self.in_flight < REMEMBERED_BATCHES)
             }
         }

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 
 use super::machine::{Answer, Decision, Offsets, Step, Version};
-use crate::cluster::{BrokerLogs, Cluster, Coordinator};
+use crate::cluster::{BrokerLogs, Cluster, Coordinator, LogChange, switched_cluster};
 use crate::config::{ProducerSettings, wire_millis};
 use crate::error::{Error, ErrorCode, Result};
 use crate::net::Connection;
@@ -52,6 +52,9 @@ pub(crate) async fn init_idempotent(cluster: Cluster, delay: Duration) -> Result
 
 /// What one step needs to know.
 pub(super) struct Errand {
+    pub(super) cluster: Cluster,
+    /// Of the cluster that the step is meant for.
+    pub(super) cluster_epoch: u32,
     pub(super) coordinator: Coordinator,
     pub(super) id: Arc<str>,
     pub(super) identity: Option<Identity>,
@@ -67,6 +70,9 @@ impl Errand {
         let patient = self.identity.is_some() || self.settings.wait_out_refusals;
         let connection = (self.coordinator.connection().await)
             .map_err(|error| if patient { error.waited_out() } else { error })?;
+        if connection.cluster_epoch() != self.cluster_epoch {
+            return Err(switched_cluster());
+        }
         let (what, outcome) = match &step {
             Step::Init => ("getting a producer epoch", self.init(&connection).await),
             Step::AddPartitions(partitions) => {
@@ -157,6 +163,7 @@ impl Errand {
 
     async fn commit_offsets(&self, connection: &Connection, it: &Offsets) -> Result<Answer> {
         let Offsets { group, offsets } = it;
+        self.refuse_former_cluster(it)?;
         let topics = by_topic(offsets.iter().map(|offset| {
             let entry = TxnOffsetCommitRequestPartition::default()
                 .with_partition_index(offset.partition.partition())
@@ -196,6 +203,21 @@ impl Errand {
             current.check(partition.topic(), log).map_err(|error| error.in_partition(partition))?;
         }
         Ok(answer)
+    }
+
+    /// A producer may keep offsets in another cluster than their consumer reads. So only those are
+    /// refused whose cluster has been left, by this client or by the consumer.
+    fn refuse_former_cluster(&self, Offsets { group, offsets }: &Offsets) -> Result<()> {
+        let metadata = self.cluster.metadata();
+        for offset in offsets {
+            let Some(log) = group.log_of(offset) else { continue };
+            let change = group.logs.get(&offset.partition).and_then(|&read| log.change_to(read));
+            if change == Some(LogChange::ClusterChanged) || log.is_in_the_former_cluster(&metadata)
+            {
+                return Err(LogChange::ClusterChanged.refusal().in_partition(&offset.partition));
+            }
+        }
+        Ok(())
     }
 
     async fn end(&self, connection: &Connection, commit: bool) -> Result<Answer> {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot::Sender;
 
 use super::machine::{Answer, Decision, Machine, Offsets, Step};
 use super::requests::Errand;
-use crate::cluster::{Backoff, Cluster, Coordinator, CoordinatorKind};
+use crate::cluster::{Backoff, Cluster, Coordinator, CoordinatorKind, switched_cluster};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::producer::buffer::Buffer;
@@ -54,6 +54,9 @@ impl Drop for Opened {
 pub(crate) struct Session {
     pub(crate) machine: Machine,
     cluster: Cluster,
+    cluster_epoch: u32,
+    /// The cluster epoch under which the last step was started.
+    step_epoch: u32,
     buffer: Arc<Buffer>,
     settings: Arc<ProducerSettings>,
     id: Arc<str>,
@@ -78,6 +81,8 @@ impl Session {
         let session = Self {
             machine: Machine::new(),
             cluster: cluster.clone(),
+            cluster_epoch: 0,
+            step_epoch: 0,
             buffer: buffer.clone(),
             settings: settings.clone(),
             id: id.into(),
@@ -124,6 +129,11 @@ impl Session {
     pub(crate) fn close(&mut self) {
         self.machine.abandon(self.machine.number());
         self.closed = true;
+    }
+
+    pub(crate) fn cluster_changed(&mut self, cluster_epoch: u32) {
+        self.cluster_epoch = cluster_epoch;
+        self.machine.cluster_changed();
     }
 
     /// Lets records in, or keeps them out, as the state requires.
@@ -187,7 +197,10 @@ impl Session {
             Step::CommitOffsets(offsets) => self.group_coordinator(offsets.group.group_id()),
             _ => self.coordinator.clone(),
         };
+        self.step_epoch = self.cluster_epoch;
         let errand = Errand {
+            cluster: self.cluster.clone(),
+            cluster_epoch: self.cluster_epoch,
             coordinator,
             id: self.id.clone(),
             identity: self.machine.identity(),
@@ -205,6 +218,9 @@ impl Session {
     }
 
     pub(crate) fn step_finished(&mut self, outcome: Result<Answer>) {
+        // A producer id from the former cluster means nothing in this one.
+        let outcome =
+            if self.step_epoch == self.cluster_epoch { outcome } else { Err(switched_cluster()) };
         self.buffer.mailbox.note_setback(outcome.as_ref().err().cloned());
         match outcome {
             Ok(answer) => {

@@ -150,8 +150,10 @@ impl State {
             let Poll::Ready(found) = polled else { return false };
             let Some(news) = found.transpose() else { return true };
             // This cannot wait for the application's next poll, since commits go on meanwhile.
-            if let Ok(Event::Reset(reset)) = &news {
-                self.session.note_reset(reset);
+            match &news {
+                Ok(Event::Reset(reset)) => self.session.note_reset(reset),
+                Err(error) if self.session.absorb(error) => continue,
+                _ => {}
             }
             self.has_ended = news.as_ref().is_err_and(is_final);
             self.news = Some(news).filter(is_for_the_application);

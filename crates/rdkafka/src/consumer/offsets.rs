@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use milena::consumer::{Offset as Stored, PartitionStatus, Record, Reset, ResetReason};
+use milena::consumer::{Offset as Stored, PartitionStatus, Position, Record, Reset, ResetReason};
 use milena::{ErrorKind, TopicPartition};
 
 use super::CommitMode;
@@ -67,14 +67,32 @@ impl Session {
         }
     }
 
-    /// An offset that was stored for a deleted topic must not be committed to its successor.
+    /// An offset that was stored for one log must not be committed to another.
     pub(super) fn note_reset(&self, reset: &Reset) {
         let name = reset.partition();
-        if reset.reason() == ResetReason::TopicRecreated
-            && let Some(assigned) = self.book().find(name.topic(), name.partition())
-        {
+        let is_replaced = match reset.reason() {
+            ResetReason::ClusterChanged => !self.keep_position(name, reset.previous()),
+            reason => reason == ResetReason::TopicRecreated,
+        };
+        if is_replaced && let Some(assigned) = self.book().find(name.topic(), name.partition()) {
             assigned.stored = None;
         }
+    }
+
+    /// Under `auto.offset.reset=error`, a change of cluster comes as a missing offset that has a
+    /// position. Says whether the error was one that librdkafka does not give.
+    pub(super) fn absorb(&self, error: &milena::Error) -> bool {
+        let name =
+            error.topic().zip(error.partition()).filter(|_| error.kind() == ErrorKind::NoOffset);
+        name.is_some_and(|name| self.keep_position(&name.into(), error.offset()))
+    }
+
+    /// librdkafka reads on at the same offset in another cluster. A group's partitions are lost
+    /// there as here, and then start from the new cluster's commits.
+    fn keep_position(&self, name: &TopicPartition, position: Option<i64>) -> bool {
+        let is_by_hand = self.book().by_hand.contains(name);
+        let seek = |offset| self.native.seek(name, Position::Offset(offset)).is_ok();
+        is_by_hand && position.is_some_and(seek)
     }
 
     pub(super) fn stored(&self, assigned: &Assigned, status: &PartitionStatus) -> Option<Stored> {

@@ -7,6 +7,7 @@ mod config;
 mod errors;
 mod lists;
 mod promises;
+mod replaced_logs;
 mod security;
 mod statistics;
 mod support;

@@ -1,18 +1,17 @@
 //! Addresses that lead to another cluster or another broker than the client means to reach.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use milena::admin::OffsetAt;
 use milena::producer::Record;
-use milena::{Client, ClientBuilder, Error, ErrorCode};
+use milena::{ClientBuilder, Error, ErrorCode};
 use milena_mock::{Api, Fault, MockCluster};
 use tokio::time::Instant;
 use tracing::Level;
 
 use crate::support::logs::Logs;
-use crate::support::{assert_says, client, client_builder, in_time};
+use crate::support::{assert_says, client, client_builder, failing_over, in_time};
 
 /// The newest version of ApiVersions, with and without the ids of KIP-1242.
 const BROKER_AGES: [i16; 2] = [5, 4];
@@ -103,17 +102,6 @@ async fn an_address_that_another_broker_has_taken_over_is_not_used_for_the_first
         assert!(cluster.requests(Api::ListOffsets).iter().all(|request| request.broker() == 1));
         assert!(logs.text().contains("(a.test:9092): the address leads to broker 2"));
     }
-}
-
-/// Every address leads to `old` until the flag is set, and to `new` from then on.
-fn failing_over(old: &MockCluster, new: &MockCluster) -> (Client, Arc<AtomicBool>) {
-    let builder = client_builder(old);
-    let (clusters, switched) = ([old.clone(), new.clone()], Arc::new(AtomicBool::new(false)));
-    let flag = switched.clone();
-    let resolve = move |host: String, port| {
-        std::future::ready(clusters[usize::from(flag.load(Ordering::Relaxed))].connect(&host, port))
-    };
-    (builder.connector(resolve).build().unwrap(), switched)
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,6 +3,7 @@
 mod assignors;
 mod closing;
 mod commits;
+mod failover;
 mod loss;
 mod rebalances;
 mod recreated;

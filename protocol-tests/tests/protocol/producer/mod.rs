@@ -3,6 +3,7 @@
 mod backpressure;
 mod batching;
 mod closing;
+mod failover;
 mod flushing;
 mod idempotence;
 mod memory;

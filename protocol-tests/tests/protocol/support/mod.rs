@@ -3,7 +3,8 @@
 pub(crate) mod logs;
 pub(crate) mod peer;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use milena::{Client, ClientBuilder};
@@ -41,6 +42,17 @@ pub(crate) fn client_builder(cluster: &MockCluster) -> ClientBuilder {
 
 pub(crate) fn client(cluster: &MockCluster) -> Client {
     client_builder(cluster).build().unwrap()
+}
+
+/// Every address leads to `old` until the flag is set, and to `new` from then on.
+pub(crate) fn failing_over(old: &MockCluster, new: &MockCluster) -> (Client, Arc<AtomicBool>) {
+    let builder = client_builder(old);
+    let (clusters, switched) = ([old.clone(), new.clone()], Arc::new(AtomicBool::new(false)));
+    let flag = switched.clone();
+    let resolve = move |host: String, port| {
+        std::future::ready(clusters[usize::from(flag.load(Ordering::Relaxed))].connect(&host, port))
+    };
+    (builder.connector(resolve).build().unwrap(), switched)
 }
 
 /// Turns a hang into a failure.

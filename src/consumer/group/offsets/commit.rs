@@ -1,7 +1,8 @@
 //! OffsetCommit on the wire.
 //!
-//! A commit must not reach a topic that was made again under the name of the one that was read.
-//! Version 10 names topics by id. With an older one, the coordinator is first asked for the ids.
+//! A commit must not reach another cluster, or a topic that was made again under the name of the one
+//! that was read. Version 10 names topics by id. With an older one, the coordinator is first asked
+//! for the ids.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tracing::Instrument;
 
 use super::queue::Batch;
-use crate::cluster::BrokerLogs;
+use crate::cluster::{BrokerLogs, LogChange};
 use crate::config::GroupProtocol;
 use crate::consumer::group::Commit;
 use crate::consumer::group::lines::Lines;
@@ -54,8 +55,10 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn run(mut self, mut batch: Batch) -> Result<Verdicts> {
+        self.refuse_other_clusters(&mut batch);
         let has_ids = batch.offsets.values().all(|commit| commit.log.topic_id().is_some());
         let mut verdicts = match self.connection.version::<OffsetCommitById>() {
+            _ if batch.offsets.is_empty() => Verdicts::new(),
             Ok(version) if has_ids => self.commit_by_id(&mut batch, version).await?,
             _ => self.commit_by_name(&mut batch).await?,
         };
@@ -91,6 +94,18 @@ impl Attempt<'_> {
         }
         let request = request(&self.lines.plan, batch, version);
         read(self.connection.send(&request, version, self.lines.request_timeout()).await?, batch)
+    }
+
+    /// The metadata is at least as new as the connection, so the coordinator need not be asked.
+    fn refuse_other_clusters(&mut self, batch: &mut Batch) {
+        let metadata = self.lines.cluster.metadata();
+        batch.offsets.retain(|partition, commit| {
+            let is_foreign = commit.log.is_in_another_cluster_than(&metadata);
+            if is_foreign {
+                self.refused.insert(partition.clone(), Err(LogChange::ClusterChanged.refusal()));
+            }
+            !is_foreign
+        });
     }
 
     /// Takes out of `batch` the offsets of topics that the coordinator knows under another id.

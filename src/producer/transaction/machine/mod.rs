@@ -277,6 +277,17 @@ impl Machine {
         }
     }
 
+    /// A transaction cannot span clusters, and starting afresh in the new one would fence whoever
+    /// has the id there. That is for the application to decide.
+    pub(crate) fn cluster_changed(&mut self) {
+        if self.identity.is_some() {
+            let text = "the client has been led to another cluster, which needs a new producer";
+            let error = Error::from_code(ErrorCode::INCONSISTENT_CLUSTER_ID, Some(text));
+            let is_committing = self.phase == Phase::Ending(Decision::Commit);
+            self.fatal.get_or_insert(error.maybe_written(is_committing).fatal());
+        }
+    }
+
     pub(crate) fn sequence_gap(&mut self) {
         self.stale_epoch = true;
     }
