@@ -31,6 +31,8 @@ pub(super) struct Classic {
     heartbeat: Option<Instant>,
     /// The topics named in the last JoinGroup.
     joined_with: BTreeSet<Arc<str>>,
+    /// The partitions that the last JoinGroup said it owned.
+    claimed: Vec<TopicPartition>,
     /// The last assignment, which a sticky assignor tries to restore.
     previous: Vec<TopicPartition>,
     /// An assignment that waits for a revocation.
@@ -196,13 +198,14 @@ impl Classic {
         }
         self.enter(Phase::Joining);
         self.joined_with = topics.clone();
+        self.claimed = seat.holdings.owned().cloned().collect();
         self.basis = None;
         self.inherited = seat.plan.instance_id.is_some() && self.session.is_none();
         Some(ClassicCall::Join(Join {
             member_id: self.member_id.clone(),
             generation: self.session.as_ref().map_or(-1, |session| session.generation),
             topics: topics.clone(),
-            owned: seat.holdings.owned().cloned().collect(),
+            owned: self.claimed.clone(),
             previous: self.previous.clone(),
             reason: self.rejoin.unwrap_or("it is starting"),
             redial: mem::take(&mut self.blocked),
@@ -329,6 +332,11 @@ impl Classic {
         } else {
             self.rejoin = Some("it was assigned topics that it does not read");
             seat.back_off(now);
+        }
+        // The leader holds these back until the next rebalance, which only this member can know to
+        // start. It may have let go of them during the join, and so have nothing to revoke.
+        if self.claimed.iter().any(|partition| !wanted.contains(partition)) {
+            self.rejoin.get_or_insert("it has revoked partitions");
         }
         self.previous = wanted.iter().cloned().collect();
         self.incoming = Some(wanted);

@@ -135,6 +135,21 @@ fn subscribing_again_during_the_last_revocation_gets_the_partitions_back() {
 }
 
 #[test]
+fn partitions_that_were_given_up_during_a_join_that_claimed_them_are_handed_on() {
+    let mut bench = Bench::<Classic>::owning(&[0, 1], COOPERATIVE);
+    bench.heartbeat(refusal(ErrorCode::REBALANCE_IN_PROGRESS));
+    assert_eq!(bench.expect_join().owned, partitions(&[0, 1]));
+    bench.seat.withdrawn = true;
+    assert!(bench.poll().is_none());
+    assert_eq!(bench.events(), ["revoking [t-0, t-1]"]);
+    bench.release();
+    bench.seat.withdrawn = false;
+    // The leader holds back partition 1 until this member joins without it.
+    bench.finish_rebalance(2, &[0]);
+    assert_eq!(bench.expect_join().owned, partitions(&[0]));
+}
+
+#[test]
 fn a_coordinator_that_keeps_asking_for_a_member_id_gets_a_backoff() {
     let mut bench = Bench::new(Classic::default(), &[]);
     bench.expect_join();
