@@ -102,8 +102,13 @@ impl ServerSide {
     /// Returns whether the target has topics that the metadata cannot name yet.
     fn reconcile(&mut self, seat: &mut Seat, now: Instant) -> bool {
         let Some(target) = &self.target else { return false };
+        let catalog = seat.topics.catalog();
         let in_target = |partition: &TopicPartition| {
-            let share = self.held.get(partition).and_then(|id| target.get(id));
+            // To the coordinator a topic that was made again is another topic. It hands out those
+            // partitions without waiting for the members that hold the old ones.
+            let id_now = catalog.get(partition.topic()).and_then(|shape| shape.id);
+            let id = self.held.get(partition).filter(|&&id| id_now.is_none_or(|now| now == id));
+            let share = id.and_then(|id| target.get(id));
             share.is_some_and(|share| share.contains(&partition.partition()))
         };
         // Nothing is taken from a target that an unanswered heartbeat may have replaced.

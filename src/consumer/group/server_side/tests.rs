@@ -96,6 +96,17 @@ fn a_topic_made_again_is_revoked_and_assigned_afresh() {
 }
 
 #[test]
+fn a_topic_made_again_is_revoked_before_the_coordinator_says_so() {
+    let mut bench = Bench::<ServerSide>::owning(&[0]);
+    bench.describe(&[("t", 2, 4)]);
+    bench.poll();
+    assert_eq!(bench.events(), ["revoking [t-0]"]);
+    bench.release();
+    assert_eq!(bench.poll().unwrap().owned, Some(Share::new()));
+    assert!(bench.events().is_empty());
+}
+
+#[test]
 fn a_fenced_member_rejoins_with_its_id_and_nothing_owned() {
     let mut bench = Bench::<ServerSide>::owning(&[0]);
     bench.poll_after(INTERVAL).unwrap();
