@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::cluster::LogId;
 use crate::group_offset::GroupOffset;
+use crate::sync::Flag;
 use crate::topic::TopicPartition;
 
 /// Who a consumer is in its group at one moment.
@@ -20,6 +21,9 @@ pub struct GroupMetadata {
     pub(crate) instance_id: Option<String>,
     /// The log that the application is reading under each of its partitions' names.
     pub(crate) logs: Arc<BTreeMap<TopicPartition, LogId>>,
+    /// Raised when the member loses its partitions. It may then come back under the same id and
+    /// generation, so that the coordinator cannot tell that this is from before.
+    pub(crate) loss: Arc<Flag>,
 }
 
 impl GroupMetadata {
@@ -31,6 +35,7 @@ impl GroupMetadata {
             member_id: String::new(),
             instance_id: None,
             logs: Arc::default(),
+            loss: Arc::default(),
         }
     }
 

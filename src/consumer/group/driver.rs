@@ -13,7 +13,7 @@ use super::offsets::{self, CommitQueue, Doubt, Verdicts};
 use super::{Command, MemberEvent, Shared, Subscription, topics};
 use crate::cluster::{Interest, Metadata};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{lock, queue};
+use crate::sync::{Flag, lock, queue};
 use crate::watch;
 
 type Outcome<M> = <<M as Membership>::Call as Call>::Outcome;
@@ -33,6 +33,8 @@ pub(super) struct Driver<M: Membership> {
     interests: Vec<Interest>,
     /// A subscription whose topics are being looked up. Joining first would take two rebalances.
     next_subscription: Option<(Subscription, Vec<Interest>)>,
+    /// Raised at the next loss, and then replaced.
+    loss: Arc<Flag>,
     closing: Option<Closing>,
     main_call: Slot<Outcome<M>>,
     side_call: Slot<Outcome<M>>,
@@ -65,6 +67,7 @@ impl<M: Membership> Driver<M> {
             outlet,
             interests: Vec::new(),
             next_subscription: None,
+            loss: Arc::default(),
             closing: None,
             main_call: Slot(None),
             side_call: Slot(None),
@@ -134,7 +137,9 @@ impl<M: Membership> Driver<M> {
         let standing = self.membership.standing(&self.seat);
         let identity = &self.outlet.shared.identity;
         match &standing {
-            Standing::Member(current) => *lock(identity) = Some(current.clone()),
+            Standing::Member(current) => {
+                *lock(identity) = Some((current.clone(), self.loss.clone()))
+            }
             Standing::Outside if self.seat.topics.subscription().is_none() => {
                 *lock(identity) = None
             }
@@ -145,7 +150,10 @@ impl<M: Membership> Driver<M> {
             tracing::info!(group = self.lines.plan.group_id, "{event}");
             match event {
                 MemberEvent::Assigned { .. } => self.lines.cluster.meters().rebalanced(),
-                MemberEvent::Lost(_) => self.commits.drop_stale(&self.seat.holdings),
+                MemberEvent::Lost(_) => {
+                    std::mem::take(&mut self.loss).raise();
+                    self.commits.drop_stale(&self.seat.holdings);
+                }
                 MemberEvent::Revoking { .. } | MemberEvent::Failed(_) => {}
             }
             let _unheard = self.outlet.events.send(event);

@@ -36,7 +36,7 @@ use crate::cluster::{Cluster, LogId};
 use crate::config::{GroupProtocol, GroupSettings};
 use crate::error::{Error, Result};
 use crate::group_metadata::GroupMetadata;
-use crate::sync::{lock, queue};
+use crate::sync::{Flag, lock, queue};
 use crate::topic::{TopicPartition, check_name};
 
 /// A handle to the member's task. When the last one is dropped, the member leaves its group.
@@ -96,7 +96,8 @@ enum Command {
 /// What the task shows its handles.
 #[derive(Default)]
 struct Shared {
-    identity: Mutex<Option<Identity>>,
+    /// With the flag that is raised when the partitions held under it are lost.
+    identity: Mutex<Option<(Identity, Arc<Flag>)>>,
     /// Why the member takes no more calls.
     ended: OnceLock<Error>,
 }
@@ -173,9 +174,9 @@ impl Member {
         let plan = &self.lines.plan;
         let outside = GroupMetadata::new(plan.group_id.as_str());
         match lock(&self.shared.identity).clone() {
-            Some(Identity { member_id, generation }) => {
+            Some((Identity { member_id, generation }, loss)) => {
                 let instance_id = plan.instance_id.clone();
-                GroupMetadata { generation, member_id, instance_id, ..outside }
+                GroupMetadata { generation, member_id, instance_id, loss, ..outside }
             }
             None => outside,
         }

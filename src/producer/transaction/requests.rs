@@ -198,6 +198,12 @@ impl Errand {
             topic.partitions.iter().map(|r| (topic.name.as_str(), r.partition_index, r.error_code))
         });
         let answer = check_each(offsets.iter().map(|offset| &offset.partition), results)?;
+        // From here on, whoever gets the partitions waits for the transaction. A member that has lost
+        // them before may have read the older commit already.
+        if group.loss.is_raised() {
+            let text = "the consumer has lost its partitions since";
+            return Err(Error::from_code(ErrorCode::ILLEGAL_GENERATION, Some(text)));
+        }
         let current = current?;
         for (partition, log) in logs() {
             current.check(partition.topic(), log).map_err(|error| error.in_partition(partition))?;

@@ -220,3 +220,32 @@ async fn a_heartbeat_that_arrives_late_does_not_swallow_an_assignment() {
     a.owns(4).await;
     a.assert_untroubled();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_from_before_a_loss_is_refused_though_the_member_is_back_under_its_epoch() {
+    let rig = Rig::new(SERVER_SIDE);
+    let app = rig.alone().await;
+    let before = app.consumer.group_metadata().unwrap();
+    let producer = rig.client("p").build().unwrap().producer().transactional_id("x");
+    let producer = producer.build().unwrap();
+
+    // The coordinator hears the heartbeats, and so keeps the member that gives itself up.
+    let lost_answers = Fault::on(Api::ConsumerGroupHeartbeat).always().after_applying();
+    let lost_answers = rig.inject(lost_answers.disconnect());
+    app.owns(0).await;
+    lost_answers.release();
+    app.owns(4).await;
+    let after = app.consumer.group_metadata().unwrap();
+    assert_eq!(after, before);
+
+    // The member has read the commit again, so it would repeat the work of this transaction.
+    let transaction = producer.begin().await.unwrap();
+    let error = transaction.send_offsets([(partition(0), 1)], &before).await.unwrap_err();
+    assert!(error.must_abort(), "{error}");
+    transaction.abort().await.unwrap();
+    assert_eq!(rig.stored(0).unwrap_or(0), 0);
+
+    let transaction = producer.begin().await.unwrap();
+    transaction.send_offsets([(partition(0), 1)], &after).await.unwrap();
+    transaction.commit().await.unwrap();
+}
