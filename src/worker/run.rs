@@ -244,9 +244,14 @@ async fn prepare(client: &Client, topics: &[String], engine: &Engine) -> Result<
         partitions_of_target(client, topic).await?;
     }
     if let Some(retry_topic) = &policy.retry_topic {
-        let have = partitions_of_target(client, retry_topic).await?;
+        // A retry topic is grown first, so it is counted last.
+        let mut needs = Vec::new();
         for topic in topics {
-            if let Some(need) = client.partition_count(topic).await.ok().filter(|&n| n > have) {
+            needs.push((topic, client.partition_count(topic).await.ok()));
+        }
+        let have = partitions_of_target(client, retry_topic).await?;
+        for (topic, need) in needs {
+            if let Some(need) = need.filter(|&need| need > have) {
                 return Err(Error::config(format!(
                     "the retry topic {retry_topic} has {have} partitions and {topic} has {need}, \
                      but a retry keeps its partition number"
