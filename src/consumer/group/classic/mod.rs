@@ -82,7 +82,7 @@ impl Membership for Classic {
             self.start_over(seat);
         }
         let call = if seat.wants_in() { self.stay(seat, now) } else { self.leave(seat, now) };
-        call.or_else(|| self.beat(seat, now))
+        call.or_else(|| self.resume_rebalance(seat, now)).or_else(|| self.beat(seat, now))
     }
 
     fn handle(&mut self, outcome: Outcome, seat: &mut Seat, now: Instant) {
@@ -196,20 +196,32 @@ impl Classic {
         {
             return None;
         }
-        self.enter(Phase::Joining);
         self.joined_with = topics.clone();
+        Some(self.join(seat))
+    }
+
+    /// The coordinator refuses commits until a rebalance is complete, and a revocation waits for
+    /// its commit. So a rebalance that broke off cannot wait for the revocation in turn.
+    fn resume_rebalance(&mut self, seat: &Seat, now: Instant) -> Option<ClassicCall> {
+        let has_broken_off = self.phase == Phase::Idle && self.session.is_some();
+        let is_stuck = has_broken_off && seat.plan.is_cooperative() && seat.holdings.is_revoking();
+        (is_stuck && seat.retry_at(now).is_none()).then(|| self.join(seat))
+    }
+
+    fn join(&mut self, seat: &Seat) -> ClassicCall {
+        self.enter(Phase::Joining);
         self.claimed = seat.holdings.owned().cloned().collect();
         self.basis = None;
         self.inherited = seat.plan.instance_id.is_some() && self.session.is_none();
-        Some(ClassicCall::Join(Join {
+        ClassicCall::Join(Join {
             member_id: self.member_id.clone(),
             generation: self.session.as_ref().map_or(-1, |session| session.generation),
-            topics: topics.clone(),
+            topics: self.joined_with.clone(),
             owned: self.claimed.clone(),
             previous: self.previous.clone(),
             reason: self.rejoin.unwrap_or("it is starting"),
             redial: mem::take(&mut self.blocked),
-        }))
+        })
     }
 
     fn take_incoming(&mut self, seat: &mut Seat, now: Instant) {

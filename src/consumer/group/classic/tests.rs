@@ -150,6 +150,25 @@ fn partitions_that_were_given_up_during_a_join_that_claimed_them_are_handed_on()
 }
 
 #[test]
+fn a_rebalance_that_broke_off_is_finished_during_a_revocation_so_that_its_commit_can_pass() {
+    let mut bench = Bench::<Classic>::owning(&[0], COOPERATIVE);
+    bench.heartbeat(refusal(ErrorCode::REBALANCE_IN_PROGRESS));
+    bench.expect_join();
+    bench.joined(2, None);
+    assert!(bench.poll().is_some());
+    bench.handle(Outcome::Synced(refusal(ErrorCode::NOT_COORDINATOR)));
+    bench.seat.topics.subscribe(None);
+    assert!(bench.poll().is_none());
+    assert_eq!(bench.events(), ["revoking [t-0]"]);
+
+    assert!(matches!(bench.poll_after(HEARTBEAT / 2), Some(ClassicCall::Join(_))));
+    bench.finish_rebalance(3, &[0]);
+    assert!(matches!(bench.standing(), Standing::Member(_)));
+    bench.release();
+    assert!(matches!(bench.poll(), Some(ClassicCall::Leave { .. })));
+}
+
+#[test]
 fn a_coordinator_that_keeps_asking_for_a_member_id_gets_a_backoff() {
     let mut bench = Bench::new(Classic::default(), &[]);
     bench.expect_join();
