@@ -239,6 +239,8 @@ impl ServerSide {
         self.told = None;
         if error.may_have_been_written() {
             self.strays_until = Some(now + seat.plan.session_timeout + seat.plan.rebalance_timeout);
+            // An unanswered join may have taken the instance id.
+            self.unreleased_since = None;
         }
         let group_gone = error.has_code(ErrorCode::GROUP_ID_NOT_FOUND) && self.session.is_some();
         // A coordinator that still has this member refuses to let it join: always if it is static,
@@ -263,8 +265,15 @@ impl ServerSide {
     fn on_released(&mut self, result: Result<()>, seat: &mut Seat, now: Instant) {
         let had_no_place =
             |error: &Error| means_dropped(error) || error.has_code(ErrorCode::GROUP_ID_NOT_FOUND);
+        let was_taken = self.refusal.as_ref().and_then(Error::code);
+        // Kafka says that the id is another member's. Other brokers say that they know no such member.
+        let is_anothers = |error: &Error| {
+            error.has_code(ErrorCode::FENCED_INSTANCE_ID)
+                || (error.has_code(ErrorCode::UNKNOWN_MEMBER_ID)
+                    && was_taken == Some(ErrorCode::UNRELEASED_INSTANCE_ID))
+        };
         match result {
-            Err(error) if error.has_code(ErrorCode::FENCED_INSTANCE_ID) => {
+            Err(error) if is_anothers(&error) => {
                 let refusal = self.refusal.take().unwrap_or(error);
                 if now >= *self.unreleased_since.get_or_insert(now) + INSTANCE_ID_PATIENCE {
                     seat.failed(refusal.of_kind(ErrorKind::Fenced), now);
