@@ -21,6 +21,8 @@ pub(crate) struct Locator {
     /// Where reading first started. A rewind with no commit comes back here, since asking the
     /// `latest` policy again would skip the records to be repeated.
     origin: Option<Place>,
+    /// A fetch has succeeded, which shows that the position was in the log that the metadata named.
+    has_fetched: bool,
     /// A leader epoch that the position has and the metadata lacks, and until when to look for it.
     missing_epoch: Option<(i32, Instant)>,
 }
@@ -67,7 +69,13 @@ pub(crate) enum Move {
 
 impl Locator {
     pub(crate) fn new(policy: ResetPolicy) -> Self {
-        Self { phase: Phase::AwaitingCommit, policy, origin: None, missing_epoch: None }
+        Self {
+            phase: Phase::AwaitingCommit,
+            policy,
+            origin: None,
+            has_fetched: false,
+            missing_epoch: None,
+        }
     }
 
     pub(crate) fn need(&self, leader_epoch: Option<i32>) -> Need {
@@ -195,13 +203,19 @@ impl Locator {
 
     /// The partition's name now means another log. A seek that is being looked up applies to that.
     pub(crate) fn on_new_log(&mut self, reason: ResetReason) -> Move {
-        let had_started = self.origin.take().is_some();
+        self.origin = None;
+        let had_fetched = std::mem::take(&mut self.has_fetched);
         match reason {
             _ if self.is_seeking() => Move::Pending,
             // Deleting a topic deletes its commits, though a lagging coordinator may still have them.
-            ResetReason::TopicRecreated if had_started => self.reset(reason),
+            // Before any fetch, it may just be the metadata that was behind the commit.
+            ResetReason::TopicRecreated if had_fetched => self.reset(reason),
             _ => self.seek(Position::Committed),
         }
+    }
+
+    pub(crate) fn note_fetched(&mut self) {
+        self.has_fetched = true;
     }
 
     /// A fetch made under `leader_epoch` has brought everything before `place`.
@@ -307,6 +321,19 @@ mod tests {
         locator.advance(Place { offset: 50, epoch: None }, None);
         assert!(matches!(locator.seek(Position::Committed), Move::Pending));
         assert!(matches!(locator.on_commit(None, None), Move::To(Place { offset: 7, .. }, None)));
+    }
+
+    #[test]
+    fn a_commit_that_was_found_under_old_metadata_is_looked_up_again() {
+        for (has_fetched, expected) in [(false, Need::Commit), (true, Need::Offset(Earliest))] {
+            let mut locator = Locator::new(ResetPolicy::Earliest);
+            let _ = locator.on_commit(Some(Place { offset: 24, epoch: None }), None);
+            if has_fetched {
+                locator.note_fetched();
+            }
+            let _ = locator.on_new_log(ResetReason::TopicRecreated);
+            assert_eq!(locator.need(None), expected);
+        }
     }
 
     #[test]

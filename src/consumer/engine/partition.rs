@@ -214,6 +214,7 @@ impl Partition {
     pub(crate) fn receive(&mut self, segments: Vec<Segment>) {
         self.trouble = None;
         self.heard = true;
+        self.locator.note_fetched();
         for segment in segments {
             self.locator.advance(segment.next, self.route.leader_epoch);
             self.position = self.buffer.push(segment).or(self.position);
