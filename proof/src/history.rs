@@ -27,6 +27,9 @@ pub enum Event {
     Sent { content: Content, writer: Id, origin: Origin },
     /// The producer says what became of a record.
     Settled { record: Id, outcome: Outcome },
+    /// A flush or a close has succeeded on the handle that enqueued these records, whose
+    /// deliveries were dropped.
+    Flushed { records: Vec<Id> },
     /// The application is through with this producer, which owes every record an outcome.
     Closed { writer: Id },
     /// What the producer knows of a transaction. The last word counts, and silence means aborted.
@@ -49,11 +52,13 @@ pub enum Event {
     /// The application has a record in hand, after `nth` others of the same batch.
     Delivered { member: Id, partition: Partition, offset: i64, content: Content, nth: usize },
     /// The application is through with a record, which it has finished or dropped.
-    Handled { member: Id, partition: Partition, offset: i64, finished: bool },
+    Handled { member: Id, partition: Partition, offset: i64, record: Id, finished: bool },
     /// The consumer says that it has committed this offset.
     Confirmed { member: Id, partition: Partition, offset: i64 },
     /// The coordinator holds this offset.
     Committed { group: &'static str, partition: Partition, offset: i64 },
+    /// The cluster that has taken another's place came with this commit.
+    Mirrored { group: &'static str, partition: Partition, offset: i64 },
     /// The coordinator has begun another generation.
     Rebalanced { group: &'static str },
 
@@ -62,18 +67,37 @@ pub enum Event {
     /// A fault that may cost a member its place or its last commit. Hand-overs before the first of
     /// these are clean.
     Upset(String),
-    /// Begins or ends a time in which brokers restart and nothing else happens.
+    /// Like an upset, but it gives no application a reason to end with an error.
+    Outage(String),
+    /// Begins or ends a time in which brokers restart or are taken over, and nothing else happens.
     OnlyRestarts(bool),
+    /// Other brokers have all the duties of one whose host is silent. From now on, nothing may
+    /// wait for longer than this.
+    TakenOver { within: Duration },
+    /// The input topic is gone, and another takes its name. The logs list the old one as
+    /// [`FORMER`](crate::payload::FORMER).
+    Replaced(Replacement),
     /// The faults have stopped for good.
     Healed,
     /// An application has ended with an error.
     Failed(String),
     /// Something did not recover in the time allowed after the faults.
     Stuck(String),
+    /// A call that has a deadline has ended, or was dropped.
+    Called { what: &'static str, took: Duration, limit: Duration },
     /// A figure that has a bound.
     Measured { what: &'static str, value: u64, limit: u64 },
     /// Some task or thread has panicked.
     Panicked(String),
+}
+
+/// How a topic comes to be another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replacement {
+    /// It is deleted and made again.
+    Topic,
+    /// The bootstrap addresses lead to another cluster.
+    Cluster,
 }
 
 /// A record's identity, and a digest of its key, value and headers.
@@ -88,6 +112,8 @@ pub struct Content {
 /// How a record was sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// With `acks=0`.
+    Unacknowledged,
     /// Without idempotence.
     Plain,
     /// With idempotence, outside any transaction.
@@ -149,6 +175,13 @@ pub enum Promise {
     AtMostOnce,
     /// Outputs and offsets commit together.
     ExactlyOnce,
+    /// A record that fails goes through the retry topic, and in the end to the dead-letter topic.
+    Retried {
+        /// How often it is tried again.
+        retries: usize,
+        /// The least time before each retry.
+        backoff: Duration,
+    },
     /// It has no group, and reads from where it seeks.
     Alone {
         /// Whether it also sees aborted and open transactions.
@@ -280,8 +313,7 @@ struct Stopwatch<'a> {
 
 impl Drop for Stopwatch<'_> {
     fn drop(&mut self) {
-        let (value, limit) = (self.since.elapsed().as_millis(), self.limit.as_millis());
-        let (what, value, limit) = (self.what, value as u64, limit as u64);
-        self.history.record(Event::Measured { what, value, limit });
+        let Self { what, limit, .. } = *self;
+        self.history.record(Event::Called { what, took: self.since.elapsed(), limit });
     }
 }

@@ -13,6 +13,12 @@ use crate::history::{Content, Entry, Id, Partition, Stamp};
 pub const INPUT: &str = "input";
 /// The topic that exactly-once groups write to.
 pub const OUTPUT: &str = "output";
+/// Where records that have failed wait for another try.
+pub const RETRY: &str = "retry";
+/// Where they go after the last.
+pub const DEAD: &str = "dead";
+/// What the logs call an input topic that another has replaced.
+pub const FORMER: &str = "former input";
 
 /// The parts of a record.
 pub struct Payload {
@@ -57,13 +63,15 @@ pub fn timestamp(id: Id) -> i64 {
 }
 
 /// The identity and the digest of a record with these parts. One that is not ours has id 0.
+/// The headers that milena adds to a failed record do not count.
 pub fn content<'a>(
     key: Option<&[u8]>,
     value: Option<&[u8]>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> Content {
     let id = value.and_then(<[u8]>::first_chunk).map_or(0, |id| Id::from_be_bytes(*id));
-    Content { id, digest: digest((key, value, headers.collect::<Vec<_>>())) }
+    let headers: Vec<_> = headers.filter(|(name, _)| !name.starts_with(b"milena-")).collect();
+    Content { id, digest: digest((key, value, headers)) }
 }
 
 /// The same in every run.
@@ -89,9 +97,10 @@ pub(crate) fn stamp(kind: TimestampType, time: i64) -> Stamp {
     if kind == TimestampType::LogAppendTime { Stamp::Appended } else { Stamp::Created(time) }
 }
 
-/// A partition of one of the two topics.
+/// A partition of one of the topics above.
 pub fn place(topic: &str, number: i32) -> Partition {
-    ([INPUT, OUTPUT].into_iter().find(|known| *known == topic).unwrap_or("another topic"), number)
+    let known = [INPUT, OUTPUT, RETRY, DEAD].into_iter().find(|known| *known == topic);
+    (known.unwrap_or("another topic"), number)
 }
 
 /// [`place`], for milena's own type.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use milena_mock::{Api, Fault};
 use proof::apps::Job;
 use proof::history::{Event, Promise};
-use proof::payload::{INPUT, OUTPUT};
+use proof::payload::{INPUT, OUTPUT, RETRY};
 use tokio::time::sleep;
 
+use crate::network::Deadness;
 use crate::scenario::{self, GROUP, Release, Weather, pick};
 use crate::world::World;
 
@@ -43,28 +44,19 @@ impl World {
     /// Lets one thing go wrong.
     pub(crate) fn strike(&mut self) {
         let is_storm = self.scenario.weather == Weather::Storm;
-        match self.rng.u8(..if is_storm { 16 } else { 10 }) {
+        match self.rng.u8(..if is_storm { 17 } else { 10 }) {
             0..4 => self.fault_a_request(is_storm),
             4 | 5 => self.move_something(),
             6 => self.cut_connections(),
             7..10 => self.churn(),
             10 | 11 => self.fault_a_request(true),
             12 | 13 => self.upset_a_process(),
-            _ => self.upset_the_cluster(),
+            14 | 15 => self.upset_the_cluster(),
+            _ => self.silence_a_host(),
         }
     }
 
-    pub(crate) async fn restart_brokers(&mut self) {
-        for broker in 1..=self.scenario.brokers {
-            self.note(format!("broker {broker} restarts"));
-            self.cluster.stop_broker(broker).expect("the broker exists");
-            sleep(self.up_to(1500)).await;
-            self.cluster.start_broker(broker).expect("the broker exists");
-            sleep(self.up_to(1000)).await;
-        }
-    }
-
-    fn note(&self, what: String) {
+    pub(crate) fn note(&self, what: String) {
         self.history.record(Event::Note(what));
     }
 
@@ -76,7 +68,7 @@ impl World {
         Duration::from_millis(self.rng.u64(..=millis))
     }
 
-    fn broker(&mut self) -> i32 {
+    pub(crate) fn broker(&mut self) -> i32 {
         self.rng.i32(1..=self.scenario.brokers)
     }
 
@@ -91,8 +83,8 @@ impl World {
         let reading = [Fetch, Fetch, ListOffsets, OffsetForLeaderEpoch];
         let apis: &[Api] = match (job, self.rng.u8(..10)) {
             (_, 0) => &[Metadata, FindCoordinator, ApiVersions],
-            (Job::Write(_), 1) => &[InitProducerId],
-            (Job::Write(_), _) => &[Produce],
+            (Job::Write(_) | Job::Flush, 1) => &[InitProducerId],
+            (Job::Write(_) | Job::Flush | Job::WriteBlindly, _) => &[Produce],
             (Job::Transact, _) => &transactions,
             (Job::Browse, _) | (_, 1) => &reading,
             (_, 2..6) if self.scenario.assignor.is_none() => &[ConsumerGroupHeartbeat],
@@ -102,6 +94,7 @@ impl World {
             (Job::Consume(_, Promise::ExactlyOnce, _), _) => {
                 &[TxnOffsetCommit, TxnOffsetCommit, AddOffsetsToTxn, EndTxn]
             }
+            (Job::Consume(_, Promise::Retried { .. }, _), 7 | 8) => &[Produce],
             _ => &[OffsetCommit],
         };
         pick(&mut self.rng, apis)
@@ -109,7 +102,8 @@ impl World {
 
     fn fault_a_request(&mut self, is_severe: bool) {
         let process = self.process();
-        let api = self.api_of(self.processes[process].job);
+        let job = self.processes[process].job;
+        let api = self.api_of(job);
         let name = self.processes[process].name.clone();
         let (before, after) = errors(api);
         let times = if is_severe { pick(&mut self.rng, &[1, 1, 2, 6]) } else { 1 };
@@ -123,7 +117,8 @@ impl World {
             // A coordinator takes a commit that arrives after a later one, which no client can stop.
             4 | 7 if api == Api::OffsetCommit => fault.after_applying().delay(delay),
             4 | 7 => either.delay(delay),
-            8 => either.drop(),
+            // A client that expects no answer cannot notice a connection that swallows all.
+            8 if (job, api) != (Job::WriteBlindly, Api::Produce) => either.drop(),
             9 if api == Api::Produce => match self.rng.u8(..3) {
                 // TOPIC_AUTHORIZATION_FAILED and UNKNOWN_SERVER_ERROR end a batch for good.
                 0 => fault.error(29),
@@ -135,6 +130,11 @@ impl World {
             }
             _ => either.disconnect(),
         };
+        // The coordinator forgives one lost epoch. It fences a member that misses two in a row.
+        let is_repeat = api == Api::ConsumerGroupHeartbeat && !self.heartbeats_struck.insert(name);
+        if is_repeat && !is_severe {
+            return;
+        }
         if is_severe {
             self.upset(format!("{fault:?}"))
         } else {
@@ -157,6 +157,8 @@ impl World {
             7 => {
                 self.partitions += 1;
                 self.note("the topic grows".to_owned());
+                // A retry topic must never be the smaller of the two.
+                let _unused = cluster.grow_topic(RETRY, self.partitions);
                 return cluster.grow_topic(INPUT, self.partitions).expect("the topic exists");
             }
             _ => {
@@ -231,6 +233,25 @@ impl World {
                 }
             }
         }
+    }
+
+    /// The other brokers take over if the silence lasts long enough for them to notice.
+    fn silence_a_host(&mut self) {
+        let (broker, how) = (self.broker(), pick(&mut self.rng, &Deadness::SILENT));
+        let (time, takeover) = (self.up_to(8000), self.up_to(4000));
+        self.upset(format!("broker {broker} {how:?} for {time:?}, and stops after {takeover:?}"));
+        let (network, cluster, name) =
+            (self.network.clone(), self.cluster.clone(), self.name_of(broker));
+        network.silence(&name, how);
+        self.repairs.spawn(async move {
+            if takeover < time {
+                sleep(takeover).await;
+                cluster.stop_broker(broker).expect("the broker exists");
+            }
+            sleep(time.checked_sub(takeover).unwrap_or(time)).await;
+            cluster.start_broker(broker).expect("the broker exists");
+            network.revive(&name);
+        });
     }
 
     /// Each of these undoes itself after a while.

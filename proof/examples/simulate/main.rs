@@ -2,11 +2,14 @@
 //!
 //! `cargo xtask simulate` runs it. A seed decides everything, so it replays its failure exactly.
 
+mod course;
 mod faults;
 mod network;
+mod replacement;
 mod scenario;
 #[cfg(test)]
 mod tests;
+mod truth;
 mod world;
 
 use std::process::ExitCode;
@@ -19,6 +22,7 @@ use proof::history::{Event, Recorder};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
+use crate::scenario::Scenario;
 use crate::world::{Run, simulate};
 
 /// A task that never yields stops the virtual clock, so only the real one can tell.
@@ -34,6 +38,9 @@ struct Args {
     /// The first of them.
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// Run only those whose scenario, as a replay prints it, contains all of these texts.
+    #[arg(long)]
+    only: Vec<String>,
     /// Stop at the first seed that fails.
     #[arg(long)]
     fail_fast: bool,
@@ -49,7 +56,11 @@ fn main() -> ExitCode {
 }
 
 fn explore(args: &Args) -> bool {
-    let (seeds, (sender, runs)) = (args.from..args.from.saturating_add(args.seeds), channel());
+    let only = args.only.clone();
+    let seeds = (args.from..args.from.saturating_add(args.seeds)).filter(move |&seed| {
+        only.iter().all(|text| format!("{:?}", Scenario::of(seed).0).contains(text))
+    });
+    let (sender, runs) = channel();
     let mut work = seeds.clone();
     thread::spawn(move || work.try_for_each(|seed| sender.send(simulate(seed, |_| ())).ok()));
 
@@ -85,7 +96,12 @@ fn replay(seed: u64) -> bool {
         tracing::subscriber::set_default(log.with_timer(VirtualTime(history.clone())).finish())
     });
     for (time, event) in &run.history {
-        if !matches!(event, Event::Measured { value, limit, .. } if value <= limit) {
+        let is_routine = match event {
+            Event::Called { took, limit, .. } => took <= limit,
+            Event::Measured { value, limit, .. } => value <= limit,
+            _ => false,
+        };
+        if !is_routine {
             println!("{:08.3} {event:?}", time.as_secs_f64());
         }
     }

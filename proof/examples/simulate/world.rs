@@ -1,29 +1,29 @@
 //! One run: the cluster, the processes that use it, and the course from start to verdict.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use milena::Client;
-use milena_mock::{GroupState, MockCluster};
+use milena_mock::MockCluster;
 use proof::apps::{App, Job, Signal};
 use proof::check::{Terms, Violation, check};
-use proof::history::{Entry, Event, History, Logs, Promise, Recorder, Stamp};
-use proof::payload::{self, INPUT};
+use proof::history::{Event, History, Logs, Promise, Recorder};
+use proof::payload::{INPUT, RETRY};
 use tokio::runtime::{Builder, Handle};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::faults::LONGEST_DELAY;
-use crate::network::Host;
-use crate::scenario::{GROUP, Scenario, Weather};
+use crate::network::{self, Host, Network};
+use crate::scenario::{BOOTSTRAP, PORT, Scenario, Weather};
+use crate::truth;
 
-/// How long faults go on.
-const TROUBLE: Duration = Duration::from_secs(6);
 /// How long the applications then have to catch up, and again to end.
-const RECOVERY: Duration = Duration::from_secs(90);
+pub(crate) const RECOVERY: Duration = Duration::from_secs(90);
 /// A client that does more than this in a second, on average, is spinning.
 const MAX_RATE: u64 = 100;
 
@@ -40,11 +40,15 @@ pub(crate) struct Run {
 pub(crate) fn simulate<T>(seed: u64, started: impl FnOnce(&Recorder) -> T) -> Run {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime without I/O starts").block_on(async {
-        let mut rng = Rng::with_seed(payload::digest(seed));
-        let scenario = Scenario::new(&mut rng);
+        let (scenario, rng) = Scenario::of(seed);
         let world = World {
             cluster: scenario.start_cluster().expect("the scenario is valid"),
+            former_cluster: None,
+            former_logs: Logs::new(),
+            network: Network::default(),
+            domain: scenario.domain,
             history: Recorder::start(),
+            watcher: None,
             partitions: scenario.partitions,
             scenario,
             rng,
@@ -52,6 +56,7 @@ pub(crate) fn simulate<T>(seed: u64, started: impl FnOnce(&Recorder) -> T) -> Ru
             former: Vec::new(),
             healed: Signal::default(),
             repairs: JoinSet::new(),
+            heartbeats_struck: BTreeSet::new(),
         };
         world.history.witness_panics();
         let _guard = started(&world.history);
@@ -62,7 +67,15 @@ pub(crate) fn simulate<T>(seed: u64, started: impl FnOnce(&Recorder) -> T) -> Ru
 pub(crate) struct World {
     pub(crate) scenario: Scenario,
     pub(crate) cluster: MockCluster,
+    /// The cluster that a mirror has replaced.
+    pub(crate) former_cluster: Option<MockCluster>,
+    /// Of an input topic that has been replaced.
+    pub(crate) former_logs: Logs,
+    pub(crate) network: Network,
+    /// Of the names that the brokers advertise.
+    pub(crate) domain: &'static str,
     pub(crate) history: Recorder,
+    watcher: Option<AbortHandle>,
     pub(crate) rng: Rng,
     /// Of the input topic.
     pub(crate) partitions: i32,
@@ -72,6 +85,8 @@ pub(crate) struct World {
     healed: Signal,
     /// The ends of the faults that last.
     pub(crate) repairs: JoinSet<()>,
+    /// The names of the KIP-848 members whose heartbeats have had a fault.
+    pub(crate) heartbeats_struck: BTreeSet<String>,
 }
 
 /// One application on a host of its own.
@@ -102,51 +117,58 @@ impl Process {
 
 impl World {
     async fn run(mut self) -> Run {
-        let watcher = tokio::spawn(watch_commits(self.cluster.clone(), self.history.clone()));
+        self.lay_out_the_network();
+        self.watch_commits();
         let idle_tasks = Handle::current().metrics().num_alive_tasks();
         self.scenario.jobs.clone().into_iter().for_each(|job| self.add(job));
         self.make_trouble().await;
         self.heal().await;
         self.catch_up().await;
         self.measure(idle_tasks).await;
-        watcher.abort();
+        self.stop_watching_commits();
 
-        let (history, logs) = (self.history.take(), self.logs());
+        let (history, mut logs) = (self.history.take(), truth::logs(&self.cluster, &self.scenario));
+        logs.append(&mut self.former_logs);
         let session = self.scenario.timing.session;
         let terms = Terms { session, recovery: RECOVERY, sees_every_commit: true };
         let violations = check(&history, &logs, terms);
-        let requests = self.cluster.all_requests().len();
+        let requests = self.clusters().map(|cluster| cluster.all_requests().len()).sum();
         Run { scenario: self.scenario, history, logs, requests, violations }
     }
 
-    async fn make_trouble(&mut self) {
-        if self.scenario.weather == Weather::Restarts {
-            sleep(Duration::from_secs(5)).await;
-            let generation =
-                |it: &MockCluster| it.group(GROUP).map(|it| (it.generation(), it.state()));
-            let give_up = Instant::now() + RECOVERY;
-            while generation(&self.cluster).is_some_and(|(_, state)| state != GroupState::Stable) {
-                if Instant::now() >= give_up {
-                    return self.history.record(Event::Stuck("the first rebalance".to_owned()));
-                }
-                sleep(Duration::from_secs(5)).await;
-            }
-            let before = generation(&self.cluster);
-            self.history.record(Event::OnlyRestarts(true));
-            self.restart_brokers().await;
-            sleep(self.scenario.timing.session).await;
-            if generation(&self.cluster) != before {
-                self.history.record(Event::Rebalanced { group: GROUP });
-            }
-            return self.history.record(Event::OnlyRestarts(false));
+    fn lay_out_the_network(&self) {
+        self.network.attach(BOOTSTRAP, &self.cluster);
+        self.network.attach(self.domain, &self.cluster);
+        for &(broker, how, is_first) in &self.scenario.decoys {
+            self.network.add_decoy(&self.name_of(broker), how, is_first);
         }
-        let (end, gap) = (Instant::now() + TROUBLE, self.rng.u64(400..1600));
-        while Instant::now() < end {
-            self.strike();
-            // Faults that come together find what single ones do not.
-            let longest = if self.rng.u8(..3) == 0 { 60 } else { gap };
-            sleep(self.up_to(longest)).await;
-        }
+    }
+
+    pub(crate) fn watch_commits(&mut self) {
+        let watch = truth::watch_commits(self.cluster.clone(), self.history.clone());
+        self.watcher = Some(tokio::spawn(watch).abort_handle());
+    }
+
+    pub(crate) fn stop_watching_commits(&mut self) {
+        self.watcher.take().inspect(|watcher| watcher.abort());
+    }
+
+    pub(crate) fn brokers(&self) -> RangeInclusive<i32> {
+        1..=self.scenario.brokers
+    }
+
+    /// The host name that a broker advertises.
+    pub(crate) fn name_of(&self, broker: i32) -> String {
+        network::name(self.domain, broker)
+    }
+
+    /// Those of all processes so far, which are also their transactional ids.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.processes.iter().chain(&self.former).map(|process| process.name.as_str())
+    }
+
+    fn clusters(&self) -> impl Iterator<Item = &MockCluster> {
+        self.former_cluster.iter().chain([&self.cluster])
     }
 
     async fn heal(&mut self) {
@@ -154,6 +176,11 @@ impl World {
         let hosts = self.processes.iter().chain(&self.former).map(|process| process.host.heal());
         sleep_until(hosts.fold(Instant::now(), Instant::max)).await;
         self.cluster.clear_faults();
+        // A broker that still sits on a request leaves the next ones unread, and with `acks=0`
+        // their sender may close before it is through.
+        if self.scenario.jobs.contains(&Job::WriteBlindly) {
+            sleep(Duration::from_millis(LONGEST_DELAY)).await;
+        }
         self.history.record(Event::Healed);
     }
 
@@ -167,6 +194,12 @@ impl World {
         if self.scenario.weather == Weather::Storm && self.scenario.promise.is_some() {
             sleep(Duration::from_millis(LONGEST_DELAY)).await;
         }
+        // A producer that was dropped goes on in the background, and may yet find the mirror.
+        if self.former_cluster.is_some() {
+            sleep(self.scenario.timing.delivery).await;
+        }
+        // Records that nobody acknowledges may still be on their way.
+        sleep(Duration::from_millis(self.scenario.latency * 10)).await;
         // A commit that is made ahead does not show that its records have been handed over.
         let mut looks = if self.scenario.promise == Some(Promise::AtMostOnce) { 40 } else { 1 };
         while looks > 0 {
@@ -193,63 +226,38 @@ impl World {
     }
 
     fn is_caught_up(&self) -> bool {
-        let is_committed = |partition| {
-            let records = self.cluster.committed_records(INPUT, partition).expect("it exists");
-            let commit =
-                self.cluster.committed(GROUP, INPUT, partition).map_or(0, |it| it.offset());
-            records.last().is_none_or(|last| last.offset() < commit)
-        };
         let writers = self.former.iter().filter(|process| !process.is_member());
         writers.into_iter().all(|process| !self.cluster.has_open_transaction(&process.name))
-            && (self.scenario.promise.is_none() || (0..self.partitions).all(is_committed))
+            && (self.scenario.promise.is_none()
+                || [INPUT, RETRY].iter().all(|topic| truth::is_committed(&self.cluster, topic)))
     }
 
     /// Once every client is dropped, nothing of them may be left.
     async fn measure(&self, idle_tasks: usize) {
         let seconds = self.history.elapsed().as_secs();
+        // A mirror has a task for its timers, like the first cluster.
+        let idle_tasks = idle_tasks + usize::from(self.former_cluster.is_some());
         let tasks = || Handle::current().metrics().num_alive_tasks().saturating_sub(idle_tasks);
-        let is_open = || self.former.iter().any(|it| self.cluster.has_open_transaction(&it.name));
+        let is_open = || self.names().any(|name| self.cluster.has_open_transaction(name));
         let deadline = Instant::now() + RECOVERY;
         while (tasks() > 0 || is_open()) && Instant::now() < deadline {
             sleep(Duration::from_secs(1)).await;
         }
         let mut rates: BTreeMap<_, u64> = BTreeMap::new();
-        for request in self.cluster.all_requests() {
+        for request in self.clusters().flat_map(MockCluster::all_requests) {
             *rates.entry(request.client_id().to_owned()).or_default() += 1;
         }
         let dials = self.former.iter().map(|process| process.host.dials()).max();
+        // An attempt to connect may dial each of a name's addresses.
+        let dials = dials.map(|dials| dials / (1 + self.scenario.decoys.len() as u64));
         for (what, value, limit) in [
             ("tasks left", tasks() as u64, 0),
-            ("connections left", self.cluster.connection_count() as u64, 0),
+            ("connections left", self.clusters().map(|it| it.connection_count() as u64).sum(), 0),
             ("requests of one client", rates.into_values().max().unwrap_or(0), seconds * MAX_RATE),
             ("dials of one client", dials.unwrap_or(0), seconds * MAX_RATE / 4),
         ] {
             self.history.record(Event::Measured { what, value, limit });
         }
-    }
-
-    /// As the mock reads them, which shares no code with the client.
-    fn logs(&self) -> Logs {
-        let mut logs = Logs::new();
-        for (topic, count) in self.cluster.topics() {
-            for number in 0..count {
-                let committed = self.cluster.committed_records(&topic, number).expect("it exists");
-                let visible: BTreeSet<_> = committed.iter().map(|it| it.offset()).collect();
-                let records = self.cluster.records(&topic, number).expect("it exists");
-                let entries = records.iter().map(|record| Entry {
-                    offset: record.offset(),
-                    content: payload::content(record.key(), record.value(), record.headers()),
-                    key: record.key().map(payload::digest),
-                    stamp: match self.scenario.log_append_time && topic == INPUT {
-                        true => Stamp::Appended,
-                        false => Stamp::Created(record.timestamp()),
-                    },
-                    visible: visible.contains(&record.offset()),
-                });
-                logs.insert(payload::place(&topic, number), entries.collect());
-            }
-        }
-        logs
     }
 
     pub(crate) fn add(&mut self, job: Job) {
@@ -279,7 +287,7 @@ impl World {
         job: Job,
         after: Option<Shared<BoxFuture<'static, ()>>>,
     ) -> Process {
-        let host = Host::new(&self.cluster, self.rng.fork(), self.scenario.latency);
+        let host = Host::new(&self.network, self.rng.fork(), self.scenario.latency);
         let app = App {
             name: name.clone(),
             history: self.history.clone(),
@@ -288,10 +296,12 @@ impl World {
             stop: Signal::default(),
             healed: self.healed.clone(),
             reckless: self.scenario.weather == Weather::Storm,
-            resubscribes: self.scenario.weather != Weather::Restarts,
+            resubscribes: self.scenario.has_churn(),
         };
         let (stop, delay, mut seeds) = (app.stop.clone(), self.up_to(400), self.rng.fork());
-        let (brokers, properties) = (self.cluster.bootstrap(), self.scenario.properties(&name));
+        let brokers = self.brokers().map(|id| format!("{}:{PORT}", network::name(BOOTSTRAP, id)));
+        let brokers = brokers.collect::<Vec<_>>().join(",");
+        let properties = self.scenario.properties(&name, job);
         let connector = host.clone();
         let client = move || {
             let builder = Client::builder().brokers(&brokers).set_all(properties.iter().cloned());
@@ -318,27 +328,4 @@ impl World {
             ended: task.map(drop).boxed().shared(),
         }
     }
-}
-
-/// Records each commit as the coordinator takes it.
-async fn watch_commits(cluster: MockCluster, history: Recorder) {
-    let mut known = Vec::new();
-    let look = |cluster: &MockCluster| {
-        let exists = |number: usize| cluster.leader(INPUT, number as i32).is_ok();
-        while exists(known.len()) {
-            known.push(None);
-        }
-        for (number, known) in (0..).zip(&mut known) {
-            let offset = cluster.committed(GROUP, INPUT, number).map(|commit| commit.offset());
-            if let Some(offset) = offset.filter(|_| std::mem::replace(known, offset) != offset) {
-                history.record(Event::Committed {
-                    group: GROUP,
-                    partition: (INPUT, number),
-                    offset,
-                });
-            }
-        }
-        false
-    };
-    cluster.wait_until(look).await;
 }

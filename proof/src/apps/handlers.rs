@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::writers::reporting;
 use super::{App, Style, Tenant, Work};
 use crate::history::{Event, Id, Origin, Promise, Role, Sight};
-use crate::payload::{INPUT, OUTPUT, Payload, place_of};
+use crate::payload::{DEAD, INPUT, OUTPUT, Payload, RETRY, entry, place_of};
 
 /// What the clones of a handler share.
 #[derive(Clone)]
@@ -48,6 +48,17 @@ impl Desk {
                 let index = app.rng.usize(..batch.len());
                 batch.iter().nth(index).inspect(|record| batch.fail(record, "on purpose"));
                 work.spoil(index);
+            }
+        }
+        if matches!(self.role.promise, Promise::Retried { .. }) && !batch.is_empty() {
+            app.go_wrong().await?;
+            let records: Vec<_> = batch.iter().enumerate().collect();
+            for (index, record) in records.iter().rev() {
+                // Some records fail every time, and so reach the dead-letter topic.
+                if entry(record).content.id.is_multiple_of(11) || app.one_in(8) {
+                    batch.fail(record, "on purpose");
+                    work.spoil(*index);
+                }
             }
         }
         work.finish();
@@ -97,11 +108,17 @@ impl App {
 
     fn prepare<M>(&mut self, builder: Builder<M>, promise: Promise) -> Builder<M> {
         let retry = Duration::from_millis(20);
+        let on_failure = match promise {
+            Promise::Retried { retries, backoff } => OnFailure::retry_topic(RETRY, retries as u32)
+                .backoff(backoff, backoff * 2)
+                .then_dead_letter(DEAD),
+            _ => OnFailure::retry(u32::MAX).backoff(retry, retry * 4),
+        };
         builder
             .topics([INPUT])
             .batch_size(self.pick(self.timing.batch_sizes))
             .consumer(|consumer| self.vary(consumer, promise))
-            .on_failure(OnFailure::retry(u32::MAX).backoff(retry, retry * 4))
+            .on_failure(on_failure)
             .shutdown_timeout(self.timing.api)
             .shutdown_on(self.stop.clone().raised())
     }

@@ -1,5 +1,6 @@
 //! Applications that use milena's public API at random, and record what they see.
 
+mod flushers;
 mod handlers;
 mod members;
 mod reader;
@@ -14,7 +15,7 @@ use milena::{Client, ErrorKind, Result};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use crate::history::{Event, Promise, Recorder};
+use crate::history::{Event, Origin, Promise, Recorder};
 pub use work::{Tenant, Work};
 
 /// What an application does.
@@ -22,6 +23,10 @@ pub use work::{Tenant, Work};
 pub enum Job {
     /// Sends records with idempotence, or without.
     Write(bool),
+    /// Sends records with `acks=0`.
+    WriteBlindly,
+    /// Sends records through clones of one producer, and trusts each clone's flush.
+    Flush,
     /// Sends records in transactions.
     Transact,
     /// Reads without a group, and seeks.
@@ -30,7 +35,8 @@ pub enum Job {
     Consume(&'static str, Promise, Style),
 }
 
-/// How a group's member reads. An exactly-once group has only one way, and ignores this.
+/// How a group's member reads. An exactly-once group has only one way, and ignores this. One with
+/// a retry topic needs a handler consumer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     /// With `next_event`, finishing records out of order.
@@ -49,6 +55,8 @@ impl Style {
     /// Every style.
     pub const ALL: [Self; 5] =
         [Self::Events, Self::Loop, Self::Batched, Self::Throttled, Self::KeyOrdered];
+    /// Those of the handler consumers.
+    pub const HANDLERS: [Self; 3] = [Self::Batched, Self::Throttled, Self::KeyOrdered];
 }
 
 /// The timeouts of a run, and its pace.
@@ -161,7 +169,10 @@ impl App {
 
     async fn attempt(&mut self, job: Job, client: Client) -> Result<()> {
         match job {
-            Job::Write(idempotent) => self.write(&client, idempotent).await,
+            Job::Write(true) => self.write(&client, Origin::Idempotent).await,
+            Job::Write(false) => self.write(&client, Origin::Plain).await,
+            Job::WriteBlindly => self.write(&client, Origin::Unacknowledged).await,
+            Job::Flush => self.share(&client).await,
             Job::Transact => self.transact(&client).await,
             Job::Browse => self.browse(&client).await,
             Job::Consume(group, Promise::ExactlyOnce, _) => self.copy(&client, group).await,

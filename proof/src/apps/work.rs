@@ -11,7 +11,7 @@ use crate::payload::{entry, place_of};
 pub struct Work {
     history: Recorder,
     member: Id,
-    records: Vec<(Partition, i64)>,
+    records: Vec<(Partition, i64, Id)>,
     finished: bool,
 }
 
@@ -24,7 +24,7 @@ impl Work {
     ) -> Self {
         let records = records.into_iter().enumerate().map(|(nth, (partition, offset, content))| {
             history.record(Event::Delivered { member, partition, offset, content, nth });
-            (partition, offset)
+            (partition, offset, content.id)
         });
         Self { history: history.clone(), member, records: records.collect(), finished: false }
     }
@@ -42,9 +42,9 @@ impl Work {
 
     /// Drops one of the records.
     pub(super) fn spoil(&mut self, index: usize) {
-        let (partition, offset) = self.records.remove(index);
+        let (partition, offset, record) = self.records.remove(index);
         let member = self.member;
-        self.history.record(Event::Handled { member, partition, offset, finished: false });
+        self.history.record(Event::Handled { member, partition, offset, record, finished: false });
     }
 
     /// Reports the records as finished, which must come before they are marked done.
@@ -56,8 +56,8 @@ impl Work {
 impl Drop for Work {
     fn drop(&mut self) {
         let Self { member, finished, .. } = *self;
-        for &(partition, offset) in &self.records {
-            self.history.record(Event::Handled { member, partition, offset, finished });
+        for &(partition, offset, record) in &self.records {
+            self.history.record(Event::Handled { member, partition, offset, record, finished });
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milena::producer::{Delivery, Producer, ProducerBuilder, Purge, Receipt, Transaction};
+use milena::producer::{Acks, Delivery, Producer, ProducerBuilder, Purge, Receipt, Transaction};
 use milena::{Client, Compression, Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -72,9 +72,10 @@ pub(super) fn reporting(builder: ProducerBuilder, history: &Recorder) -> Produce
 }
 
 impl App {
-    pub(super) async fn write(&mut self, client: &Client, idempotent: bool) -> Result<()> {
-        let mut writer = self.writer(client.producer().idempotence(idempotent))?;
-        let origin = if idempotent { Origin::Idempotent } else { Origin::Plain };
+    pub(super) async fn write(&mut self, client: &Client, origin: Origin) -> Result<()> {
+        let builder = client.producer().idempotence(origin == Origin::Idempotent);
+        let is_blind = origin == Origin::Unacknowledged;
+        let mut writer = self.writer(if is_blind { builder.acks(Acks::None) } else { builder })?;
         while !self.stop.is_raised() {
             self.burst(&mut writer, origin).await;
             match self.rng.u8(..30) {
@@ -91,6 +92,13 @@ impl App {
         // No partition may be left unable to write.
         while self.healed.is_raised() && !self.probe(&mut writer, origin).await {
             self.rest().await;
+        }
+        // Without answers a probe proves nothing, so the log must show that a series arrives.
+        if is_blind && self.healed.is_raised() {
+            for _ in 0..4 {
+                sleep(Duration::from_secs(1)).await;
+                self.probe(&mut writer, origin).await;
+            }
         }
         self.close(writer).await;
         Ok(())
@@ -162,7 +170,8 @@ impl App {
         Ok(false)
     }
 
-    fn writer(&mut self, builder: ProducerBuilder) -> Result<Writer> {
+    /// The settings that every kind of writer varies.
+    pub(super) fn vary_producer(&mut self, builder: ProducerBuilder) -> ProducerBuilder {
         let mut builder = (builder.compression(self.pick(&CODECS)))
             .batch_records(self.pick(&[1, 2, 3, 100]))
             .buffer_bytes(self.pick(&[2000, 1 << 20, 1 << 20]))
@@ -173,6 +182,11 @@ impl App {
         if self.one_in(6) {
             builder = builder.set("retries", "1");
         }
+        builder
+    }
+
+    fn writer(&mut self, builder: ProducerBuilder) -> Result<Writer> {
+        let mut builder = self.vary_producer(builder);
         let has_handlers = self.one_in(2);
         if has_handlers {
             builder = reporting(builder, &self.history);
@@ -185,7 +199,7 @@ impl App {
         })
     }
 
-    async fn rest(&mut self) {
+    pub(super) async fn rest(&mut self) {
         let _stopped = timeout(self.up_to(self.timing.pause), self.stop.clone().raised()).await;
     }
 

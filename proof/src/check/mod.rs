@@ -3,8 +3,12 @@
 //! It knows nothing of the client's insides. Offset gaps and interleaved transactions are allowed,
 //! as is a repeat of work that was dropped or that finished beyond an unfinished record.
 
+mod blind;
 mod progress;
 mod reads;
+mod replacement;
+mod retries;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -34,7 +38,8 @@ pub enum Invariant {
     HandOver,
     /// A transaction shows whole or not at all, together with its offsets.
     Transactions,
-    /// All is read once the faults stop, and restarts alone cause no rebalance.
+    /// Work goes on soon after a takeover, all is read once the faults stop, and restarts alone
+    /// cause no rebalance.
     Recovery,
     /// Calls end in time, resources stay bounded, and nothing panics.
     Bounds,
@@ -70,7 +75,16 @@ pub struct Terms {
 pub fn check(history: &History, logs: &Logs, terms: Terms) -> Vec<Violation> {
     let mut findings = Findings(Vec::new());
     writes::check(history, logs, &mut findings);
-    reads::check(history, logs, terms, &mut findings);
+    blind::check(history, logs, &mut findings);
+    match replacement::split(history, logs) {
+        Some([before, after]) => {
+            reads::check_so_far(&before.history, &before.logs, terms, &mut findings);
+            reads::check(&after.history, &after.logs, terms, &mut findings);
+        }
+        None => reads::check(history, logs, terms, &mut findings),
+    }
+    retries::check(history, logs, &mut findings);
+    takeover::check(history, logs, &mut findings);
     progress::check(history, &mut findings);
     findings.0
 }

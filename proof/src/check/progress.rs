@@ -21,6 +21,7 @@ pub(super) fn check(history: &History, findings: &mut Findings) {
             Event::Failed(_) if !upset => Invariant::Recovery,
             Event::Stuck(_) => Invariant::Recovery,
             Event::Measured { value, limit, .. } if value > limit => Invariant::Bounds,
+            Event::Called { took, limit, .. } if took > limit => Invariant::Bounds,
             Event::Panicked(_) => Invariant::Bounds,
             _ => continue,
         };

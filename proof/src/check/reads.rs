@@ -33,6 +33,26 @@ struct Replay<'a> {
 }
 
 pub(super) fn check(history: &History, logs: &Logs, terms: Terms, findings: &mut Findings) {
+    let replay = replay(history, logs, terms, findings);
+    let deadline = replay.healed.unwrap_or(replay.now.time) + terms.recovery;
+    for ((party, partition), track) in &replay.tracks {
+        if let Err((invariant, why)) = track.ended(deadline, replay.now.calm) {
+            findings.add(invariant, format!("{party:?} in {partition:?}: {why}"));
+        }
+    }
+}
+
+/// For logs that went before the consumers could reach their ends.
+pub(super) fn check_so_far(history: &History, logs: &Logs, terms: Terms, findings: &mut Findings) {
+    replay(history, logs, terms, findings);
+}
+
+fn replay<'a>(
+    history: &History,
+    logs: &'a Logs,
+    terms: Terms,
+    findings: &mut Findings,
+) -> Replay<'a> {
     let now = Moment { time: Duration::ZERO, calm: true, terms };
     let mut replay =
         Replay { logs, roles: BTreeMap::new(), tracks: BTreeMap::new(), now, healed: None };
@@ -42,20 +62,19 @@ pub(super) fn check(history: &History, logs: &Logs, terms: Terms, findings: &mut
             findings.add(invariant, format!("at {time:?}, {event:?}: {why}"));
         }
     }
-    let deadline = replay.healed.unwrap_or(replay.now.time) + terms.recovery;
-    for ((party, partition), track) in &replay.tracks {
-        if let Err((invariant, why)) = track.ended(deadline, replay.now.calm) {
-            findings.add(invariant, format!("{party:?} in {partition:?}: {why}"));
-        }
-    }
+    replay
 }
 
 impl<'a> Replay<'a> {
     fn apply(&mut self, event: &Event) -> Option<Verdict> {
         let now = self.now;
         match *event {
-            Event::Upset(_) => self.now.calm = false,
+            Event::Upset(_) | Event::Outage(_) => self.now.calm = false,
             Event::Healed => self.healed = Some(now.time),
+            // Retries overtake one another, so such a group has no track and a check of its own.
+            Event::Joined { member, role } if matches!(role.promise, Promise::Retried { .. }) => {
+                self.roles.insert(member, role);
+            }
             Event::Joined { member, role } => {
                 self.roles.insert(member, role);
                 for (&partition, log) in self.logs.iter().filter(|(it, _)| it.0 == INPUT) {
@@ -88,7 +107,7 @@ impl<'a> Replay<'a> {
                     self.track(member, partition)?.delivered(member, role.sight, offset, nth, now),
                 );
             }
-            Event::Handled { member, partition, offset, finished } => {
+            Event::Handled { member, partition, offset, finished, .. } => {
                 self.track(member, partition)?.handled(member, offset, finished, now);
             }
             Event::Confirmed { member, partition, offset } => {
@@ -98,6 +117,9 @@ impl<'a> Replay<'a> {
                 return Some(
                     self.tracks.get_mut(&(Party::Group(group), partition))?.committed(offset),
                 );
+            }
+            Event::Mirrored { group, partition, offset } => {
+                self.tracks.get_mut(&(Party::Group(group), partition))?.inherit(offset, now);
             }
             _ => {}
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::Invariant::{self, *};
 use super::{Terms, check};
 use crate::history::{
-    Content, Entry, Event, Fate, Id, Origin, Outcome, Partition, Promise, Role, Sight, Stamp,
+    Content, Entry, Event, Fate, Id, Logs, Origin, Outcome, Partition, Promise, Replacement, Role,
+    Sight, Stamp,
 };
-use crate::payload::{INPUT, OUTPUT};
+use crate::payload::{DEAD, FORMER, INPUT, OUTPUT, RETRY};
 
 const P: Partition = (INPUT, 0);
 const STAMP: Stamp = Stamp::Created(7);
@@ -22,7 +23,7 @@ const TERMS: Terms = Terms {
 struct Story {
     events: Vec<Event>,
     input: Vec<Entry>,
-    output: Vec<Entry>,
+    others: Logs,
 }
 
 fn content(id: Id) -> Content {
@@ -57,6 +58,19 @@ fn delivered(member: Id, id: Id) -> Event {
     Event::Delivered { member, partition: P, offset: id.into(), content: content(id), nth: 0 }
 }
 
+fn handling(
+    member: Id,
+    partition: Partition,
+    offset: i64,
+    record: Id,
+    finished: bool,
+) -> [Event; 2] {
+    [
+        Event::Delivered { member, partition, offset, content: content(record), nth: 0 },
+        Event::Handled { member, partition, offset, record, finished },
+    ]
+}
+
 fn committed(offset: i64) -> Event {
     Event::Committed { group: "g", partition: P, offset }
 }
@@ -89,11 +103,17 @@ impl Story {
     }
 
     fn reads(self, member: Id, ids: &[Id]) -> Self {
-        self.then(ids.iter().flat_map(|&id| {
-            let handled =
-                Event::Handled { member, partition: P, offset: id.into(), finished: true };
-            [delivered(member, id), handled]
-        }))
+        self.then(ids.iter().flat_map(|&id| handling(member, P, id.into(), id, true)))
+    }
+
+    fn waits(self, seconds: usize) -> Self {
+        self.then(vec![Event::Note(String::new()); seconds])
+    }
+
+    /// Gives a topic other than the input a log.
+    fn with(mut self, topic: &'static str, log: impl Into<Vec<Entry>>) -> Self {
+        self.others.insert((topic, 0), log.into());
+        self
     }
 
     fn ends(self) -> Self {
@@ -108,7 +128,7 @@ impl Story {
     #[track_caller]
     fn breaks(self, expected: &[Invariant]) {
         let history = (0..).map(Duration::from_secs).zip(self.events).collect();
-        let logs = [(P, self.input), ((OUTPUT, 0), self.output)].into();
+        let logs = self.others.into_iter().chain([(P, self.input)]).collect();
         let violations = check(&history, &logs, TERMS);
         let mut broken: Vec<_> = violations.iter().map(|it| it.invariant).collect();
         broken.sort();
@@ -224,7 +244,7 @@ fn a_clean_hand_over_must_repeat_nothing_and_none_may_leave_a_gap() {
     story(3).reads(2, &[4]).ends().breaks(&[]);
     story(2).reads(2, &[2, 4]).ends().breaks(&[HandOver]);
 
-    let dropped = Event::Handled { member: 1, partition: P, offset: 1, finished: false };
+    let dropped = Event::Handled { member: 1, partition: P, offset: 1, record: 1, finished: false };
     let overtaken = Story::owned().then([delivered(1, 1)]).reads(1, &[2]);
     overtaken.then([dropped, released(1), assigned(2)]).reads(2, &[1, 2, 4]).ends().breaks(&[]);
 
@@ -270,7 +290,7 @@ fn outputs_must_commit_together_with_their_offsets() {
         let mut story = Story::group(Promise::ExactlyOnce, Sight::Records).reads(1, &[1, 2, 4]);
         for (id, &source) in (10..).zip(sources) {
             story.events.push(sent(id, Origin::Copy("g", P, source)));
-            story.output.push(entry(id.into(), id));
+            story.others.entry((OUTPUT, 0)).or_default().push(entry(id.into(), id));
         }
         story.ends()
     };
@@ -283,8 +303,7 @@ fn outputs_must_commit_together_with_their_offsets() {
 fn all_must_be_read_and_committed_soon_after_the_faults() {
     Story::owned().reads(1, &[1, 2]).breaks(&[Recovery]);
     Story::owned().reads(1, &[1, 2, 4]).breaks(&[Recovery]);
-    let a_minute = vec![Event::Note(String::new()); 60];
-    let late = Story::owned().then([Event::Healed]).then(a_minute);
+    let late = Story::owned().then([Event::Healed]).waits(60);
     late.reads(1, &[1, 2, 4]).ends().breaks(&[Recovery]);
     Story::default().then([Event::Stuck(String::new())]).breaks(&[Recovery]);
 }
@@ -302,9 +321,131 @@ fn bounds_must_hold_and_nothing_may_panic_or_end_twice() {
     let measured = |value| Event::Measured { what: "close", value, limit: 30 };
     Story::default().then([measured(30)]).breaks(&[]);
     Story::default().then([measured(31)]).breaks(&[Bounds]);
+    let limit = Duration::from_secs(1);
+    let called = |took| Event::Called { what: "close", took, limit };
+    Story::default().then([called(limit)]).breaks(&[]);
+    Story::default().then([called(limit * 2)]).breaks(&[Bounds]);
     Story::default().then([Event::Panicked(String::new())]).breaks(&[Bounds]);
     Story::written(Origin::Plain).then([written(1), written(1)]).breaks(&[Bounds]);
     let closed = || Story::written(Origin::Plain).then([Event::Closed { writer: 0 }]);
     closed().then([1, 2, 4].map(written)).breaks(&[]);
     closed().then([1, 2].map(written)).breaks(&[Bounds]);
+}
+
+#[test]
+fn a_flush_must_not_succeed_over_a_lost_record_of_its_handle() {
+    let story = |records: &[Id]| {
+        let flushed = Event::Flushed { records: records.to_vec() };
+        Story::written(Origin::Idempotent).then([flushed]).log(|log| log.truncate(2))
+    };
+    story(&[1, 2]).breaks(&[]);
+    story(&[1, 4]).breaks(&[Acknowledged]);
+}
+
+#[test]
+fn without_acknowledgements_records_may_be_lost_only_briefly_once_the_faults_stop() {
+    let story = |between: Event, seconds| {
+        let story = Story::written(Origin::Unacknowledged).then([written(1), between]).waits(9);
+        story.then([written(2)]).waits(seconds).then([written(4)]).log(Vec::clear)
+    };
+    story(Event::Healed, 1).breaks(&[]);
+    story(upset(), 2).breaks(&[]);
+    story(Event::Healed, 2).log(|log| log.push(entry(0, 4))).breaks(&[]);
+    story(Event::Healed, 2).breaks(&[Recovery]);
+}
+
+#[test]
+fn an_outage_excuses_a_repeat_but_no_failure() {
+    let story = || Story::owned().reads(1, &[1]).then([Event::Outage(String::new())]);
+    story().then([released(1), assigned(2)]).reads(2, &[1, 2, 4]).ends().breaks(&[]);
+    story().then([Event::Failed(String::new())]).reads(1, &[2, 4]).ends().breaks(&[Recovery]);
+}
+
+const TAKEN_OVER: Event = Event::TakenOver { within: Duration::from_secs(10) };
+
+#[test]
+fn sends_and_calls_must_end_soon_after_a_takeover() {
+    let story = |seconds| Story::written(Origin::Plain).waits(20).then([TAKEN_OVER]).waits(seconds);
+    story(9).then([written(1)]).breaks(&[]);
+    story(10).then([written(1)]).breaks(&[Recovery]);
+
+    let limit = Duration::from_secs(60);
+    let called =
+        |seconds| Event::Called { what: "commit", took: Duration::from_secs(seconds), limit };
+    story(9).then([called(25)]).breaks(&[]);
+    story(30).then([called(10)]).breaks(&[]);
+    story(30).then([called(11)]).breaks(&[Recovery]);
+}
+
+#[test]
+fn reads_and_commits_must_go_on_soon_after_a_takeover() {
+    let story = |to_read, to_commit| {
+        let story = Story::owned().then([1, 2, 4].map(written)).then([TAKEN_OVER]).waits(to_read);
+        story.reads(1, &[1, 2, 4]).waits(to_commit).ends()
+    };
+    story(9, 5).breaks(&[]);
+    story(10, 5).breaks(&[Recovery]);
+    story(9, 6).breaks(&[Recovery]);
+}
+
+/// Member 1 has records 1, 2 and 4 of the old topic to read, and the new one holds 10, 11 and 12.
+fn replaced(how: Replacement) -> Story {
+    let story = Story::owned().reads(1, &[1]).then([Event::Outage(String::new())]);
+    let story =
+        story.then([Event::Replaced(how)]).then([10, 11, 12].map(|id| sent(id, Origin::Plain)));
+    let old = story.input.clone();
+    story.with(FORMER, old).log(|log| *log = vec![entry(0, 10), entry(1, 11), entry(2, 12)])
+}
+
+fn new_records(from: Id) -> impl Iterator<Item = Event> {
+    (from..3).flat_map(|offset| handling(1, P, offset.into(), 10 + offset, true))
+}
+
+#[test]
+fn work_on_a_deleted_topic_must_not_count_for_its_successor() {
+    let story = || replaced(Replacement::Topic).reads(1, &[2]);
+    story().then(new_records(0)).then([committed(3)]).breaks(&[]);
+    story().then([committed(3)]).then(new_records(0)).breaks(&[Commits]);
+    story().then(new_records(2)).breaks(&[HandOver, Recovery]);
+}
+
+#[test]
+fn a_group_must_start_at_the_commit_of_the_cluster_that_it_comes_to() {
+    let mirrored = Event::Mirrored { group: "g", partition: P, offset: 2 };
+    let story = || replaced(Replacement::Cluster).then([mirrored.clone()]);
+    story().then(new_records(2)).then([committed(3)]).breaks(&[]);
+    story().then(new_records(0)).then([committed(3)]).breaks(&[Commits]);
+    story().then([committed(1)]).then(new_records(2)).then([committed(3)]).breaks(&[Commits]);
+}
+
+#[test]
+fn a_transaction_may_outlive_a_topic_but_not_a_cluster() {
+    let story = |how| {
+        let end = [Event::Replaced(how), Event::Decided { transaction: 9, fate: Fate::Committed }];
+        let story = Story::written(Origin::Transaction(9)).then([written(1)]).then(end);
+        story.with(FORMER, [Entry { visible: false, ..entry(1, 1) }]).log(|log| _ = log.remove(0))
+    };
+    story(Replacement::Topic).breaks(&[]);
+    story(Replacement::Cluster).breaks(&[Transactions]);
+}
+
+#[test]
+fn a_failed_record_must_be_retried_after_its_backoff_until_it_is_a_dead_letter() {
+    let promise = Promise::Retried { retries: 1, backoff: Duration::from_secs(5) };
+    let failed = || {
+        let story = Story::group(promise, Sight::Records).reads(1, &[1, 2]);
+        story.then(handling(1, P, 4, 4, false)).ends()
+    };
+    let copy = [entry(0, 4)];
+    let retried = |seconds, finished| {
+        failed().with(RETRY, copy).waits(seconds).then(handling(2, (RETRY, 0), 0, 4, finished))
+    };
+    retried(3, true).breaks(&[]);
+    retried(3, false).with(DEAD, copy).breaks(&[]);
+    retried(2, true).breaks(&[ReadOrder]);
+    retried(3, false).breaks(&[HandOver]);
+    failed().with(DEAD, copy).breaks(&[HandOver]);
+    failed().breaks(&[Commits, HandOver]);
+    let changed = Entry { content: Content { id: 4, digest: 0 }, ..copy[0] };
+    retried(3, false).with(DEAD, [changed]).breaks(&[Acknowledged]);
 }

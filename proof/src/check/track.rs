@@ -49,8 +49,8 @@ struct Seat {
     superseded: Option<Duration>,
     /// What follows the last delivery or seek of this ownership.
     next: Option<usize>,
-    /// What follows the furthest delivery, where a handler goes on after a retry.
-    furthest: usize,
+    /// What was next each time that delivery went back. A handler goes on there after a retry.
+    resumes: BTreeSet<usize>,
     in_hand: BTreeSet<usize>,
     dropped: BTreeSet<usize>,
     /// The latest commit that was known at the last delivery. A later ownership cannot read an older.
@@ -155,7 +155,7 @@ impl<'a> Track<'a> {
         }
         let known_commit = self.commits.len() - 1;
         let seat = self.seat(member);
-        (seat.next, seat.furthest) = (Some(at + 1), seat.furthest.max(at + 1));
+        seat.resumes.extend(seat.next.replace(at + 1).filter(|&next| at < next));
         seat.known_commit = known_commit;
         seat.in_hand.insert(at);
         if self.promise != Promise::AtLeastOnce {
@@ -198,7 +198,7 @@ impl<'a> Track<'a> {
                 format!("offset {:?} was next", self.records.get(next).map(|it| it.offset))
             }),
             (Sight::Records, Some(next))
-                if at == next || at == seat.furthest || seat.dropped.contains(&at) =>
+                if at == next || seat.resumes.contains(&at) || seat.dropped.contains(&at) =>
             {
                 Ok(())
             }
@@ -224,7 +224,7 @@ impl<'a> Track<'a> {
         let is_needless = match self.promise {
             Promise::AtLeastOnce => now.calm && at < self.covered,
             Promise::AtMostOnce => self.done[at].is_some(),
-            Promise::ExactlyOnce | Promise::Alone { .. } => false,
+            Promise::ExactlyOnce | Promise::Retried { .. } | Promise::Alone { .. } => false,
         };
         require(!is_needless, Invariant::HandOver, || format!("it was done at {:?}", self.done[at]))
     }
@@ -250,6 +250,12 @@ impl<'a> Track<'a> {
         while self.passed.get(self.covered) == Some(&true) {
             self.covered += 1;
         }
+    }
+
+    /// Starts from a commit that was made elsewhere, for work that was done there.
+    pub(super) fn inherit(&mut self, offset: i64, now: Moment) {
+        self.commits = vec![offset];
+        (0..self.place(offset)).for_each(|at| self.mark_done(at, now));
     }
 
     pub(super) fn committed(&mut self, offset: i64) -> Verdict {

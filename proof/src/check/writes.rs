@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Findings, Invariant};
-use crate::history::{Content, Entry, Event, Fate, History, Id, Logs, Origin, Outcome, Partition};
+use crate::history::{
+    Content, Entry, Event, Fate, History, Id, Logs, Origin, Outcome, Partition, Replacement,
+};
+use crate::payload::{DEAD, FORMER, INPUT, RETRY};
 
 struct Send<'a> {
     /// Its place in the history.
@@ -19,6 +22,21 @@ impl Send<'_> {
     fn is_visible(&self) -> bool {
         self.found.iter().any(|(_, entry)| entry.visible)
     }
+
+    fn is_idempotent(&self) -> bool {
+        !matches!(self.origin, Origin::Plain | Origin::Unacknowledged)
+    }
+
+    /// A topic knows nothing of what the one before it held, so each may have the record once.
+    fn is_repeated(&self) -> bool {
+        let former = self.found.iter().filter(|(at, _)| at.0 == FORMER).count();
+        self.is_idempotent() && (former > 1 || self.found.len() - former > 1)
+    }
+
+    /// Whether its topic was deleted before the record could show.
+    fn went_with_its_topic(&self) -> bool {
+        !self.found.is_empty() && self.found.iter().all(|(at, it)| at.0 == FORMER && !it.visible)
+    }
 }
 
 type Sends<'a> = BTreeMap<Id, Send<'a>>;
@@ -26,7 +44,7 @@ type Sends<'a> = BTreeMap<Id, Send<'a>>;
 pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
     let mut sends = Sends::new();
     let (mut fates, mut commits) = (BTreeMap::new(), BTreeMap::new());
-    let mut closed = BTreeSet::new();
+    let (mut closed, mut flushed, mut is_recreated) = (BTreeSet::new(), Vec::<Id>::new(), false);
     for (turn, (_, event)) in history.iter().enumerate() {
         if let Event::Sent { content, writer, origin } = *event {
             let send = Send { turn, content, writer, origin, outcome: None, found: Vec::new() };
@@ -41,6 +59,8 @@ pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
                     findings.add(Invariant::Bounds, format!("record {record} ends once too often"));
                 }
             }
+            Event::Flushed { ref records } => flushed.extend(records),
+            Event::Replaced(Replacement::Topic) => is_recreated = true,
             Event::Closed { writer } => _ = closed.insert(writer),
             Event::Decided { transaction, fate } => _ = fates.insert(transaction, fate),
             Event::Committed { group, partition, offset } => {
@@ -56,13 +76,17 @@ pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
     }
     locate(&mut sends, logs, findings);
     sends.values().for_each(|send| check_outcome(send, findings));
+    for id in flushed.iter().filter(|id| sends.get(id).is_none_or(|it| it.found.is_empty())) {
+        findings.add(Invariant::Acknowledged, format!("a flush succeeded over lost record {id}"));
+    }
+    sends.retain(|_, send| !(is_recreated && send.went_with_its_topic()));
     check_transactions(&sends, &fates, findings);
     check_copies(&sends, &commits, logs, findings);
 }
 
 /// Finds each record's places, and checks their order on the way.
 fn locate<'a>(sends: &mut Sends<'a>, logs: &'a Logs, findings: &mut Findings) {
-    for (&partition, log) in logs {
+    for (&partition, log) in logs.iter().filter(|(it, _)| ![RETRY, DEAD].contains(&it.0)) {
         let mut latest = BTreeMap::new();
         for entry in log {
             let Entry { offset, content, .. } = *entry;
@@ -77,7 +101,7 @@ fn locate<'a>(sends: &mut Sends<'a>, logs: &'a Logs, findings: &mut Findings) {
                 findings.add(Invariant::Acknowledged, evidence);
             }
             let before = latest.insert(send.writer, send.turn);
-            if send.origin != Origin::Plain && before > Some(send.turn) {
+            if send.is_idempotent() && before > Some(send.turn) {
                 let evidence = format!("record {} is late at {partition:?}@{offset}", content.id);
                 findings.add(Invariant::WriteOrder, evidence);
             }
@@ -91,11 +115,12 @@ fn check_outcome(send: &Send<'_>, findings: &mut Findings) {
         let (id, outcome) = (send.content.id, send.outcome);
         findings.add(invariant, format!("record {id} ended as {outcome:?}, and is at {places:?}"));
     };
-    let repeated = send.found.len() > 1 && send.origin != Origin::Plain;
+    let repeated = send.is_repeated();
     match send.outcome {
+        Some(Outcome::Written(..)) if send.origin == Origin::Unacknowledged => {}
         Some(Outcome::Written(partition, offset, stamp)) => {
             let is_there = send.found.iter().any(|(at, entry)| {
-                *at == partition
+                (*at == partition || (*at, partition.0) == ((FORMER, partition.1), INPUT))
                     && offset.is_none_or(|offset| offset == entry.offset)
                     && stamp == entry.stamp
             });

@@ -42,8 +42,8 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "commits before the handler has run",
         file: "src/worker/call.rs",
-        right: "parts.iter().for_each(Part::note_start);",
-        wrong: "parts.iter().inspect(|part| part.records.done()).for_each(Part::note_start);",
+        right: "let count = lease::count(parts);",
+        wrong: "parts.iter().for_each(|part| part.records.done()); let count = lease::count(parts);",
     },
     Bug {
         name: "takes a failed look-up for a missing commit",
@@ -80,5 +80,35 @@ pub(super) const BUGS: &[Bug] = &[
         file: "src/producer/driver/expiry.rs",
         right: "Some(self.now + sweep_interval(timeout))",
         wrong: "Some(self.now + timeout * 3)",
+    },
+    Bug {
+        name: "lets another handle's flush take a failure away",
+        file: "src/producer/unseen.rs",
+        right: "if unseen > 0 && (is_own || !failure.reported) {",
+        wrong: "if unseen > 0 && !failure.reported {",
+    },
+    Bug {
+        name: "keeps its metadata when a broker hangs up",
+        file: "src/cluster/watchdog.rs",
+        right: "if self.context.demand.has_interests() {",
+        wrong: "if false {",
+    },
+    Bug {
+        name: "commits an old offset to a topic that was made again",
+        file: "src/consumer/engine/commits.rs",
+        right: "committed: offset.to_committed(), log, ownership }",
+        wrong: "committed: offset.to_committed(), log: log.of_any_topic(), ownership }",
+    },
+    Bug {
+        name: "waits out its timeouts at a silent host",
+        file: "src/net/monitor.rs",
+        right: "PATIENCE: Duration = Duration::from_secs(2);",
+        wrong: "PATIENCE: Duration = Duration::from_secs(3600);",
+    },
+    Bug {
+        name: "ends a static member that collides with itself",
+        file: "src/consumer/group/server_side/mod.rs",
+        right: "self.refusal = Some(error);",
+        wrong: "seat.failed(error.of_kind(crate::ErrorKind::Fenced), now);",
     },
 ];

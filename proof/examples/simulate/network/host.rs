@@ -2,20 +2,21 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use fastrand::Rng;
 use milena::Connector;
-use milena_mock::MockCluster;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
+
+use super::{Deadness, Line, Network, Place, lock};
 
 /// One process's place on the network. Its connections take time, and can be cut or go silent.
 #[derive(Clone)]
 pub(crate) struct Host {
-    cluster: MockCluster,
+    network: Network,
     state: Arc<Mutex<State>>,
 }
 
@@ -36,7 +37,7 @@ struct State {
 
 impl Host {
     /// Data takes from 1 ms to `latency` ms.
-    pub(crate) fn new(cluster: &MockCluster, rng: Rng, latency: u64) -> Self {
+    pub(crate) fn new(network: &Network, rng: Rng, latency: u64) -> Self {
         let state = State {
             rng,
             latency,
@@ -47,7 +48,7 @@ impl Host {
             dials: 0,
             readers: Vec::new(),
         };
-        Self { cluster: cluster.clone(), state: Arc::new(Mutex::new(state)) }
+        Self { network: network.clone(), state: Arc::new(Mutex::new(state)) }
     }
 
     pub(crate) fn cut(&self) {
@@ -81,13 +82,14 @@ impl Host {
         lock(&self.state).dials
     }
 
-    fn wire(&self, stream: DuplexStream, link: &Arc<()>) -> Wire {
+    fn wire(&self, stream: DuplexStream, link: &Arc<()>, line: &Line) -> Wire {
         let mut state = lock(&self.state);
         state.readers.push(None);
         Wire {
             stream,
             host: self.state.clone(),
             link: link.clone(),
+            line: line.clone(),
             number: state.readers.len() - 1,
             cuts: state.cuts,
             arrived: Vec::new(),
@@ -100,7 +102,11 @@ impl Host {
 impl Connector for Host {
     type Stream = Wire;
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<Wire> {
+    async fn addresses(&self, host: &str, _port: u16) -> io::Result<Vec<String>> {
+        Ok(self.network.addresses(host))
+    }
+
+    async fn connect(&self, host: &str, _port: u16) -> io::Result<Wire> {
         let delay = {
             let mut state = lock(&self.state);
             state.dials += 1;
@@ -110,13 +116,20 @@ impl Connector for Host {
         if lock(&self.state).is_dead {
             std::future::pending::<()>().await;
         }
-        let address = format!("{host}:{port}");
-        let brokers = (1..).map_while(|id| Some((id, self.cluster.address(id).ok()?)));
-        let broker = brokers.into_iter().find(|(_, known)| *known == address);
-        let (broker, _) = broker.ok_or(io::ErrorKind::ConnectionRefused)?;
         let ((near, far), link) = (tokio::io::duplex(1 << 16), Arc::new(()));
-        self.cluster.serve(broker, self.wire(far, &link))?;
-        Ok(self.wire(near, &link))
+        let (how, line) = match self.network.place(host) {
+            Place::Dead(how) => (Some(how), Line::dead(how)),
+            Place::Broker(_, _, line) if line.silence().is_some() => (line.silence(), line),
+            Place::Broker(cluster, broker, line) => {
+                cluster.serve(broker, self.wire(far, &link, &line))?;
+                (None, line)
+            }
+        };
+        match how {
+            Some(Deadness::Refuses) => Err(io::ErrorKind::ConnectionRefused.into()),
+            Some(Deadness::DropsPackets) => std::future::pending().await,
+            _ => Ok(self.wire(near, &link, &line)),
+        }
     }
 }
 
@@ -133,6 +146,7 @@ pub(crate) struct Wire {
     host: Arc<Mutex<State>>,
     /// Shared by the two ends.
     link: Arc<()>,
+    line: Line,
     number: usize,
     cuts: u32,
     arrived: Vec<u8>,
@@ -153,6 +167,7 @@ impl AsyncRead for Wire {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
         host.readers[this.number] = Some(cx.waker().clone());
+        ready!(this.line.poll_open(cx))?;
         if this.arrived.is_empty() {
             let mut space = [0; 4096];
             let mut piece = ReadBuf::new(&mut space);
@@ -188,6 +203,9 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if self.line.poll_open(cx)?.is_pending() {
+            return Poll::Ready(Ok(data.len()));
+        }
         Pin::new(&mut self.stream).poll_write(cx, data)
     }
 
@@ -198,8 +216,4 @@ impl AsyncWrite for Wire {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().expect("the network does not panic")
 }

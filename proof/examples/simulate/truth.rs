@@ -1,0 +1,69 @@
+//! What the cluster holds, as the mock reads it, which shares no code with the client.
+
+use std::collections::BTreeSet;
+
+use milena_mock::MockCluster;
+use proof::history::{Entry, Event, Logs, Recorder, Stamp};
+use proof::payload::{self, DEAD, INPUT, RETRY};
+
+use crate::scenario::{GROUP, Scenario};
+
+/// The logs of every topic.
+pub(crate) fn logs(cluster: &MockCluster, scenario: &Scenario) -> Logs {
+    let mut logs = Logs::new();
+    for (topic, count) in cluster.topics() {
+        // The real clock's readings differ between two runs of a seed.
+        let has_real_time =
+            [RETRY, DEAD].contains(&&*topic) || (scenario.log_append_time && topic == INPUT);
+        for number in 0..count {
+            let committed = cluster.committed_records(&topic, number).expect("it exists");
+            let visible: BTreeSet<_> = committed.iter().map(|it| it.offset()).collect();
+            let records = cluster.records(&topic, number).expect("it exists");
+            let entries = records.iter().map(|record| Entry {
+                offset: record.offset(),
+                content: payload::content(record.key(), record.value(), record.headers()),
+                key: record.key().map(payload::digest),
+                stamp: match has_real_time {
+                    true => Stamp::Appended,
+                    false => Stamp::Created(record.timestamp()),
+                },
+                visible: visible.contains(&record.offset()),
+            });
+            logs.insert(payload::place(&topic, number), entries.collect());
+        }
+    }
+    logs
+}
+
+/// Whether the group has committed all that there is to read in this topic.
+pub(crate) fn is_committed(cluster: &MockCluster, topic: &str) -> bool {
+    (0..).map_while(|number| Some((number, cluster.committed_records(topic, number).ok()?))).all(
+        |(number, records)| {
+            let commit = cluster.committed(GROUP, topic, number).map_or(0, |it| it.offset());
+            records.last().is_none_or(|last| last.offset() < commit)
+        },
+    )
+}
+
+/// Records each commit as the coordinator takes it.
+pub(crate) async fn watch_commits(cluster: MockCluster, history: Recorder) {
+    let mut known = Vec::new();
+    let look = |cluster: &MockCluster| {
+        let exists = |number: usize| cluster.leader(INPUT, number as i32).is_ok();
+        while exists(known.len()) {
+            known.push(None);
+        }
+        for (number, known) in (0..).zip(&mut known) {
+            let offset = cluster.committed(GROUP, INPUT, number).map(|commit| commit.offset());
+            if let Some(offset) = offset.filter(|_| std::mem::replace(known, offset) != offset) {
+                history.record(Event::Committed {
+                    group: GROUP,
+                    partition: (INPUT, number),
+                    offset,
+                });
+            }
+        }
+        false
+    };
+    cluster.wait_until(look).await;
+}
