@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{env, iter};
 
-use kafka_launcher::{BROKERS_VARIABLE, Spec};
+use kafka_launcher::{BROKERS_VARIABLE, Spec, TRANSACTION_VERSION_1_VARIABLE};
 use milena::{Client, ClientBuilder};
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -67,6 +67,9 @@ impl Kafka {
 
     /// A shared broker from before KIP-890, with `transaction.version` 1.
     pub async fn with_transaction_version_1() -> Self {
+        if let Ok(bootstrap) = env::var(TRANSACTION_VERSION_1_VARIABLE) {
+            return Self::new(bootstrap, BTreeMap::new());
+        }
         if !release::since(4, 0) {
             return Self::shared();
         }

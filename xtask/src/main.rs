@@ -15,6 +15,7 @@ mod shapes;
 mod snapshot;
 mod surface;
 mod test;
+mod test_on;
 mod workspace;
 
 use std::process::ExitCode;
@@ -65,6 +66,9 @@ enum Task {
     Snapshot(snapshot::Args),
     /// Run every test, those on real Kafka included.
     Test(test::Args),
+    /// Run the producer, group and transaction tests on a broker that is not Apache Kafka.
+    #[command(subcommand)]
+    TestOn(test_on::Broker),
 }
 
 fn main() -> ExitCode {
@@ -88,6 +92,7 @@ fn main() -> ExitCode {
         Task::Simulate(args) => proof::simulate(&args),
         Task::Snapshot(args) => snapshot::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::TestOn(broker) => test_on::run(&broker),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -37,6 +37,10 @@ pub const DEFAULT_VERSION: &str = "4.4.0";
 /// The environment variable that tells the integration tests where their shared broker is.
 pub const BROKERS_VARIABLE: &str = "MILENA_TEST_BROKERS";
 
+/// The environment variable that gives those tests a broker with transaction version 1, which they
+/// otherwise start themselves.
+pub const TRANSACTION_VERSION_1_VARIABLE: &str = "MILENA_TEST_TRANSACTION_VERSION_1_BROKERS";
+
 /// The environment variable that chooses the release for the clusters that tests start.
 pub const VERSION_VARIABLE: &str = "MILENA_TEST_KAFKA_VERSION";
 
