@@ -1,5 +1,6 @@
 //! A network that breaks, between milena and real brokers.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,7 @@ use std::time::Duration;
 use milena::Connector;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 const CHUNK: usize = 64 * 1024;
@@ -20,6 +21,7 @@ const DETOUR_WAIT: Duration = Duration::from_secs(5);
 pub struct Cutter {
     state: Arc<Mutex<State>>,
     cut_all: Arc<Notify>,
+    silent_ports: watch::Sender<BTreeSet<u16>>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,14 @@ impl Cutter {
         }
     }
 
+    /// While silent, the broker on this port is like a host that drops every packet: dials hang,
+    /// and neither data nor a close gets through. What waited arrives once the silence ends.
+    pub fn set_silent(&self, port: u16, silent: bool) {
+        self.silent_ports.send_modify(|ports| {
+            _ = if silent { ports.insert(port) } else { ports.remove(&port) };
+        });
+    }
+
     /// How many connections it has cut.
     pub fn cuts(&self) -> usize {
         self.state.lock().unwrap().cuts
@@ -76,21 +86,29 @@ impl Cutter {
         Ok(address.port())
     }
 
+    async fn wait_out_silence(&self, port: u16) {
+        let mut silent_ports = self.silent_ports.subscribe();
+        drop(silent_ports.wait_for(|ports| !ports.contains(&port)).await);
+    }
+
     /// Copies until either side ends, or chance has it cut.
     async fn pump(
         &self,
+        port: u16,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
-        while let length @ 1.. = from.read(&mut buffer).await? {
+        loop {
+            let read = from.read(&mut buffer).await;
+            self.wait_out_silence(port).await;
+            let length @ 1.. = read? else { return Ok(()) };
             if fastrand::f64() < self.state.lock().unwrap().chance {
                 self.state.lock().unwrap().cuts += 1;
                 return to.write_all(&buffer[..fastrand::usize(..length)]).await;
             }
             to.write_all(&buffer[..length]).await?;
         }
-        Ok(())
     }
 }
 
@@ -102,6 +120,7 @@ impl Connector for Cutter {
         if self.state.lock().unwrap().offline {
             return Err(io::ErrorKind::NetworkUnreachable.into());
         }
+        self.wait_out_silence(port).await;
         let broker = TcpStream::connect((host, port)).await?;
         broker.set_nodelay(true)?;
 
@@ -113,10 +132,37 @@ impl Connector for Cutter {
             tokio::select! {
                 biased;
                 () = cut => cutter.state.lock().unwrap().cuts += 1,
-                _ = cutter.pump(from_broker, to_client) => {}
-                _ = cutter.pump(from_client, to_broker) => {}
+                _ = cutter.pump(port, from_broker, to_client) => {}
+                _ = cutter.pump(port, from_client, to_broker) => {}
             }
         });
         Ok(near)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_host_passes_no_dial_no_data_and_no_close_until_it_is_back() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let (cutter, port) = (Cutter::new(), listener.local_addr().unwrap().port());
+        let mut client = cutter.connect("127.0.0.1", port).await.unwrap();
+        let (mut server, _) = listener.accept().await.unwrap();
+
+        cutter.set_silent(port, true);
+        server.write_all(b"late").await.unwrap();
+        drop(server);
+        let moment = Duration::from_millis(100);
+        timeout(moment, cutter.connect("127.0.0.1", port)).await.unwrap_err();
+        timeout(moment, client.read_u8()).await.unwrap_err();
+
+        cutter.set_silent(port, false);
+        let mut received = Vec::new();
+        client.read_to_end(&mut received).await.unwrap();
+        assert_eq!(received, b"late");
     }
 }

@@ -7,3 +7,4 @@ pub mod apps;
 pub mod check;
 pub mod history;
 pub mod payload;
+pub mod tally;

@@ -13,6 +13,7 @@ use proof::payload::{INPUT, OUTPUT, place_of};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::load::{Load, Size};
 use crate::{dropin, truth};
 
 pub(crate) const TIMING: Timing = Timing {
@@ -64,6 +65,7 @@ pub(crate) struct Stage {
     /// For the run's own questions and changes.
     pub(crate) client: Client,
     pub(crate) actors: Vec<Actor>,
+    pub(crate) load: Load,
     pub(crate) partitions: i32,
     healed: Signal,
     commits: BTreeMap<(&'static str, Partition), i64>,
@@ -77,17 +79,20 @@ pub(crate) struct Actor {
 }
 
 impl Stage {
-    pub(crate) async fn set(history: Recorder) -> Self {
+    pub(crate) async fn set(history: Recorder, size: Size) -> Self {
         let session = TIMING.session.as_millis().to_string();
         let spec = (Cluster::spec().brokers(3))
             .property("group.consumer.session.timeout.ms", &session)
             .property("group.consumer.heartbeat.interval.ms", "1000");
+        let spec = if size == Size::FULL { spec.for_throughput() } else { spec };
         let (cluster, partitions) = (Cluster::start(spec).await, 4);
         cluster.create_topic(INPUT, partitions, &[]).await;
         cluster.create_topic(OUTPUT, 2, &[]).await;
+        let load = Load::start(&cluster, &history, size).await;
         let (client, actors, healed, commits) =
             (cluster.client(), Vec::new(), Signal::default(), BTreeMap::new());
-        let mut stage = Self { cluster, history, client, actors, partitions, healed, commits };
+        let mut stage =
+            Self { cluster, history, client, actors, load, partitions, healed, commits };
         stage.actors = (0..CAST.len()).map(|index| stage.start(index)).collect();
         stage.settle().await;
         stage
@@ -139,6 +144,11 @@ impl Stage {
             GROUPS.iter().all(|group| commits(group.0)) && self.rebalances() == before
         })
         .await;
+    }
+
+    /// The networks of all the applications.
+    pub(crate) fn cutters(&self) -> impl Iterator<Item = &Cutter> {
+        self.actors.iter().map(|actor| &actor.cutter).chain(self.load.cutters())
     }
 
     /// How many the native members have seen.

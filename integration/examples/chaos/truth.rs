@@ -1,6 +1,7 @@
 //! What the brokers hold, as librdkafka reads it, so that none of it rests on milena.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use integration::{Kafka, PATIENCE, blocking, eventually, librdkafka};
 use proof::history::{Entry, Logs, Stamp};
@@ -31,6 +32,22 @@ pub(crate) async fn read(kafka: &Kafka, topic: &'static str) -> Logs {
         logs
     })
     .await
+}
+
+/// The offset at which each of the topic's `count` partitions ends.
+pub(crate) async fn ends(kafka: &Kafka, topic: &'static str, count: i32) -> Vec<i64> {
+    let consumer: BaseConsumer = librdkafka::config(kafka, &[]).create().expect("valid");
+    let (consumer, mut ends) = (Arc::new(consumer), Vec::new());
+    for number in 0..count {
+        // A leader may move at any time, back to its preferred replica.
+        eventually("the end of a partition", async || {
+            let consumer = consumer.clone();
+            let marks = blocking(move || consumer.fetch_watermarks(topic, number, PATIENCE)).await;
+            marks.map(|(_, end)| ends.push(end)).is_ok()
+        })
+        .await;
+    }
+    ends
 }
 
 fn scan(kafka: &Kafka, topic: &'static str, count: i32, isolation: &str) -> Logs {

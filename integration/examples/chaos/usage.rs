@@ -9,6 +9,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::load::Size;
+
 /// Each figure, and by how much more than a half it may grow.
 const FIGURES: [(&str, u64); 4] = [("MiB", 16), ("tasks", 30), ("threads", 10), ("sockets", 20)];
 
@@ -21,7 +23,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// Prints about a dozen samples in `time`.
-    pub(crate) fn start(history: Recorder, time: Duration) -> Self {
+    pub(crate) fn start(history: Recorder, time: Duration, load: Size) -> Self {
         let (stop, interval) = (Signal::default(), (time / 12).max(Duration::from_secs(5)));
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
@@ -34,7 +36,7 @@ impl Watch {
                 println!("{:5} s    {figures}", history.elapsed().as_secs());
                 samples.push(sample);
             }
-            judge(&samples, &history);
+            judge(&samples, &history, load);
         });
         Self { stop, task }
     }
@@ -46,7 +48,9 @@ impl Watch {
 }
 
 /// Compares the middle figure of the last third of the run with that of the first.
-fn judge(samples: &[Sample], history: &Recorder) {
+fn judge(samples: &[Sample], history: &Recorder, load: Size) {
+    // A backlog fills the buffers of the load's clients, and gives each of its keys a task.
+    let backlog: Sample = [load.rate as u64 / 1000, load.keys(), 0, 0];
     let third = samples.len().div_ceil(3);
     for (index, (what, margin)) in FIGURES.into_iter().enumerate() {
         let median = |samples: &[Sample]| {
@@ -56,7 +60,8 @@ fn judge(samples: &[Sample], history: &Recorder) {
         };
         let (first, value) = (median(&samples[..third]), median(&samples[samples.len() - third..]));
         println!("{what}: {first} in the first third, {value} in the last");
-        history.record(Event::Measured { what, value, limit: first + first / 2 + margin });
+        let limit = first + first / 2 + margin + backlog[index];
+        history.record(Event::Measured { what, value, limit });
     }
 }
 

@@ -23,5 +23,8 @@ pub(crate) fn simulate(args: &Args) -> Result<()> {
 }
 
 pub(crate) fn chaos(args: &Args) -> Result<()> {
-    execute(cargo(&["run", "--package=integration", "--example=chaos", "--"]).args(&args.rest))
+    let is_heavy = args.rest.iter().any(|arg| arg == "--full-load");
+    let profile = if is_heavy { "--profile=simulate" } else { "--profile=dev" };
+    let run = ["run", "--package=integration", "--example=chaos", profile, "--"];
+    execute(cargo(&run).args(&args.rest))
 }
