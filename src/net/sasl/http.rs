@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::config::{Address, ClientSettings};
 use crate::error::{Error, ErrorKind, Result};
+use crate::net::addresses::Addresses;
 use crate::net::tls::{Tls, TlsConnector};
 use crate::net::{DynConnector, Tcp};
 
@@ -62,8 +63,10 @@ impl Endpoint {
     pub(super) async fn post_form(&self, authorization: &str, form: &str) -> Result<Response> {
         let broken = |cause| Error::new(ErrorKind::Connection, "no answer").caused_by(cause);
         let Address { host, port } = &self.address;
-        let tcp = Tcp::new(&ClientSettings::default());
-        let mut stream = tcp.open(host, *port).await.map_err(broken)?;
+        let tcp = &Tcp::new(&ClientSettings::default());
+        let found = tcp.resolve(host, *port).await.map_err(broken)?;
+        let open = |address: String| async move { tcp.open(&address, *port).await.map_err(broken) };
+        let mut stream = Addresses::default().try_each(&self.address, found, open).await?;
         if let Some(tls) = &self.tls {
             stream = tls.connect(host, stream).await?;
         }
