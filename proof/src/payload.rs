@@ -57,9 +57,9 @@ impl Payload {
     }
 }
 
-/// The time that a record is sent with. It does not always rise.
+/// The time that a record is sent with. It does not always rise, and no broker's clock shows it.
 pub fn timestamp(id: Id) -> i64 {
-    1_700_000_000_000 + i64::from(id ^ 5)
+    1_600_000_000_000 + i64::from(id ^ 5)
 }
 
 /// The identity and the digest of a record with these parts. One that is not ours has id 0.

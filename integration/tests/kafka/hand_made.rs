@@ -87,7 +87,9 @@ async fn records_with_wrong_offset_deltas_are_read_where_the_broker_counted_them
     let ours = native::read_all(&kafka, &topic, &[]).await;
     for (partition, (name, _)) in (0..).zip(&batches) {
         for peer in &peers {
-            assert!(in_partition(peer, partition).contains(&(4, 4)), "a peer stopped at {name}");
+            // It may have skipped the last record, if the batch claims that one's offset.
+            let has_passed = in_partition(peer, partition).iter().any(|&(offset, _)| offset == 4);
+            assert!(has_passed, "a peer stopped at {name}");
         }
         assert_eq!(in_partition(&ours, partition), ALL_FIVE, "{name}");
     }

@@ -142,6 +142,10 @@ async fn a_frozen_leader_and_coordinator_is_left_without_waiting_for_a_timeout()
     // Only noticing the silence can end a request to it before the test's patience does.
     let patient = || cluster.client_builder().request_timeout(PATIENCE * 2);
     let (group, topic) = (unique("frozen"), unique("frozen"));
+    // A commit makes the group exist, so that its coordinator can be described.
+    let other = cluster.topic("other", 1).await;
+    let founder = cluster.client().consumer().group(&group).build().unwrap();
+    founder.commit_offsets([((&*other, 0), 0)]).await.unwrap();
     let frozen = java::coordinator(&cluster, &group).await;
     let replicas = [0, 1, 2].map(|next| (frozen - 1 + next) % 3 + 1);
     let admin = cluster.client().admin();
