@@ -111,7 +111,7 @@ async fn a_producer_without_acks_follows_a_leader_that_moves_from_a_running_brok
     let partition = TopicPartition::new(topic.as_str(), 0);
     admin.reassign_partitions([(&partition, [2, 1])]).await.all().unwrap();
     eventually("the second leader", async || {
-        admin.elect_leaders(Election::Preferred, [&partition]).await;
+        let _may_be_early = admin.elect_leaders(Election::Preferred, [&partition]).await;
         is_led_by(2).await
     })
     .await;

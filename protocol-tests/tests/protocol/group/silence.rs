@@ -13,8 +13,8 @@ fn on_broker_1(rig: &Rig, session: Duration) -> App {
     rig.move_group_coordinator(GROUP, 1).unwrap();
     let mut member = rig.consumer_of(rig.client("a").brokers(rig.address(1).unwrap()));
     if session != SESSION {
-        member = member.set("session.timeout.ms", &session.as_millis().to_string());
-        member = member.set("heartbeat.interval.ms", &(session / 3).as_millis().to_string());
+        member = member.set("session.timeout.ms", session.as_millis().to_string());
+        member = member.set("heartbeat.interval.ms", (session / 3).as_millis().to_string());
     }
     App::start(member.topics([TOPIC]))
 }
