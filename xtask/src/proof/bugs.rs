@@ -101,9 +101,9 @@ pub(super) const BUGS: &[Bug] = &[
     },
     Bug {
         name: "waits out its timeouts at a silent host",
-        file: "src/net/monitor.rs",
-        right: "PATIENCE: Duration = Duration::from_secs(2);",
-        wrong: "PATIENCE: Duration = Duration::from_secs(3600);",
+        file: "src/cluster/watchdog.rs",
+        right: "self.context.suspects.wait_for(&self.endpoint).await;",
+        wrong: "pending::<()>().await;",
     },
     Bug {
         name: "ends a static member that collides with itself",
