@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use integration::release::group_protocols;
-use integration::{Cluster, Cutter, Stored, eventually, in_time, java, librdkafka, unique};
+use integration::{Cluster, Cutter, Kafka, Stored, eventually, in_time, java, librdkafka, unique};
 use milena::Client;
 use milena::consumer::{Consumer, Event};
 use milena::producer::{Delivery, Producer, Record};
@@ -69,6 +69,30 @@ async fn a_million_records_arrive_once_and_in_order_through_cuts_and_killed_lead
     group.assert_read_once_and_committed(&cluster, &stream).await;
     println!("cut {} connections of the producer, {} of the group", writing.cuts(), reading.cuts());
     assert!(writing.cuts() >= 5, "only {} of the producer's connections were cut", writing.cuts());
+}
+
+#[tokio::test]
+async fn records_that_the_broker_refuses_fail_alone_through_cuts() {
+    let (kafka, cutter) = (Kafka::shared(), Cutter::new());
+    let topic = kafka.topic_with("refused", 1, &[("cleanup.policy", "compact")]).await;
+    let client = kafka.client_builder().connector(cutter.clone()).set("retry.backoff.ms", "1");
+    let producer = client.set("reconnect.backoff.ms", "1").build().unwrap().producer();
+    let producer = producer.batch_records(10).build().unwrap();
+    producer.partition_count(&topic).await.unwrap();
+    cutter.cut_at_random(0.03);
+    let is_bad = |n: &u64| n % 37 == 8;
+    let enqueue = |n: u64| {
+        let key = (!is_bad(&n)).then(|| n.to_string());
+        producer.try_enqueue(Record::to(&topic).maybe_key(key).value(n.to_string())).unwrap()
+    };
+    for (number, delivery) in (0..).zip(Vec::from_iter((0..10_000).map(enqueue))) {
+        let outcome = in_time("an outcome", delivery).await;
+        assert_eq!(outcome.is_err(), is_bad(&number), "{number}: {outcome:?}");
+    }
+    assert!(cutter.cuts() > 10, "only {} cuts", cutter.cuts());
+    let log = java::read_all(&kafka, &topic, &[]).await;
+    let written = log.iter().map(|record| record.text().parse::<u64>().unwrap());
+    assert!(written.eq((0..10_000).filter(|n| !is_bad(n))));
 }
 
 #[tokio::test]

@@ -58,13 +58,16 @@ pub(super) struct Hole {
     count: usize,
     uncertain: bool,
     overtaken: bool,
+    before_gap: bool,
 }
 
 /// Sequence numbers that were spent on records which were then given up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gap {
     None,
-    /// Those records are not in the log, and come before every batch that is left.
+    /// As `Certain`, unless the broker took those records before it came to refuse them.
+    Refused,
+    /// Those records are not in the log, and come before every batch but what was kept of theirs.
     Certain,
     Possible,
 }
@@ -76,8 +79,13 @@ struct Entry<B> {
     in_flight: Option<Attempt>,
     /// An attempt may have been written. No later error undoes that.
     uncertain: bool,
+    /// It is part of a batch that may have been written whole. The broker knows a repeat by its
+    /// first and last number, so it would find the part out of order, and not say that it has it.
+    whole_uncertain: bool,
     /// A later batch is in the log, so this one is either before it already or must stay out.
     overtaken: bool,
+    /// It is what was kept of a batch, so the gap that the rest left lies behind it.
+    before_gap: bool,
     failures: u32,
 }
 
@@ -182,7 +190,7 @@ impl<B: Counted> Sequencer<B> {
 
     /// Under a new epoch the broker would take a batch that it already has, or one that is late.
     fn can_renumber(&self) -> bool {
-        !self.entries.iter().any(|entry| entry.uncertain || entry.overtaken)
+        !self.entries.iter().any(|entry| entry.may_be_in_log() || entry.overtaken)
     }
 
     fn restart(&mut self, identity: Option<Identity>) -> bool {
@@ -193,7 +201,9 @@ impl<B: Counted> Sequencer<B> {
         self.next_sequence = 0;
         self.gap = Gap::None;
         self.proven = false;
-        self.entries.iter_mut().for_each(|entry| entry.sequence = None);
+        self.entries
+            .iter_mut()
+            .for_each(|entry| (entry.sequence, entry.before_gap) = (None, false));
         true
     }
 
@@ -221,7 +231,15 @@ impl<B: Counted> Sequencer<B> {
         let index = self.land(attempt)?;
         self.proven = index == 0;
         self.entries.range_mut(..index).for_each(|entry| entry.overtaken = true);
-        self.entries.remove(index).map(|entry| *entry.batch)
+        let entry = self.entries.remove(index)?;
+        if entry.whole_uncertain && entry.sequence.is_some() {
+            // The broker would not have taken a part if it had the whole.
+            self.entries.iter_mut().for_each(|entry| entry.whole_uncertain = false);
+            if entry.before_gap {
+                self.note_gap(index, Gap::Certain);
+            }
+        }
+        Some(*entry.batch)
     }
 
     /// `error` says whether this attempt may have been written.
@@ -234,14 +252,8 @@ impl<B: Counted> Sequencer<B> {
         if entry.sequence.is_some() && self.mode.is_sequence_error(&error) {
             return self.out_of_sequence(index, error);
         }
-        if is_divisible(&error) && entry.batch.count() > 1 {
-            let Some(Entry { batch, sequence, uncertain, overtaken, .. }) =
-                self.entries.remove(index)
-            else {
-                return Verdict::Ignore;
-            };
-            let hole = Hole { index, sequence, count: batch.count(), uncertain, overtaken };
-            return Verdict::Divide(*batch, hole, error.maybe_written(uncertain));
+        if is_divisible(&error) {
+            return self.refused(index, error);
         }
         entry.failures = entry.failures.saturating_add(1);
         if error.is_retriable() && entry.failures <= self.retries {
@@ -250,13 +262,41 @@ impl<B: Counted> Sequencer<B> {
         self.verdict_to_give_up(index, error)
     }
 
+    /// The broker objects to the batch's records, and would to a late copy of them too.
+    fn refused(&mut self, index: usize, error: Error) -> Verdict<B> {
+        if index > 0 && self.identity.is_some() && !self.can_renumber() {
+            // Only a gap at the front lets the batches in doubt be settled, so this one waits.
+            return Verdict::Ignore;
+        }
+        let Some(entry) = self.entries.remove(index) else { return Verdict::Ignore };
+        let uncertain = entry.may_be_in_log();
+        let Entry { batch, sequence, overtaken, before_gap, .. } = entry;
+        let hole = Hole { index, sequence, count: batch.count(), uncertain, overtaken, before_gap };
+        let error = error.maybe_written(uncertain);
+        if hole.count > 1 {
+            return Verdict::Divide(*batch, hole, error);
+        }
+        self.replace(hole, Vec::new());
+        Verdict::GiveUp(*batch, error)
+    }
+
     fn out_of_sequence(&mut self, index: usize, error: Error) -> Verdict<B> {
         if index > 0 {
             return Verdict::Ignore;
         }
-        if self.gap == Gap::Certain && error.has_code(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER) {
+        let is_out_of_order = error.has_code(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+        let Entry { whole_uncertain, before_gap, .. } = self.entries[index];
+        let is_in_doubt = self.gap == Gap::Refused || (self.gap == Gap::Certain && before_gap);
+        if is_out_of_order && whole_uncertain && is_in_doubt {
+            // Nothing can tell whether it is in the log. It cannot get there later, so the gap stays.
+            let Some(part) = self.entries.pop_front() else { return Verdict::Ignore };
+            return Verdict::GiveUp(*part.batch, error.maybe_written(true));
+        }
+        if is_out_of_order && matches!(self.gap, Gap::Refused | Gap::Certain) {
             // The broker is still waiting for the missing records, so it took nothing after them.
-            self.entries.iter_mut().for_each(|entry| entry.uncertain = false);
+            for entry in &mut self.entries {
+                (entry.uncertain, entry.whole_uncertain) = (false, false);
+            }
         } else {
             self.gap = Gap::Possible;
         }
@@ -277,21 +317,25 @@ impl<B: Counted> Sequencer<B> {
     /// Puts the parts of a divided batch in its place. They take over its sequence numbers, so
     /// there is a gap only if records were left out.
     pub(super) fn replace(&mut self, hole: Hole, parts: Vec<B>) {
+        let has_gap =
+            hole.sequence.is_some() && parts.iter().map(B::count).sum::<usize>() < hole.count;
+        let before_gap = hole.before_gap || (has_gap && self.gap < Gap::Certain);
         let mut kept = 0;
         for (offset, part) in parts.into_iter().enumerate() {
             let sequence = hole.sequence.map(|first| advance(first, kept));
             kept += part.count();
-            let Hole { uncertain, overtaken, .. } = hole;
-            let entry = Entry { sequence, uncertain, overtaken, ..Entry::new(part) };
+            let Hole { uncertain: whole_uncertain, overtaken, .. } = hole;
+            let entry =
+                Entry { sequence, whole_uncertain, overtaken, before_gap, ..Entry::new(part) };
             self.entries.insert(hole.index + offset, entry);
         }
-        if hole.sequence.is_some() && kept < hole.count {
-            self.note_gap(hole.index, hole.uncertain);
+        if has_gap {
+            self.note_gap(hole.index, if hole.uncertain { Gap::Refused } else { Gap::Certain });
         }
     }
 
-    fn note_gap(&mut self, index: usize, uncertain: bool) {
-        self.gap = self.gap.max(if uncertain || index > 0 { Gap::Possible } else { Gap::Certain });
+    fn note_gap(&mut self, index: usize, gap: Gap) {
+        self.gap = self.gap.max(if index > 0 { Gap::Possible } else { gap });
     }
 
     /// Gives up the oldest batch, even in flight, and says whether it may have been written.
@@ -306,9 +350,9 @@ impl<B: Counted> Sequencer<B> {
 
     fn remove(&mut self, index: usize) -> Option<(B, bool)> {
         let entry = self.entries.remove(index)?;
-        let uncertain = entry.uncertain || entry.in_flight.is_some();
+        let uncertain = entry.may_be_in_log() || entry.in_flight.is_some();
         if entry.sequence.is_some() {
-            self.note_gap(index, uncertain);
+            self.note_gap(index, if uncertain { Gap::Possible } else { Gap::Certain });
         }
         Some((*entry.batch, uncertain))
     }
@@ -328,9 +372,15 @@ impl<B> Entry<B> {
             sequence: None,
             in_flight: None,
             uncertain: false,
+            whole_uncertain: false,
             overtaken: false,
+            before_gap: false,
             failures: 0,
         }
+    }
+
+    fn may_be_in_log(&self) -> bool {
+        self.uncertain || self.whole_uncertain
     }
 }
 

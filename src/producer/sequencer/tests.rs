@@ -166,6 +166,60 @@ fn halves_take_over_the_sequence_numbers_of_the_whole() {
     assert_eq!([numbers, send(&mut sequencer).1], [(0, 1), (0, 6)]);
 }
 
+/// Cuts the connection under the first five of eight batches of ten, and then sends everything to a
+/// broker that refuses any batch with one of `bad`. Gives the records that failed.
+fn failures_after_a_cut(bad: &[usize], names_culprits: bool) -> Vec<usize> {
+    let (mut sequencer, mut log) = (proven(Mode::Idempotent, 8), Log::default());
+    log.append(0..1, (0, 0)).unwrap();
+    for (attempt, _) in [(); 5].map(|()| send(&mut sequencer)) {
+        sequencer.failed(attempt, unanswered());
+    }
+    let (mut wire, mut failed) = (VecDeque::new(), Vec::new());
+    while !sequencer.is_idle() {
+        while let Some(batch) = sequencer.next().filter(|_| sequencer.has_room()).cloned() {
+            wire.push_back((batch, send(&mut sequencer)));
+        }
+        let (batch, (attempt, numbers)) = wire.pop_front().unwrap();
+        let culprit = bad.iter().copied().find(|record| batch.contains(record));
+        let answer = match culprit {
+            Some(_) => Err(code(ErrorCode::MESSAGE_TOO_LARGE)),
+            None => log.append(batch, numbers),
+        };
+        match answer.map_err(|error| sequencer.failed(attempt, error)) {
+            Ok(()) => _ = sequencer.succeeded(attempt),
+            Err(Verdict::GiveUp(batch, _)) => failed.extend(batch),
+            Err(Verdict::Divide(Range { start, end }, hole, _)) => {
+                let left_out = culprit.filter(|_| names_culprits);
+                failed.extend(left_out);
+                let middle = start.midpoint(end);
+                let parts = match left_out {
+                    Some(record) => [start..record, record + 1..end],
+                    None => [start..middle, middle..end],
+                };
+                sequencer.replace(hole, parts.into_iter().filter(|it| !it.is_empty()).collect());
+            }
+            Err(Verdict::Retry(_) | Verdict::Ignore) => {}
+        }
+    }
+    failed.sort_unstable();
+    assert_eq!(log.records, Vec::from_iter((0..81).filter(|record| !failed.contains(record))));
+    failed
+}
+
+#[test]
+fn a_refused_record_fails_alone_though_an_earlier_attempt_went_unanswered() {
+    for bad in [&[5][..], &[10], &[12], &[15, 25, 35], &[2, 3, 22, 50, 71]] {
+        assert_eq!(failures_after_a_cut(bad, false), bad);
+        assert_eq!(failures_after_a_cut(bad, true), bad);
+    }
+    assert_eq!(failures_after_a_cut(&[1], true), [1]);
+}
+
+#[test]
+fn halves_are_not_sent_anew_while_the_log_may_have_their_whole() {
+    assert_eq!(failures_after_a_cut(&[1], false), Vec::from_iter(1..11));
+}
+
 /// A partition as Kafka keeps it: it knows a retry by its numbers alone.
 #[derive(Default)]
 struct Log {
@@ -198,7 +252,7 @@ proptest! {
     #[test]
     fn outcomes_agree_with_the_log(steps in prop::collection::vec(0..16u8, 0..300)) {
         let (mut sequencer, mut log) = (Sequencer::new(Mode::Idempotent, u32::MAX), Log::default());
-        (0..60).for_each(|n| sequencer.push(n * 2..n * 2 + 2));
+        (0..30).for_each(|n| sequencer.push(n * 4..n * 4 + 4));
         let mut wire = VecDeque::new();
         // `None` is unknown.
         let mut outcomes: BTreeMap<usize, Option<bool>> = BTreeMap::new();
@@ -228,7 +282,14 @@ proptest! {
                 match answer.map_err(|error| sequencer.failed(attempt, error)) {
                     Ok(()) => sequencer.succeeded(attempt).into_iter().for_each(|b| settle(b, Some(true))),
                     Err(Verdict::GiveUp(b, e)) => settle(b, (!e.may_have_been_written()).then_some(false)),
-                    Err(Verdict::Divide(b, hole, _)) => sequencer.replace(hole, b.map(|n| n..n + 1).collect()),
+                    Err(Verdict::Divide(Range { start, end }, hole, e)) => {
+                        let middle = start.midpoint(end);
+                        let mut parts = vec![start..middle, middle..end];
+                        if log.records.len() % 3 == 0 {
+                            settle(parts.remove(0), (!e.may_have_been_written()).then_some(false));
+                        }
+                        sequencer.replace(hole, parts);
+                    }
                     Err(Verdict::Retry(_) | Verdict::Ignore) => {}
                 }
             }

@@ -12,14 +12,14 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "reuses the sequence numbers of a batch that it gave up",
         file: "src/producer/sequencer/mod.rs",
-        right: "self.note_gap(index, uncertain);",
+        right: "self.note_gap(index, if uncertain { Gap::Possible } else { Gap::Certain });",
         wrong: "self.next_sequence = entry.sequence.unwrap_or(0);",
     },
     Bug {
         name: "reports an unanswered batch as not written",
         file: "src/producer/sequencer/mod.rs",
-        right: "let uncertain = entry.uncertain || entry.in_flight.is_some();",
-        wrong: "let uncertain = entry.uncertain;",
+        right: "let uncertain = entry.may_be_in_log() || entry.in_flight.is_some();",
+        wrong: "let uncertain = entry.may_be_in_log();",
     },
     Bug {
         name: "gives a retry new sequence numbers",
