@@ -21,8 +21,8 @@ pub struct GroupMetadata {
     pub(crate) instance_id: Option<String>,
     /// The log that the application is reading under each of its partitions' names.
     pub(crate) logs: Arc<BTreeMap<TopicPartition, LogId>>,
-    /// Raised when the member loses its partitions. It may then come back under the same id and
-    /// generation, so that the coordinator cannot tell that this is from before.
+    /// Raised when the member loses its partitions, or hands some on under KIP-848. It may go on
+    /// under the same id and generation, so that the coordinator cannot tell that this is from before.
     pub(crate) loss: Arc<Flag>,
 }
 

@@ -12,6 +12,7 @@ use super::membership::{Call, Membership, Seat, Standing};
 use super::offsets::{self, CommitQueue, Doubt, Verdicts};
 use super::{Command, MemberEvent, Shared, Subscription, topics};
 use crate::cluster::{Interest, Metadata};
+use crate::config::GroupProtocol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Flag, lock, queue};
 use crate::watch;
@@ -33,7 +34,7 @@ pub(super) struct Driver<M: Membership> {
     interests: Vec<Interest>,
     /// A subscription whose topics are being looked up. Joining first would take two rebalances.
     next_subscription: Option<(Subscription, Vec<Interest>)>,
-    /// Raised at the next loss, and then replaced.
+    /// Raised when partitions next go in a way that the coordinator may not fence, and then replaced.
     loss: Arc<Flag>,
     closing: Option<Closing>,
     main_call: Slot<Outcome<M>>,
@@ -104,7 +105,12 @@ impl<M: Membership> Driver<M> {
     }
 
     fn advance(&mut self, now: Instant) {
-        self.seat.holdings.finish_revocation(|partitions| self.commits.concerns(partitions));
+        let has_let_go = self.seat.holdings.finish_revocation(|it| self.commits.concerns(it));
+        // Under KIP-848 the member's epoch stays if another revocation follows at once, so the
+        // coordinator would still take a transaction's offsets for what has been handed on.
+        if has_let_go && self.lines.plan.protocol == GroupProtocol::Consumer {
+            std::mem::take(&mut self.loss).raise();
+        }
         if self.seat.holdings.overdue_at().is_some_and(|at| at <= now) {
             tracing::warn!("partitions were not released within max.poll.interval.ms");
             self.membership.start_over(&mut self.seat);

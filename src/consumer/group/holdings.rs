@@ -94,12 +94,16 @@ impl Holdings {
         *release = None;
     }
 
-    /// Lets go of released partitions once none of them is `busy` with a commit.
-    pub(super) fn finish_revocation(&mut self, busy: impl Fn(&BTreeSet<TopicPartition>) -> bool) {
+    /// Lets go of released partitions once none of them is `busy` with a commit. Returns whether
+    /// it has just done so.
+    pub(super) fn finish_revocation(
+        &mut self,
+        busy: impl Fn(&BTreeSet<TopicPartition>) -> bool,
+    ) -> bool {
         let finished = self.revocation.take_if(|it| it.release.is_none() && !busy(&it.partitions));
-        if let Some(revocation) = finished {
-            self.owned.retain(|partition, _| !revocation.partitions.contains(partition));
-        }
+        let Some(revocation) = finished else { return false };
+        self.owned.retain(|partition, _| !revocation.partitions.contains(partition));
+        true
     }
 
     /// When the coordinator will have stopped waiting for the revocation under way.

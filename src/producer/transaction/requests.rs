@@ -201,7 +201,7 @@ impl Errand {
         // From here on, whoever gets the partitions waits for the transaction. A member that has lost
         // them before may have read the older commit already.
         if group.loss.is_raised() {
-            let text = "the consumer has lost its partitions since";
+            let text = "the consumer has given up partitions since";
             return Err(Error::from_code(ErrorCode::ILLEGAL_GENERATION, Some(text)));
         }
         let current = current?;

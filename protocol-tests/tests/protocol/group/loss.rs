@@ -249,3 +249,27 @@ async fn a_transaction_from_before_a_loss_is_refused_though_the_member_is_back_u
     transaction.send_offsets([(partition(0), 1)], &after).await.unwrap();
     transaction.commit().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_from_before_a_revocation_is_refused_though_the_epoch_has_stayed() {
+    let rig = Rig::new(SERVER_SIDE);
+    let app = rig.alone().await;
+    let before = app.consumer.group_metadata().unwrap();
+    let producer = rig.client("p").build().unwrap().producer().transactional_id("x");
+    let producer = producer.build().unwrap();
+
+    // A member's epoch stays for as long as one revocation follows another.
+    app.hold_revocations();
+    let _second = App::start(rig.member("b"));
+    let gone = app.held_revocation().await.remove(0);
+    let _others = ["c", "d"].map(|name| App::start(rig.member(name)));
+    eventually("four members", || rig.member_names().len() == 4).await;
+    app.release();
+    app.hold_revocations();
+    app.held_revocation().await;
+    assert_eq!(app.consumer.group_metadata().unwrap(), before);
+
+    let transaction = producer.begin().await.unwrap();
+    let error = transaction.send_offsets([(gone, 1)], &before).await.unwrap_err();
+    assert!(error.must_abort(), "{error}");
+}
