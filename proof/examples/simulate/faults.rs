@@ -132,7 +132,12 @@ impl World {
         };
         // The coordinator forgives one lost epoch. It fences a member that misses two in a row.
         let is_repeat = api == Api::ConsumerGroupHeartbeat && !self.heartbeats_struck.insert(name);
-        if is_repeat && !is_severe {
+        // On Kafka 2.1 a member that stops in its first join cannot leave, and holds the group up for
+        // a session. One that has missed a generation cannot renew its own session in that time.
+        let may_cost_a_session = api == Api::JoinGroup
+            && self.scenario.release == Release::Kafka2_1
+            && self.scenario.assignor == Some("cooperative-sticky");
+        if (is_repeat || may_cost_a_session) && !is_severe {
             return;
         }
         if is_severe {
