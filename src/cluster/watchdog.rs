@@ -141,7 +141,7 @@ impl Watchdog {
                     && self.context.suspects.contains(&self.endpoint)
                 {
                     let reason = "the broker has gone silent, and another has taken over";
-                    tracing::info!(server.address = %self.endpoint.address, "{reason}");
+                    tracing::warn!(server.address = %self.endpoint.address, "{reason}");
                     return Error::new(ErrorKind::Connection, reason);
                 }
             }
