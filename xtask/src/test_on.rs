@@ -30,8 +30,6 @@ const NOT_ON_KFAKE: LeftOut = &[
     ),
 ];
 
-const NOT_ON_TANSU: LeftOut = &[];
-
 #[derive(clap::Subcommand)]
 pub(crate) enum Broker {
     /// Build and start kfake, the broker that franz-go is tested on. It needs Go.
@@ -39,7 +37,7 @@ pub(crate) enum Broker {
         /// Run only the tests whose names contain one of these.
         filters: Vec<String>,
     },
-    /// Use a Tansu broker that is already running.
+    /// Use a Tansu broker that is already running. Most tests fail on 0.6.0: see docs/brokers.md.
     Tansu {
         /// Its host and port.
         address: String,
@@ -64,7 +62,7 @@ pub(crate) fn run(broker: &Broker) -> Result<()> {
     };
     match broker {
         Broker::Kfake { filters } => with_kfake(|clusters| test(clusters, NOT_ON_KFAKE, filters)),
-        Broker::Tansu { address, filters } => test([address, address], NOT_ON_TANSU, filters),
+        Broker::Tansu { address, filters } => test([address, address], &[], filters),
     }
 }
 
