@@ -264,8 +264,8 @@ impl<B: Counted> Sequencer<B> {
 
     /// The broker objects to the batch's records, and would to a late copy of them too.
     fn refused(&mut self, index: usize, error: Error) -> Verdict<B> {
-        if index > 0 && self.identity.is_some() && !self.can_renumber() {
-            // Only a gap at the front lets the batches in doubt be settled, so this one waits.
+        if index > 0 && self.identity.is_some() {
+            // Only a gap at the front lets unanswered batches be settled, so this one waits its turn.
             return Verdict::Ignore;
         }
         let Some(entry) = self.entries.remove(index) else { return Verdict::Ignore };

@@ -216,6 +216,27 @@ fn a_refused_record_fails_alone_though_an_earlier_attempt_went_unanswered() {
 }
 
 #[test]
+fn a_refusal_behind_another_does_not_cost_the_batch_between_them() {
+    let mut sequencer = proven(Mode::Idempotent, 4);
+    let [first, second, third, fourth] = [(); 4].map(|()| send(&mut sequencer).0);
+    let invalid = || code(ErrorCode::INVALID_RECORD);
+    let Verdict::Divide(_, hole, _) = sequencer.failed(first, invalid()) else {
+        panic!("the batch was not divided");
+    };
+    sequencer.replace(hole, vec![2..6, 6..11]);
+    sequencer.failed(second, out_of_order());
+    assert!(matches!(sequencer.failed(third, invalid()), Verdict::Ignore));
+    sequencer.failed(fourth, unanswered());
+    for _ in 0..2 {
+        let (kept, _) = send(&mut sequencer);
+        sequencer.succeeded(kept);
+    }
+    let (second, _) = send(&mut sequencer);
+    assert!(matches!(sequencer.failed(second, out_of_order()), Verdict::Retry(_)));
+    assert_eq!(send(&mut sequencer).1, (1, 0));
+}
+
+#[test]
 fn halves_are_not_sent_anew_while_the_log_may_have_their_whole() {
     assert_eq!(failures_after_a_cut(&[1], false), Vec::from_iter(1..11));
 }
