@@ -26,6 +26,8 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (Release(2, 6), "the quota API", &["quotas_are_set"]),
     (Release(2, 7), "the SCRAM API", &["scram_users"]),
     (Release(2, 8), "topic ids", &["made_again"]),
+    // Kafka 2.1 refuses these, and the releases between the two have not been tried.
+    (Release(2, 8), "skippable zstd frames", &["skippable_frames"]),
     (Release(3, 0), "describing transactions", &["an_open_transaction_is_found"]),
     (Release(3, 2), "a static leader's return", &["restarted_static_leader"]),
     (

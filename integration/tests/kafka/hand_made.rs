@@ -144,19 +144,25 @@ async fn unusual_encodings_are_read_as_java_and_librdkafka_read_them() {
         ("LZ4 that states a size of zero", sound().compressed(3, |it| lz4(it, Some(0), 0))),
         ("LZ4 whose end is marked as stored", sound().compressed(3, |it| lz4(it, None, 1 << 31))),
         ("zstd with a window of 128 MiB", sound().compressed(4, |it| zstd(it, 27))),
-        (
-            "zstd between skippable frames",
-            sound().compressed(4, |it| {
-                let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9];
-                [&skippable, &zstd(it, 10)[..], &skippable].concat()
-            }),
-        ),
     ];
+    assert_all_read_alike(&batches).await;
+}
+
+#[tokio::test]
+async fn zstd_between_skippable_frames_is_read_as_java_and_librdkafka_read_it() {
+    let batch = Batch::with_deltas([0, 1, 2]).compressed(4, |it| {
+        let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9];
+        [&skippable, &zstd(it, 10)[..], &skippable].concat()
+    });
+    assert_all_read_alike(&[("skippable frames", batch)]).await;
+}
+
+async fn assert_all_read_alike(batches: &[(&str, Batch)]) {
     let kafka = Kafka::shared();
-    let topic = topic_of(&kafka, &batches).await;
+    let topic = topic_of(&kafka, batches).await;
 
     let [by_java, by_librdkafka] = read_by_peers(&kafka, &topic).await;
-    for (partition, (name, _)) in (0..).zip(&batches) {
+    for (partition, (name, _)) in (0..).zip(batches) {
         assert_eq!(in_partition(&by_java, partition), ALL_FIVE, "Java, {name}");
         assert_eq!(in_partition(&by_librdkafka, partition), ALL_FIVE, "librdkafka, {name}");
     }
