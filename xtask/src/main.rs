@@ -62,7 +62,7 @@ enum Task {
     Shapes(shapes::Args),
     /// Check the guarantees against the mock cluster, under faults that a seed decides.
     Simulate(proof::Args),
-    /// Record the public API in `api/`, and refuse to record a break.
+    /// Record the public API in `xtask/api/`, and refuse to record a break.
     Snapshot(snapshot::Args),
     /// Run every test, those on real Kafka included.
     Test(test::Args),

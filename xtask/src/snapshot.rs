@@ -1,4 +1,4 @@
-//! `cargo xtask snapshot`: holds the public API to what `api/` records.
+//! `cargo xtask snapshot`: holds the public API to what `xtask/api/` records.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -33,7 +33,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     );
     let documented = Documented::new(&Scratch::new("snapshot", &tables)?, &PACKAGES)?;
     for package in PACKAGES {
-        let file = root.join(format!("api/{package}.txt"));
+        let file = root.join(format!("xtask/api/{package}.txt"));
         let recorded = fs::read_to_string(&file).with_context(|| format!("{}", file.display()))?;
         let current = render(&documented.surface(package)?);
 

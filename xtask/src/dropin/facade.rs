@@ -13,7 +13,7 @@ use crate::workspace;
 
 const SERIES: [&str; 2] = ["0.39", "0.40"];
 
-/// What the programs in `compat/dependents` use. Only these crates depend on rdkafka.
+/// What the programs in `xtask/compat/dependents` use. Only these crates depend on rdkafka.
 const DEPENDENTS: &str = r#"[dependencies]
 ruststream-rdkafka = { version = "=0.7.1", default-features = false }
 sea-streamer-kafka = { version = "=1.0.0-rc.2", features = ["runtime-tokio"] }

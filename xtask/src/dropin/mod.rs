@@ -27,5 +27,5 @@ fn dropin_dir() -> PathBuf {
 }
 
 fn compat_dir() -> PathBuf {
-    workspace::root().join("compat")
+    workspace::root().join("xtask/compat")
 }
