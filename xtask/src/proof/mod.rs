@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::workspace::{cargo, execute};
 
-const SIMULATION: [&str; 3] = ["run", "--package=proof", "--example=simulate"];
+const SIMULATION: [&str; 3] = ["run", "--package=protocol-tests", "--example=simulate"];
 
 /// Arguments that the program itself reads. `--help` lists them.
 #[derive(clap::Args)]
