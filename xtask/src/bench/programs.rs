@@ -13,6 +13,8 @@ use kafka_launcher::{DEFAULT_VERSION, Distribution, run};
 
 use crate::workspace::{self, cargo, execute};
 
+/// It has the programs of milena, the drop-in, the floor and the mock.
+const PACKAGE: &str = "--package=milena-benches";
 /// A client that has lost a record would wait for it for ever.
 const RUN_LIMIT_SECONDS: &str = "60";
 /// The collector that takes the least CPU, and no compiler threads that come and go unmeasured.
@@ -59,29 +61,24 @@ impl Program {
     pub(super) fn build(self) -> Result<()> {
         fs::create_dir_all(folder())?;
         let (target, peers) = (workspace::target_dir(), workspace::root().join("benches/peers"));
-        // Packages that are always built together always get the same features of a dependency.
-        let ours = ["-p=milena-benches", "-p=bench-mock", "-p=bench-floor", "-p=dropin-peer"];
-        let release = |program: &str, packages: &[&str]| {
-            execute(cargo(&["build", "--release", "--bin", program]).args(packages))?;
+        let release = |program: &str, features: &[&str]| {
+            execute(cargo(&["build", "--release", PACKAGE, "--bin", program]).args(features))?;
             anyhow::Ok(format!("release/{program}"))
         };
         let keep = |built: &str, copy: &Path| {
             fs::copy(target.join(built), copy).map(drop).with_context(|| format!("copying {built}"))
         };
         let built = match self {
-            Self::Milena => release("milena-benches", &ours)?,
-            Self::DropIn => release("dropin-peer", &ours)?,
+            Self::Milena => release("milena-benches", &[])?,
+            Self::DropIn => release("dropin-peer", &[])?,
             Self::Floor => {
-                keep(&release("bench-mock", &ours)?, &mock())?;
-                release("bench-floor", &ours)?
+                keep(&release("bench-mock", &[])?, &mock())?;
+                release("bench-floor", &[])?
             }
-            Self::CZstd => {
-                let packages = [&ours[..], &["--features=milena-benches/c-zstd"]].concat();
-                release("milena-benches", &packages)?
-            }
+            Self::CZstd => release("milena-benches", &["--features=c-zstd"])?,
             Self::Musl => {
                 let (mut build, triple) = crate::cross::static_build()?;
-                execute(build.arg(ours[0]))?;
+                execute(build.args([PACKAGE, "--bin=milena-benches"]))?;
                 format!("{triple}/release/milena-benches")
             }
             Self::Rdkafka | Self::Partitionline | Self::Krafka | Self::Confluent => {
