@@ -13,18 +13,18 @@ use crate::topic::TopicPartition;
 
 /// The records of one call. Those of one partition are in order. A batch is never empty at first.
 pub struct Batch {
-    parts: Vec<consumer::Batch>,
+    slices: Vec<consumer::Batch>,
     context: Context,
 }
 
 impl Batch {
-    pub(super) fn new(parts: Vec<consumer::Batch>, context: Context) -> Self {
-        Self { parts, context }
+    pub(super) fn new(slices: Vec<consumer::Batch>, context: Context) -> Self {
+        Self { slices, context }
     }
 
     /// The number of records.
     pub fn len(&self) -> usize {
-        self.parts.iter().map(consumer::Batch::len).sum()
+        self.slices.iter().map(consumer::Batch::len).sum()
     }
 
     /// Whether there are no records, as after `truncate(0)`.
@@ -34,7 +34,7 @@ impl Batch {
 
     /// The records.
     pub fn iter(&self) -> Iter<'_> {
-        Iter { records: self.parts.iter().flatten(), left: self.len() }
+        Iter { records: self.slices.iter().flatten(), left: self.len() }
     }
 
     /// The worker's id, the cancellation signal, and the way to stop the consumer.
@@ -45,19 +45,19 @@ impl Batch {
     /// Names one record as failed. If the handler then returns `Ok`, only the named records follow
     /// the [failure policy](super::OnFailure), and the others are finished.
     pub fn fail(&self, record: &RecordRef<'_>, error: impl Into<Failure>) {
-        let (place, error) = ((record.topic_partition().clone(), record.offset()), error.into());
-        lock(&self.context.0.remarks).failed.insert(place, error);
+        let (key, error) = ((record.topic_partition().clone(), record.offset()), error.into());
+        lock(&self.context.0.record_results).failed.insert(key, error);
     }
 
     /// Keeps the first `len` records, and leaves the rest unfinished for the next call. If none
     /// are kept, that call comes after 100 ms.
     pub fn truncate(&mut self, len: usize) {
         let mut room = len;
-        for part in &mut self.parts {
-            *part = part.take_front(room);
-            room -= part.len();
+        for slice in &mut self.slices {
+            *slice = slice.take_front(room);
+            room -= slice.len();
         }
-        lock(&self.context.0.remarks).kept = Some(len - room);
+        lock(&self.context.0.record_results).kept = Some(len - room);
     }
 
     /// Which try this is for the record, counted from 1, in place or through the retry topic.
@@ -78,7 +78,7 @@ impl<'a> IntoIterator for &'a Batch {
 
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(&self.parts).finish()
+        f.debug_list().entries(&self.slices).finish()
     }
 }
 
@@ -107,7 +107,7 @@ impl ExactSizeIterator for Iter<'_> {}
 
 impl FusedIterator for Iter<'_> {}
 
-/// What a handler can ask and tell about its call. Clone it for tasks that the handler starts.
+/// The context of one handler call. Clone it for tasks that the handler starts.
 #[derive(Clone)]
 pub struct Context(pub(super) Arc<CallState>);
 
@@ -117,12 +117,12 @@ pub(super) struct CallState {
     pub(super) retry_topic: Option<Arc<str>>,
     pub(super) cancelled: Flag,
     pub(super) stopping: Arc<Flag>,
-    pub(super) remarks: Mutex<Remarks>,
+    pub(super) record_results: Mutex<RecordResults>,
 }
 
-/// What the handler said about single records.
+/// What the handler reported through [`Batch::fail`] and [`Batch::truncate`].
 #[derive(Default)]
-pub(super) struct Remarks {
+pub(super) struct RecordResults {
     pub(super) failed: BTreeMap<(TopicPartition, i64), Failure>,
     pub(super) kept: Option<usize>,
 }

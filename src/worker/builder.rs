@@ -8,26 +8,28 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::engine::{Mode, Options};
-use super::pace::Limits;
+use super::limiter::Limits;
 use super::{OnFailure, Stats};
 use crate::Client;
 use crate::config::bounded;
 use crate::consumer::{ConsumerBuilder, Guarantee};
 use crate::producer::ProducerBuilder;
 
-/// A handler is slower than the loop for which the consumer's own default is meant.
+/// The default revocation grace. It is longer than the consumer's own, which is meant for a quick
+/// poll loop.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// The settings of a handler consumer, which `run` checks and then starts. `M` is the kind.
 #[must_use = "a consumer does nothing until it is run"]
 pub struct Builder<M> {
-    pub(super) plan: Plan,
+    pub(super) settings: RunSettings,
     kind: PhantomData<M>,
 }
 
 pub(super) type StatsCallback = Box<dyn FnMut(Stats) + Send>;
 
-pub(super) struct Plan {
+/// Everything that a [`Builder`] has collected, not yet validated.
+pub(super) struct RunSettings {
     pub(super) client: Client,
     pub(super) consumer: ConsumerBuilder,
     pub(super) producer: ProducerBuilder,
@@ -54,7 +56,7 @@ impl<M> Builder<M> {
             shutdown_timeout: Duration::from_secs(25),
             stop_at_end: false,
         };
-        let plan = Plan {
+        let settings = RunSettings {
             client: client.clone(),
             consumer,
             producer: client.producer(),
@@ -65,23 +67,23 @@ impl<M> Builder<M> {
             on_signal: false,
             on_stats: None,
         };
-        Self { plan, kind: PhantomData }
+        Self { settings, kind: PhantomData }
     }
 
     pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
-        change(&mut self.plan.options);
+        change(&mut self.settings.options);
         self
     }
 
     /// Reads these topics.
     pub fn topics(mut self, topics: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.plan.topics.extend(topics.into_iter().map(|topic| topic.as_ref().to_owned()));
+        self.settings.topics.extend(topics.into_iter().map(|topic| topic.as_ref().to_owned()));
         self
     }
 
     /// Reads every topic, present or future, whose whole name matches this regular expression.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
-        self.plan.has_pattern = true;
+        self.settings.has_pattern = true;
         self.consumer(|consumer| consumer.pattern(pattern))
     }
 
@@ -115,14 +117,14 @@ impl<M> Builder<M> {
     /// Shuts down when `signal` completes, such as a cancellation token's `cancelled_owned()`:
     /// running calls finish, their offsets are committed, and the group is left.
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
-        self.plan.shutdown.push(signal.map(drop).boxed());
+        self.settings.shutdown.push(signal.map(drop).boxed());
         self
     }
 
     /// Shuts down on Ctrl-C or SIGTERM. As always with tokio, those signals then no longer end the
     /// process by themselves, even after `run` has returned.
     pub fn shutdown_on_signal(mut self) -> Self {
-        self.plan.on_signal = true;
+        self.settings.on_signal = true;
         self
     }
 
@@ -138,19 +140,20 @@ impl<M> Builder<M> {
     ///
     /// Under cooperative-sticky and KIP-848, a member that gets no partitions first waits for the
     /// [`revocation_grace`](Self::revocation_grace) and 10 seconds more, since another member may
-    /// still be letting go of its share. One that has just given some up waits 10 seconds.
+    /// still be revoking the partitions meant for it. One that has just had some revoked waits 10
+    /// seconds.
     pub fn stop_at_end(self) -> Self {
         self.with(|options| options.stop_at_end = true)
     }
 
-    /// Calls `report` with the figures at this interval, and once more at the end. It should not
+    /// Calls `report` with the metrics at this interval, and once more at the end. It should not
     /// block.
     pub fn on_stats(
         mut self,
         interval: Duration,
         report: impl FnMut(Stats) + Send + 'static,
     ) -> Self {
-        self.plan.on_stats = Some((bounded(interval), Box::new(report)));
+        self.settings.on_stats = Some((bounded(interval), Box::new(report)));
         self
     }
 
@@ -169,14 +172,14 @@ impl<M> Builder<M> {
     /// # }
     /// ```
     pub fn consumer(mut self, change: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder) -> Self {
-        self.plan.consumer = change(self.plan.consumer);
+        self.settings.consumer = change(self.settings.consumer);
         self
     }
 
     /// Reaches the settings of the producer that writes retries, dead letters, and the output of an
     /// exactly-once consumer.
     pub fn producer(mut self, change: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
-        self.plan.producer = change(self.plan.producer);
+        self.settings.producer = change(self.settings.producer);
         self
     }
 
@@ -188,8 +191,8 @@ impl<M> Builder<M> {
 impl<M> fmt::Debug for Builder<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("topics", &self.plan.topics)
-            .field("options", &self.plan.options)
+            .field("topics", &self.settings.topics)
+            .field("options", &self.settings.options)
             .finish_non_exhaustive()
     }
 }

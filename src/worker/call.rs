@@ -9,10 +9,10 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::batch::{CallState, Remarks};
+use super::assignment::{self, Phase, RecordSlice};
+use super::batch::{CallState, RecordResults};
 use super::engine::Engine;
-use super::handler::{Crew, Worker};
-use super::lease::{self, Part, Phase};
+use super::handler::{HandlerInstance, HandlerPool};
 use super::{Batch, Context, Failure, HandlerResult};
 use crate::error::{Error, ErrorKind};
 use crate::sync::{Flag, lock};
@@ -20,22 +20,23 @@ use crate::sync::{Flag, lock};
 /// The records of a call that returned, sorted by what became of them. Each list is in order.
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub(super) finished: Vec<Part>,
-    pub(super) failed: Vec<(Part, Failure)>,
+    pub(super) finished: Vec<RecordSlice>,
+    pub(super) failed: Vec<(RecordSlice, Failure)>,
     /// Cut off by [`Batch::truncate`].
-    pub(super) untouched: Vec<Part>,
+    pub(super) truncated: Vec<RecordSlice>,
     /// Whether the call as a whole failed, rather than records that it named.
     pub(super) failed_whole: bool,
 }
 
 impl Outcome {
     /// Whether the handler kept none of the records.
-    pub(super) fn is_declined(&self) -> bool {
+    pub(super) fn kept_nothing(&self) -> bool {
         self.finished.is_empty() && self.failed.is_empty()
     }
 }
 
-/// Tells tasks that the handler started when the call's future is dropped.
+/// Cancels the call's [`Context`] if its future is dropped, so that tasks the handler spawned find
+/// out.
 struct CancelOnDrop<'a>(Option<&'a Flag>);
 
 impl Drop for CancelOnDrop<'_> {
@@ -45,61 +46,61 @@ impl Drop for CancelOnDrop<'_> {
 }
 
 impl Engine {
-    /// Takes the records out of `parts`, unless the call is cancelled. Then those that are still
-    /// this member's stay in it.
+    /// Calls the handler once, and moves the records from `slices` into the outcome. A cancelled
+    /// call returns `None`, and leaves in `slices` the records that may still be handled.
     pub(super) async fn call(
         &self,
-        crew: &Crew,
-        parts: &mut Vec<Part>,
+        pool: &HandlerPool,
+        slices: &mut Vec<RecordSlice>,
         attempt: u32,
     ) -> Option<Outcome> {
-        let mut worker = crew.take();
+        let mut instance = pool.take();
         let context = Context(Arc::new(CallState {
-            worker_id: worker.id,
+            worker_id: instance.id,
             attempt,
             retry_topic: self.options.on_failure.retry_topic.clone(),
             cancelled: Flag::default(),
             stopping: self.stopping.clone(),
-            remarks: Mutex::default(),
+            record_results: Mutex::default(),
         }));
-        let count = lease::count(parts);
+        let count = assignment::count(slices);
         let span = tracing::debug_span!(
             "process",
             otel.kind = "consumer",
             messaging.system = "kafka",
             messaging.operation.r#type = "process",
-            messaging.destination.name = parts.first().map(|part| part.records.topic()),
+            messaging.destination.name = slices.first().map(|slice| slice.records.topic()),
             messaging.batch.message_count = count,
         );
 
         let started = Instant::now();
-        let result = self.run_handler(&mut worker, parts, &context).instrument(span).await;
-        crew.put_back(worker);
+        let result = self.run_handler(&mut instance, slices, &context).instrument(span).await;
+        pool.put_back(instance);
         {
-            let mut tally = lock(&self.tally);
-            tally.records_per_call.record(count as u64);
-            tally.handler_micros.record(started.elapsed().as_micros() as u64);
+            let mut metrics = lock(&self.metrics);
+            metrics.records_per_call.record(count as u64);
+            metrics.handler_micros.record(started.elapsed().as_micros() as u64);
         }
 
-        let remarks = std::mem::take(&mut *lock(&context.0.remarks));
-        result.map(|result| sort_out(std::mem::take(parts), result, remarks))
+        let record_results = std::mem::take(&mut *lock(&context.0.record_results));
+        result.map(|result| split_by_outcome(std::mem::take(slices), result, record_results))
     }
 
     async fn run_handler(
         &self,
-        worker: &mut Worker,
-        parts: &mut Vec<Part>,
+        instance: &mut HandlerInstance,
+        slices: &mut Vec<RecordSlice>,
         context: &Context,
     ) -> Option<HandlerResult> {
-        let records = parts.iter().map(|part| part.records.clone()).collect();
+        let records = slices.iter().map(|slice| slice.records.clone()).collect();
         let batch = Batch::new(records, context.clone());
         // A handler that is interrupted may be in any state, so only one that returns is kept.
         let mut call = pin!(
             AssertUnwindSafe(async {
                 let mut handler =
-                    worker.handler.take().unwrap_or_else(|| self.prototype.duplicate());
+                    instance.handler.take().unwrap_or_else(|| self.prototype.duplicate());
                 let result = handler.call(batch).await;
-                worker.handler = Some(handler).filter(|_| !context.is_cancelled());
+                instance.handler = Some(handler).filter(|_| !context.is_cancelled());
                 result
             })
             .catch_unwind()
@@ -112,11 +113,11 @@ impl Engine {
                 guard.0 = None;
                 return Some(result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))));
             }
-            () = lease::any_reaches(parts.iter(), Phase::Over) => {}
-            limit = overtime(self.terms.call_limit) => self.fail(too_slow(limit)),
+            () = assignment::any_reaches(slices.iter(), Phase::Ended) => {}
+            limit = time_out(self.consumer_config.call_timeout) => self.fail(too_slow(limit)),
         }
         drop(guard);
-        parts.retain(|part| part.phase() != Phase::Over && self.error().is_none());
+        slices.retain(|slice| slice.phase() != Phase::Ended && self.error().is_none());
         if !self.prototype.is_interruptible() {
             let _late = call.await;
         }
@@ -124,7 +125,7 @@ impl Engine {
     }
 }
 
-async fn overtime(limit: Option<Duration>) -> Duration {
+async fn time_out(limit: Option<Duration>) -> Duration {
     match limit {
         Some(limit) => tokio::time::sleep(limit).map(|()| limit).await,
         None => std::future::pending().await,
@@ -140,30 +141,34 @@ fn too_slow(limit: Duration) -> Error {
         .advise("lower the batch size, or use the throttled consumer, which has no such limit")
 }
 
-fn sort_out(parts: Vec<Part>, result: HandlerResult, mut remarks: Remarks) -> Outcome {
+fn split_by_outcome(
+    slices: Vec<RecordSlice>,
+    result: HandlerResult,
+    mut record_results: RecordResults,
+) -> Outcome {
     let mut outcome = Outcome { failed_whole: result.is_err(), ..Outcome::default() };
-    if result.is_ok() && remarks.failed.is_empty() && remarks.kept.is_none() {
-        return Outcome { finished: parts, ..outcome };
+    if result.is_ok() && record_results.failed.is_empty() && record_results.kept.is_none() {
+        return Outcome { finished: slices, ..outcome };
     }
 
-    let mut room = remarks.kept.unwrap_or(usize::MAX);
-    for mut rest in parts {
-        let mut part = rest.take_front(room);
-        room -= part.records.len();
-        outcome.untouched.extend(Some(rest).filter(|rest| !rest.records.is_empty()));
+    let mut room = record_results.kept.unwrap_or(usize::MAX);
+    for mut rest in slices {
+        let mut slice = rest.take_front(room);
+        room -= slice.records.len();
+        outcome.truncated.extend(Some(rest).filter(|rest| !rest.records.is_empty()));
 
-        while !part.records.is_empty() {
-            let named = part.records.iter().enumerate().find_map(|(index, record)| {
-                let place = (record.topic_partition().clone(), record.offset());
-                Some((index, remarks.failed.remove(&place)?))
+        while !slice.records.is_empty() {
+            let named = slice.records.iter().enumerate().find_map(|(index, record)| {
+                let key = (record.topic_partition().clone(), record.offset());
+                Some((index, record_results.failed.remove(&key)?))
             });
-            let unnamed = part.take_front(named.as_ref().map_or(usize::MAX, |(index, _)| *index));
+            let unnamed = slice.take_front(named.as_ref().map_or(usize::MAX, |(index, _)| *index));
             match &result {
                 _ if unnamed.records.is_empty() => {}
                 Ok(()) => outcome.finished.push(unnamed),
                 Err(failure) => outcome.failed.push((unnamed, failure.clone())),
             }
-            outcome.failed.extend(named.map(|(_, failure)| (part.take_front(1), failure)));
+            outcome.failed.extend(named.map(|(_, failure)| (slice.take_front(1), failure)));
         }
     }
     outcome

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::OnFailure;
+use super::assignment::{Phase, RecordSlice};
 use super::handler::DynHandler;
-use super::lease::{Part, Phase};
-use super::pace::{Limits, Pace};
-use super::stats::{Summary, Tally};
+use super::limiter::{CallLimiter, Limits};
+use super::stats::{RunMetrics, Summary};
 use crate::error::{Error, ErrorKind};
 use crate::producer::Producer;
 use crate::sync::{Flag, lock};
@@ -40,24 +40,38 @@ pub(super) struct Options {
     pub(super) stop_at_end: bool,
 }
 
-/// What the engine must know of the consumer's own settings.
-pub(super) struct Terms {
+/// The settings of the underlying consumer that the engine depends on.
+pub(super) struct ConsumerConfig {
     pub(super) at_most_once: bool,
     pub(super) grace: Duration,
     /// How long one call may take.
-    pub(super) call_limit: Option<Duration>,
+    pub(super) call_timeout: Option<Duration>,
     pub(super) co_partitioned: Vec<BTreeSet<String>>,
 }
 
+/// The state that all members and lanes of one run share. Its methods take records through the
+/// handler, the retries and the failure policy.
+///
+/// Invariants:
+///
+/// - A record is marked done only after the handler or the failure policy has finished with it, and
+///   never once its assignment has [ended](Phase::Ended). In a transactional run, its transaction
+///   must have committed too.
+/// - Every call is preceded by [`admit`](Self::admit), which applies the limits and
+///   [`may_start`](Self::may_start).
+/// - The first error passed to [`fail`](Self::fail) is the result of the run. No call is admitted
+///   after it.
+/// - `stopping` is never lowered, and none of the engine's blocking mutexes is held while the
+///   handler runs.
 pub(super) struct Engine {
     pub(super) options: Options,
-    pub(super) terms: Terms,
+    pub(super) consumer_config: ConsumerConfig,
     pub(super) prototype: Box<dyn DynHandler>,
     /// For retry and dead-letter topics, and for transactions.
     pub(super) producer: Option<Producer>,
-    pub(super) pace: Pace,
+    pub(super) limiter: CallLimiter,
     pub(super) stopping: Arc<Flag>,
-    pub(super) tally: Mutex<Tally>,
+    pub(super) metrics: Mutex<RunMetrics>,
     /// The offset of the last record that this run wrote to each partition of the retry topic.
     pub(super) last_retries: Mutex<BTreeMap<i32, i64>>,
     error: OnceLock<Error>,
@@ -67,18 +81,18 @@ pub(super) struct Engine {
 impl Engine {
     pub(super) fn new(
         options: Options,
-        terms: Terms,
+        consumer_config: ConsumerConfig,
         prototype: Box<dyn DynHandler>,
         producer: Option<Producer>,
     ) -> Self {
         Self {
-            pace: Pace::new(options.limits),
+            limiter: CallLimiter::new(options.limits),
             options,
-            terms,
+            consumer_config,
             prototype,
             producer,
             stopping: Arc::default(),
-            tally: Mutex::default(),
+            metrics: Mutex::default(),
             last_retries: Mutex::default(),
             error: OnceLock::new(),
             started: (Instant::now(), wall_time()),
@@ -97,7 +111,7 @@ impl Engine {
         self.error.get()
     }
 
-    /// Stops for a consumer's error that will not pass by itself.
+    /// Logs a consumer error that is transient or caused by a rebalance. Any other ends the run.
     pub(super) fn on_consumer_error(&self, error: Error) {
         if error.is_retriable() || error.kind() == ErrorKind::NotAssigned {
             tracing::warn!(%error, "the consumer goes on");
@@ -107,18 +121,22 @@ impl Engine {
     }
 
     pub(super) fn count(&self, change: impl FnOnce(&mut Summary)) {
-        change(&mut lock(&self.tally).summary);
+        change(&mut lock(&self.metrics).summary);
     }
 
-    /// While a partition drains, only records whose neglect would cost something are started.
-    pub(super) fn may_start(&self, part: &Part) -> bool {
-        match part.phase() {
-            Phase::Over => false,
+    /// Whether a call may start with these records. During a revocation or a shutdown, records are
+    /// normally left to the next owner. The exceptions are those that would be lost (at-most-once
+    /// has committed them already), and those that would hold back the commit of later records that
+    /// have started.
+    pub(super) fn may_start(&self, slice: &RecordSlice) -> bool {
+        match slice.phase() {
+            Phase::Ended => false,
             _ if self.error().is_some() => false,
             Phase::Active if !self.stopping.is_raised() => true,
-            _ if self.terms.at_most_once => true,
-            // In an ordered lane the later records were at most in the same call, and cut off too.
-            _ => self.options.mode == Mode::KeyOrdered && part.decide_if_overtaken(),
+            _ if self.consumer_config.at_most_once => true,
+            // Only a key-ordered lane can have started later records. In an ordered lane they were
+            // at most in the same call, and were truncated too.
+            _ => self.options.mode == Mode::KeyOrdered && slice.decide_if_overtaken(),
         }
     }
 

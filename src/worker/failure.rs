@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::sync::panic_text;
 
-/// A chain of causes may be a loop.
+/// Bounds the walk along `source()`, since a chain of causes may be cyclic.
 const MAX_CAUSES: usize = 16;
 
 /// Why a handler failed. Any error or text converts to it, so `?` works on all of them.
@@ -25,7 +25,7 @@ impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
 }
 
 impl Failure {
-    /// A failure that no retry can mend, such as a record that cannot be parsed. Its records go
+    /// A failure that no retry can fix, such as a record that cannot be parsed. Its records go
     /// straight to the [policy](super::OnFailure)'s last step.
     ///
     /// ```

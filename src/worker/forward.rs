@@ -4,9 +4,9 @@
 
 use std::str::FromStr;
 
+use super::assignment::{Phase, RecordSlice};
 use super::engine::Engine;
-use super::lease::{Part, Phase};
-use super::policy::LastResort;
+use super::policy::FinalAction;
 use super::{Failure, Summary};
 use crate::consumer::RecordRef;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,12 +27,13 @@ const ORIGIN: [&str; 4] = [ORIGIN_TOPIC, ORIGIN_PARTITION, ORIGIN_OFFSET, ORIGIN
 /// A long error must not push a record over the size limit.
 const MAX_ERROR_CHARS: usize = 1000;
 
-/// Only the retry topic's records have a past. One replayed from a dead-letter topic starts anew.
+/// How often the record failed before it was written to the retry topic. The header is ignored in
+/// other topics, so a record replayed from a dead-letter topic starts again from 0.
 pub(super) fn earlier_attempts(record: &RecordRef<'_>, retry_topic: Option<&str>) -> u32 {
     number(record, ATTEMPTS).filter(|_| Some(record.topic()) == retry_topic).unwrap_or(0)
 }
 
-/// Milliseconds since 1970.
+/// When a record of the retry topic is due, in milliseconds since 1970.
 pub(super) fn not_before(record: &RecordRef<'_>) -> u64 {
     number(record, NOT_BEFORE).unwrap_or(0)
 }
@@ -45,21 +46,21 @@ fn number<N: FromStr>(record: &RecordRef<'_>, name: &str) -> Option<N> {
 impl Engine {
     /// Skips or forwards each record, and succeeds once every write is acknowledged. It fails if
     /// the policy is to stop. `failures` counts the tries since the records were fetched.
-    pub(super) async fn dispose(
+    pub(super) async fn apply_failure_policy(
         &self,
-        failed: &[(Part, Failure)],
+        failed: &[(RecordSlice, Failure)],
         failures: u32,
     ) -> Result<Summary> {
         let policy = &self.options.on_failure;
         let mut deliveries = Vec::new();
         let (mut retried, mut skipped, mut dead) = (0, 0, 0);
-        for (part, failure) in failed.iter().filter(|(part, _)| part.phase() != Phase::Over) {
-            for record in &part.records {
+        for (slice, failure) in failed.iter().filter(|(slice, _)| slice.phase() != Phase::Ended) {
+            for record in &slice.records {
                 let earlier = earlier_attempts(&record, policy.retry_topic.as_deref());
                 let attempts = earlier.saturating_add(failures);
                 let may_retry = attempts <= policy.retries && !failure.is_permanent;
                 let retry_topic = policy.retry_topic.as_ref().filter(|_| may_retry);
-                let copy = match (retry_topic, &policy.last_resort) {
+                let copy = match (retry_topic, &policy.final_action) {
                     (Some(topic), _) => {
                         retried += 1;
                         let due =
@@ -67,15 +68,15 @@ impl Engine {
                         (self.copy(&record, topic, attempts, failure).partition(record.partition()))
                             .header(NOT_BEFORE, due.to_string())
                     }
-                    (_, LastResort::DeadLetter(topic)) => {
+                    (_, FinalAction::DeadLetter(topic)) => {
                         dead += 1;
                         self.copy(&record, topic, attempts, failure)
                     }
-                    (_, LastResort::Skip) => {
+                    (_, FinalAction::Skip) => {
                         skipped += 1;
                         continue;
                     }
-                    (_, LastResort::Stop) => return Err(handler_error(&record, failure)),
+                    (_, FinalAction::Stop) => return Err(handler_error(&record, failure)),
                 };
                 let producer =
                     self.producer.as_ref().expect("a policy with a topic has a producer");
@@ -92,8 +93,8 @@ impl Engine {
             }
         }
 
-        if let Some((part, failure)) = failed.first() {
-            let error = part.records.first().map(|record| handler_error(&record, failure));
+        if let Some((slice, failure)) = failed.first() {
+            let error = slice.records.first().map(|record| handler_error(&record, failure));
             let error = error.as_ref().map(tracing::field::display);
             tracing::warn!(error, retried, skipped, dead_lettered = dead, "records failed");
         }

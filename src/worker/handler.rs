@@ -113,35 +113,36 @@ where
     }
 }
 
-/// One place for a call to run in. Its clone of the handler is made when it is first needed.
-pub(super) struct Worker {
+/// A clone of the handler, with the id that its calls see as `worker_id`. The clone is made when it
+/// is first needed.
+pub(super) struct HandlerInstance {
     pub(super) id: usize,
     pub(super) handler: Option<Box<dyn DynHandler>>,
 }
 
-/// The workers of one lane, or of all the key-ordered lanes together. It grows to as many as run
-/// at once.
-pub(super) struct Crew(Mutex<Roster>);
+/// The handler instances of one lane, or of all of a member's key-ordered lanes. It grows to the
+/// largest number of concurrent calls.
+pub(super) struct HandlerPool(Mutex<PoolState>);
 
-struct Roster {
-    idle: Vec<Worker>,
+struct PoolState {
+    idle: Vec<HandlerInstance>,
     next_id: usize,
 }
 
-impl Crew {
+impl HandlerPool {
     pub(super) fn numbered_from(next_id: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Roster { idle: Vec::new(), next_id })))
+        Arc::new(Self(Mutex::new(PoolState { idle: Vec::new(), next_id })))
     }
 
-    pub(super) fn take(&self) -> Worker {
-        let mut roster = lock(&self.0);
-        roster.idle.pop().unwrap_or_else(|| {
-            roster.next_id += 1;
-            Worker { id: roster.next_id - 1, handler: None }
+    pub(super) fn take(&self) -> HandlerInstance {
+        let mut pool = lock(&self.0);
+        pool.idle.pop().unwrap_or_else(|| {
+            pool.next_id += 1;
+            HandlerInstance { id: pool.next_id - 1, handler: None }
         })
     }
 
-    pub(super) fn put_back(&self, worker: Worker) {
-        lock(&self.0).idle.push(worker);
+    pub(super) fn put_back(&self, instance: HandlerInstance) {
+        lock(&self.0).idle.push(instance);
     }
 }

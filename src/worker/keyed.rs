@@ -7,64 +7,78 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::task::JoinSet;
 
+use super::assignment::{self, RecordSlice};
 use super::engine::Engine;
-use super::handler::Crew;
-use super::intake::Intake;
-use super::lease::{self, Part};
+use super::handler::HandlerPool;
+use super::reader::LaneReader;
 use crate::error::Error;
 
 /// How far all lanes together read ahead, to find other keys behind a busy one.
 const WINDOW_RECORDS: usize = 10_000;
 const WINDOW_BYTES: usize = 32 << 20;
 
-/// The member and each lane hold a clone of `lane_count`, by which the lanes share out the window.
-pub(super) async fn run(engine: Arc<Engine>, intake: Intake, crew: Arc<Crew>, lane_count: Arc<()>) {
-    let mut keys =
-        Keys { engine, crew, behind: HashMap::new(), calls: JoinSet::new(), records: 0, bytes: 0 };
-    let mut intake = Some(intake);
-    while intake.is_some() || !keys.calls.is_empty() {
-        let has_room = keys.has_room(Arc::strong_count(&lane_count).saturating_sub(1).max(1));
+/// The member and each lane hold a clone of `lane_count`. Its reference count tells among how many
+/// lanes the read-ahead window is divided.
+pub(super) async fn run(
+    engine: Arc<Engine>,
+    reader: LaneReader,
+    pool: Arc<HandlerPool>,
+    lane_count: Arc<()>,
+) {
+    let mut lane = KeyedLane {
+        engine,
+        pool,
+        queued_by_key: HashMap::new(),
+        calls: JoinSet::new(),
+        records: 0,
+        bytes: 0,
+    };
+    let mut reader = Some(reader);
+    while reader.is_some() || !lane.calls.is_empty() {
+        let has_room = lane.has_room(Arc::strong_count(&lane_count).saturating_sub(1).max(1));
         tokio::select! {
             biased;
-            Some(settled) = keys.calls.join_next() => match settled {
-                Ok(settled) => keys.on_settled(settled),
-                Err(end) => return keys.engine.fail(Error::from_join(end)),
+            Some(result) = lane.calls.join_next() => match result {
+                Ok(result) => lane.on_processed(result),
+                Err(end) => return lane.engine.fail(Error::from_join(end)),
             },
-            part = async { intake.as_mut()?.next().await }, if intake.is_some() && has_room => {
-                match part {
-                    Some(part) => keys.add(part),
-                    None => intake = None,
+            slice = async { reader.as_mut()?.next().await }, if reader.is_some() && has_room => {
+                match slice {
+                    Some(slice) => lane.add(slice),
+                    None => reader = None,
                 }
             }
         }
     }
 }
 
-struct Keys {
+struct KeyedLane {
     engine: Arc<Engine>,
-    crew: Arc<Crew>,
-    /// For each key with a call under way, the records behind it. It is `None` after a call that
-    /// was left unfinished, since no later record of that key may then be handled.
-    behind: HashMap<Bytes, Option<VecDeque<Part>>>,
-    calls: JoinSet<Settled>,
-    /// Taken, and not yet settled.
+    pool: Arc<HandlerPool>,
+    /// For each key with a call in progress, the records queued behind that call. It is `None`
+    /// after a call was left unfinished, since handling a later record of that key would break its
+    /// order.
+    queued_by_key: HashMap<Bytes, Option<VecDeque<RecordSlice>>>,
+    calls: JoinSet<KeyResult>,
+    /// The records that have been read and are not yet processed, and their size.
     records: usize,
     bytes: usize,
 }
 
-struct Settled {
+struct KeyResult {
     key: Option<Bytes>,
     finished: bool,
     records: usize,
     bytes: usize,
 }
 
-impl Keys {
+impl KeyedLane {
     fn has_room(&self, lanes: usize) -> bool {
         let options = &self.engine.options;
         let calls = options.limits.calls.unwrap_or(0);
-        // Under at-most-once all that is taken is committed, and a crash loses it.
-        let window = match self.engine.terms.at_most_once {
+        // At-most-once commits every record that is read, and a crash loses them. So read no more
+        // than the calls can hold.
+        let window = match self.engine.consumer_config.at_most_once {
             true => calls.saturating_mul(options.batch_size),
             false => WINDOW_RECORDS.max(calls.saturating_mul(2)),
         };
@@ -72,12 +86,12 @@ impl Keys {
             || (self.records < window / lanes && self.bytes < WINDOW_BYTES / lanes)
     }
 
-    fn add(&mut self, mut part: Part) {
-        while let Some(key) = part.records.first().map(|record| record.key_bytes()) {
-            let record = part.take_front(1);
-            let line = match key.clone().map(|key| self.behind.entry(key)) {
+    fn add(&mut self, mut slice: RecordSlice) {
+        while let Some(key) = slice.records.first().map(|record| record.key_bytes()) {
+            let record = slice.take_front(1);
+            let queue = match key.clone().map(|key| self.queued_by_key.entry(key)) {
                 Some(Entry::Occupied(entry)) => match entry.into_mut() {
-                    Some(line) => Some(line),
+                    Some(queue) => Some(queue),
                     None => continue,
                 },
                 Some(Entry::Vacant(entry)) => {
@@ -88,46 +102,48 @@ impl Keys {
             };
             self.records += 1;
             self.bytes += record.records.size();
-            match line {
-                Some(line) => line.push_back(record),
+            match queue {
+                Some(queue) => queue.push_back(record),
                 None => self.start(key, vec![record]),
             }
         }
     }
 
-    fn start(&mut self, key: Option<Bytes>, parts: Vec<Part>) {
-        let (engine, crew) = (self.engine.clone(), self.crew.clone());
+    fn start(&mut self, key: Option<Bytes>, slices: Vec<RecordSlice>) {
+        let (engine, pool) = (self.engine.clone(), self.pool.clone());
         self.calls.spawn(async move {
-            let (records, bytes) = (lease::count(&parts), lease::size(&parts));
-            Settled { key, finished: engine.settle(&crew, parts).await, records, bytes }
+            let (records, bytes) = (assignment::count(&slices), assignment::size(&slices));
+            KeyResult { key, finished: engine.process(&pool, slices).await, records, bytes }
         });
     }
 
-    fn on_settled(&mut self, settled: Settled) {
-        self.records -= settled.records;
-        self.bytes -= settled.bytes;
-        let Some(key) = settled.key else { return };
-        let Some(mut line) = self.behind.remove(&key).flatten() else { return };
-        // Under at-most-once the records behind it are committed, so no next owner would get them.
-        if !settled.finished && !self.engine.terms.at_most_once {
-            self.records -= line.len();
-            self.bytes -= lease::size(line.make_contiguous());
-            self.behind.insert(key, None);
+    fn on_processed(&mut self, result: KeyResult) {
+        self.records -= result.records;
+        self.bytes -= result.bytes;
+        let Some(key) = result.key else { return };
+        let Some(mut queue) = self.queued_by_key.remove(&key).flatten() else { return };
+        // Leave the key's queued records to the next owner. At-most-once cannot: they are committed
+        // already, so the next owner would skip them.
+        if !result.finished && !self.engine.consumer_config.at_most_once {
+            self.records -= queue.len();
+            self.bytes -= assignment::size(queue.make_contiguous());
+            self.queued_by_key.insert(key, None);
             return;
         }
 
         let options = &self.engine.options;
         let mut size = 0;
-        let fitting = line.iter().take(options.batch_size).take_while(|part| {
-            size += part.records.size();
+        let fitting = queue.iter().take(options.batch_size).take_while(|slice| {
+            size += slice.records.size();
             size <= options.batch_bytes
         });
-        let count = fitting.count().max(1).min(line.len());
-        let parts: Vec<Part> = line.drain(..count).collect();
-        // The key is taken from these records, as the old one keeps its whole fetch alive.
-        if let Some(key) = parts.first().and_then(|part| part.records.first()?.key_bytes()) {
-            self.behind.insert(key.clone(), Some(line));
-            self.start(Some(key), parts);
+        let count = fitting.count().max(1).min(queue.len());
+        let slices: Vec<RecordSlice> = queue.drain(..count).collect();
+        // Take the key from these records, because the old `Bytes` keeps its whole fetch response
+        // in memory.
+        if let Some(key) = slices.first().and_then(|slice| slice.records.first()?.key_bytes()) {
+            self.queued_by_key.insert(key.clone(), Some(queue));
+            self.start(Some(key), slices);
         }
     }
 }

@@ -1,5 +1,4 @@
-//! One group member: it answers rebalances, and starts and ends the lanes. It runs no handler, so
-//! it always comes back for the next event, however long the lanes take.
+//! One group member of a handler consumer.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -12,10 +11,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
+use super::assignment::{AssignedPartition, Phase, PollLock};
 use super::engine::{Engine, Mode};
-use super::handler::Crew;
-use super::intake::{Intake, Seat};
-use super::lease::{IntakeLock, Lease, Phase};
+use super::handler::HandlerPool;
+use super::reader::{LaneAssignment, LaneReader};
 use super::{keyed, lane};
 use crate::consumer::{Consumer, Event, Revocation};
 use crate::error::{Error, ErrorCode};
@@ -24,41 +23,55 @@ use crate::topic::TopicPartition;
 
 /// The most of the shutdown timeout that is kept for committing and leaving.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
-/// How often a member that is to stop at the end looks whether it is there.
-const END_CHECK: Duration = Duration::from_millis(20);
-/// The time for a partition that one member has let go to reach the next: a heartbeat or two.
-const PASSING_TIME: Duration = Duration::from_secs(10);
+/// How often a member with `stop_at_end` checks whether it has reached the end.
+const END_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// The time for a revoked partition to be assigned to its next owner: a heartbeat or two.
+const REASSIGNMENT_TIME: Duration = Duration::from_secs(10);
 
-pub(super) type Leases = Arc<Mutex<BTreeMap<TopicPartition, Lease>>>;
+pub(super) type AssignedPartitions = Arc<Mutex<BTreeMap<TopicPartition, AssignedPartition>>>;
 
+/// The task that answers one consumer's rebalances, and starts and ends its lanes.
+///
+/// Invariants:
+///
+/// - It never runs a handler. Revocations wait for the lanes in tasks of their own, so it is always
+///   ready for the next event.
+/// - Every active partition belongs to exactly one lane, and a lane has at most one task running.
+/// - A revocation is released only when its partitions are drained or the grace period is over.
+///   Their assignments end first, so a late result is never committed.
+/// - An assignment stays in `assignments` while records are in flight under it, unless the
+///   partition is assigned again.
+/// - Once it is leaving, it pauses newly assigned partitions and starts no lane for them.
 pub(super) struct Member {
     engine: Arc<Engine>,
     consumer: Consumer,
-    leases: Leases,
+    assignments: AssignedPartitions,
     lanes: BTreeMap<LaneKey, Lane>,
     /// The lanes, and the revocations that are waiting for them.
     tasks: JoinSet<()>,
     next_worker_id: usize,
-    /// Key-ordered lanes share their workers, and the window to read ahead in.
-    shared_crew: Arc<Crew>,
+    /// Key-ordered lanes share their handler instances, and the read-ahead window.
+    shared_pool: Arc<HandlerPool>,
     lane_count: Arc<()>,
-    /// From when the assignment can be taken as final. `None` until the group's last word is one.
-    settled_at: Option<Instant>,
-    /// Whether partitions were taken away since the last assignment.
-    has_given_up: bool,
+    /// When the assignment can be taken as final, for `stop_at_end`. `None` before the first
+    /// assignment, and from a revocation or loss until the next.
+    stable_at: Option<Instant>,
+    /// Whether partitions were revoked or lost since the last assignment.
+    had_revocation: bool,
     is_leaving: bool,
 }
 
-/// The partitions with one key share a lane.
+/// Partitions with the same `LaneKey` share a lane. It is `None` when one lane reads them all.
 type LaneKey = Option<TopicPartition>;
 
 #[derive(Default)]
 struct Lane {
     /// Dropping it ends the lane's task.
-    seat: Option<watch::Sender<Arc<Seat>>>,
-    /// Held by the task. A blocking call that outlives its partition keeps the next task waiting.
-    turn: Arc<tokio::sync::Mutex<()>>,
-    intake_lock: IntakeLock,
+    assignment: Option<watch::Sender<Arc<LaneAssignment>>>,
+    /// Held by the lane's task. If a blocking call outlives its assignment, the lane's next task
+    /// waits for it here.
+    task_lock: Arc<tokio::sync::Mutex<()>>,
+    poll_lock: PollLock,
 }
 
 impl Member {
@@ -66,20 +79,20 @@ impl Member {
         Self {
             engine,
             consumer,
-            leases: Leases::default(),
+            assignments: AssignedPartitions::default(),
             lanes: BTreeMap::new(),
             tasks: JoinSet::new(),
             next_worker_id: number,
-            shared_crew: Crew::numbered_from(0),
+            shared_pool: HandlerPool::numbered_from(0),
             lane_count: Arc::default(),
-            settled_at: None,
-            has_given_up: false,
+            stable_at: None,
+            had_revocation: false,
             is_leaving: false,
         }
     }
 
-    pub(super) fn view(&self) -> (Consumer, Leases) {
-        (self.consumer.clone(), self.leases.clone())
+    pub(super) fn stats_source(&self) -> (Consumer, AssignedPartitions) {
+        (self.consumer.clone(), self.assignments.clone())
     }
 
     pub(super) async fn run(mut self) {
@@ -89,23 +102,28 @@ impl Member {
         let timeout = engine.options.shutdown_timeout;
         let deadline = Instant::now() + timeout;
         self.is_leaving = true;
-        let leases = lock(&self.leases).clone();
-        // Without a lane, their records would come here and be dropped.
-        let _gone = self.consumer.pause(leases.keys());
-        let draining = drain(leases.values().cloned().collect());
+        let assignments = lock(&self.assignments).clone();
+        // When the lanes end, their records would arrive in this task's events and be dropped.
+        let _gone = self.consumer.pause(assignments.keys());
+        let draining = drain(assignments.values().cloned().collect());
         self.serve_until(timeout_at(deadline - CLOSING_TIME.min(timeout / 5), draining)).await;
 
         let mut abandoned = self.consumer.status();
-        abandoned.retain(|status| leases.get(status.partition()).is_some_and(Lease::is_held));
+        abandoned.retain(|status| {
+            assignments
+                .get(status.partition())
+                .is_some_and(AssignedPartition::has_records_in_flight)
+        });
         engine.count(|summary| summary.abandoned.append(&mut abandoned));
-        leases.values().for_each(|lease| lease.enter(Phase::Over));
+        assignments.values().for_each(|assigned| assigned.advance_to(Phase::Ended));
         let time_left = deadline.saturating_duration_since(Instant::now());
         if let Err(error) = self.consumer.close_within(time_left).await {
             engine.fail(error);
         }
     }
 
-    /// Answers the group until `end`, or until there is nothing left to read.
+    /// Handles the consumer's events until `end`, or under `stop_at_end` until nothing is left to
+    /// read.
     async fn serve_until(&mut self, end: impl Future) {
         let mut end = pin!(end);
         let mut events = self.consumer.events();
@@ -122,10 +140,14 @@ impl Member {
                     if let Err(end) = ended {
                         self.engine.fail(Error::from_join(end));
                     }
-                    self.lanes.retain(|_, lane| lane.seat.is_some() || Arc::strong_count(&lane.turn) > 1);
+                    self.lanes.retain(|_, lane| {
+                        lane.assignment.is_some() || Arc::strong_count(&lane.task_lock) > 1
+                    });
                 }
-                () = tokio::time::sleep(END_CHECK), if stops_at_end && self.settled_at.is_some() => {
-                    if self.settled_at <= Some(Instant::now()) && self.is_at_end() {
+                () = tokio::time::sleep(END_CHECK_INTERVAL),
+                    if stops_at_end && self.stable_at.is_some() =>
+                {
+                    if self.stable_at <= Some(Instant::now()) && self.is_at_end() {
                         return;
                     }
                 }
@@ -135,23 +157,28 @@ impl Member {
 
     fn is_at_end(&self) -> bool {
         let retry_topic = self.engine.options.on_failure.retry_topic.as_deref();
-        // Held throughout, so that a record whose retry is not listed yet is still in its lane.
+        // Held throughout the check. A failed record stays in flight until its retry is listed
+        // here, so the check sees one or the other.
         let last_retries = lock(&self.engine.last_retries);
-        lock(&self.leases).iter().filter(|(_, lease)| lease.is_active()).all(|(name, lease)| {
-            let last_retry = last_retries.get(&name.partition()).copied();
-            lease.is_exhausted(last_retry.filter(|_| Some(name.topic()) == retry_topic))
-        })
+        lock(&self.assignments).iter().filter(|(_, assigned)| assigned.is_active()).all(
+            |(name, assigned)| {
+                let last_retry = last_retries.get(&name.partition()).copied();
+                assigned
+                    .is_processed_to_end(last_retry.filter(|_| Some(name.topic()) == retry_topic))
+            },
+        )
     }
 
-    /// A cooperative hand-over takes two steps, and no member is told that the second is to come.
-    /// If both sides stopped between them, nobody would read the partitions that move.
-    fn time_to_settle(&self) -> Duration {
+    /// How long to wait before taking an assignment as final. A cooperative rebalance first revokes
+    /// a partition and only later assigns it, and no member is told that the second step is coming.
+    /// If the old and the new owner both stopped in between, nobody would read it.
+    fn time_until_stable(&self) -> Duration {
         if !self.consumer.is_cooperative() {
             Duration::ZERO
-        } else if !lock(&self.leases).values().any(Lease::is_active) {
-            self.engine.terms.grace + PASSING_TIME
-        } else if self.has_given_up {
-            PASSING_TIME
+        } else if !lock(&self.assignments).values().any(AssignedPartition::is_active) {
+            self.engine.consumer_config.grace + REASSIGNMENT_TIME
+        } else if self.had_revocation {
+            REASSIGNMENT_TIME
         } else {
             Duration::ZERO
         }
@@ -165,18 +192,22 @@ impl Member {
             Event::Assigned(assignment) => {
                 for partition in assignment.partitions() {
                     let lane = self.lanes.entry(self.lane_of(partition)).or_default();
-                    let lease = Lease::new(lane.intake_lock.clone());
-                    lock(&self.leases).insert(partition.clone(), lease);
+                    let assigned = AssignedPartition::new(lane.poll_lock.clone());
+                    lock(&self.assignments).insert(partition.clone(), assigned);
                 }
-                self.reseat(assignment.partitions());
-                self.settled_at = Some(Instant::now() + self.time_to_settle());
-                self.has_given_up = false;
+                self.update_lanes(assignment.partitions());
+                self.stable_at = Some(Instant::now() + self.time_until_stable());
+                self.had_revocation = false;
             }
             Event::Revoked(revocation) => {
-                let leases = self.give_up(revocation.partitions(), Phase::Draining);
-                self.tasks.spawn(hand_over(revocation, leases, self.engine.terms.grace));
+                let assignments = self.revoke_or_lose(revocation.partitions(), Phase::Draining);
+                self.tasks.spawn(finish_revocation(
+                    revocation,
+                    assignments,
+                    self.engine.consumer_config.grace,
+                ));
             }
-            Event::Lost(partitions) => drop(self.give_up(&partitions, Phase::Over)),
+            Event::Lost(partitions) => drop(self.revoke_or_lose(&partitions, Phase::Ended)),
             Event::Committed(report) => {
                 report.error().inspect(|&error| self.engine.on_consumer_error(error.clone()));
             }
@@ -186,7 +217,7 @@ impl Member {
 
     fn on_error(&mut self, mut error: Error) {
         if error.is_fatal() {
-            lock(&self.leases).values().for_each(|lease| lease.enter(Phase::Over));
+            lock(&self.assignments).values().for_each(|assigned| assigned.advance_to(Phase::Ended));
         }
         if error.has_code(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) {
             error = error.advise("set partition.assignment.strategy to what the others use");
@@ -194,21 +225,26 @@ impl Member {
         self.engine.on_consumer_error(error);
     }
 
-    /// The leases stay listed until they are replaced or released, so that a loss or a shutdown in
-    /// the middle of a revocation still reaches their calls.
-    fn give_up(&mut self, partitions: &[TopicPartition], phase: Phase) -> Vec<Lease> {
-        (self.settled_at, self.has_given_up) = (None, true);
-        let given_up: Vec<Lease> = {
-            let leases = lock(&self.leases);
-            partitions.iter().filter_map(|partition| leases.get(partition).cloned()).collect()
+    /// Moves these partitions to `phase` and takes them from their lanes. They stay listed until
+    /// they are replaced or drained, so that a loss or a shutdown during a revocation can still
+    /// cancel their calls.
+    fn revoke_or_lose(
+        &mut self,
+        partitions: &[TopicPartition],
+        phase: Phase,
+    ) -> Vec<AssignedPartition> {
+        (self.stable_at, self.had_revocation) = (None, true);
+        let removed: Vec<AssignedPartition> = {
+            let assignments = lock(&self.assignments);
+            partitions.iter().filter_map(|partition| assignments.get(partition).cloned()).collect()
         };
-        given_up.iter().for_each(|lease| lease.enter(phase));
-        self.reseat(partitions);
-        given_up
+        removed.iter().for_each(|assigned| assigned.advance_to(phase));
+        self.update_lanes(partitions);
+        removed
     }
 
     fn lane_of(&self, partition: &TopicPartition) -> LaneKey {
-        let sets = &self.engine.terms.co_partitioned;
+        let sets = &self.engine.consumer_config.co_partitioned;
         match self.engine.options.mode {
             Mode::Batched | Mode::Transactional => None,
             Mode::KeyOrdered => Some(partition.clone()),
@@ -221,71 +257,83 @@ impl Member {
         }
     }
 
-    /// Gives the lanes of these partitions what they now own.
-    fn reseat(&mut self, changed: &[TopicPartition]) {
-        let mut seats: BTreeMap<LaneKey, BTreeMap<TopicPartition, Lease>> =
+    /// Sends the lanes of these partitions their current assignment, starting or ending lanes as
+    /// needed.
+    fn update_lanes(&mut self, changed: &[TopicPartition]) {
+        let mut by_lane: BTreeMap<LaneKey, BTreeMap<TopicPartition, AssignedPartition>> =
             changed.iter().map(|partition| (self.lane_of(partition), BTreeMap::new())).collect();
-        lock(&self.leases).retain(|partition, lease| {
-            let is_active = lease.is_active();
-            if is_active && let Some(seat) = seats.get_mut(&self.lane_of(partition)) {
-                seat.insert(partition.clone(), lease.clone());
+        lock(&self.assignments).retain(|partition, assigned| {
+            let is_active = assigned.is_active();
+            if is_active && let Some(of_lane) = by_lane.get_mut(&self.lane_of(partition)) {
+                of_lane.insert(partition.clone(), assigned.clone());
             }
-            is_active || lease.is_held()
+            is_active || assigned.has_records_in_flight()
         });
 
-        for (key, leases) in seats {
+        for (key, assignments) in by_lane {
             let lane = self.lanes.entry(key).or_default();
-            if leases.is_empty() {
-                lane.seat = None;
+            if assignments.is_empty() {
+                lane.assignment = None;
                 continue;
             }
-            let queue = self.consumer.queue(leases.keys());
-            let seat = Arc::new(Seat { queue, leases, intake_lock: lane.intake_lock.clone() });
-            match &lane.seat {
-                Some(seats) => drop(seats.send_replace(seat)),
+            let queue = self.consumer.queue(assignments.keys());
+            let lane_assignment =
+                Arc::new(LaneAssignment { queue, assignments, poll_lock: lane.poll_lock.clone() });
+            match &lane.assignment {
+                Some(sender) => drop(sender.send_replace(lane_assignment)),
                 None => {
-                    let seats = lane.seat.insert(watch::Sender::new(seat)).subscribe();
-                    let turn = lane.turn.clone();
-                    self.start_lane(seats, turn);
+                    let assignment_updates =
+                        lane.assignment.insert(watch::Sender::new(lane_assignment)).subscribe();
+                    let task_lock = lane.task_lock.clone();
+                    self.start_lane(assignment_updates, task_lock);
                 }
             }
         }
     }
 
-    fn start_lane(&mut self, seats: watch::Receiver<Arc<Seat>>, turn: Arc<tokio::sync::Mutex<()>>) {
+    fn start_lane(
+        &mut self,
+        assignment_updates: watch::Receiver<Arc<LaneAssignment>>,
+        task_lock: Arc<tokio::sync::Mutex<()>>,
+    ) {
         let (engine, consumer) = (self.engine.clone(), self.consumer.clone());
-        let intake = Intake::new(engine.clone(), consumer.clone(), seats);
+        let reader = LaneReader::new(engine.clone(), consumer.clone(), assignment_updates);
         let lane_count = self.lane_count.clone();
-        let crew = match engine.options.mode {
-            Mode::KeyOrdered => self.shared_crew.clone(),
-            _ => Crew::numbered_from(self.next_worker_id),
+        let pool = match engine.options.mode {
+            Mode::KeyOrdered => self.shared_pool.clone(),
+            _ => HandlerPool::numbered_from(self.next_worker_id),
         };
         self.next_worker_id += usize::from(engine.options.mode == Mode::Throttled);
         self.tasks.spawn(async move {
-            let _turn = turn.lock_owned().await;
+            let _task_lock = task_lock.lock_owned().await;
             match engine.options.mode {
-                Mode::KeyOrdered => keyed::run(engine, intake, crew, lane_count).await,
-                _ => lane::run(engine, consumer, intake, crew).await,
+                Mode::KeyOrdered => keyed::run(engine, reader, pool, lane_count).await,
+                _ => lane::run(engine, consumer, reader, pool).await,
             }
         });
     }
 }
 
 /// Lets running calls finish, and waits until they have.
-pub(super) async fn drain(leases: Vec<Lease>) {
-    leases.iter().for_each(|lease| lease.enter(Phase::Draining));
-    join_all(leases.iter().map(Lease::released)).await;
+pub(super) async fn drain(assignments: Vec<AssignedPartition>) {
+    assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Draining));
+    join_all(assignments.iter().map(AssignedPartition::drained)).await;
 }
 
-/// Dropping the revocation commits what is done by then, and lets the partitions go.
-pub(super) async fn hand_over(revocation: Revocation, leases: Vec<Lease>, grace: Duration) {
+/// Drains the partitions within the grace period. Dropping the revocation then commits what is
+/// done, and lets the rebalance go on.
+pub(super) async fn finish_revocation(
+    revocation: Revocation,
+    assignments: Vec<AssignedPartition>,
+    grace: Duration,
+) {
     let deadline = Instant::from_std(revocation.deadline()).min(Instant::now() + grace);
-    if timeout_at(deadline, drain(leases.clone())).await.is_err() {
+    if timeout_at(deadline, drain(assignments.clone())).await.is_err() {
         let partitions = revocation.partitions();
         tracing::warn!(
             ?partitions,
             "cancelling handlers that outlasted a revocation's grace period"
         );
     }
-    leases.iter().for_each(|lease| lease.enter(Phase::Over));
+    assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
 }

@@ -24,6 +24,7 @@
 //! # Ok(()) }
 //! ```
 
+mod assignment;
 mod batch;
 mod builder;
 mod call;
@@ -31,18 +32,17 @@ mod engine;
 mod failure;
 mod forward;
 mod handler;
-mod intake;
 mod keyed;
 mod lane;
-mod lease;
+mod limiter;
 mod member;
 #[cfg(test)]
 mod models;
 mod modes;
-mod pace;
 mod policy;
+mod process;
+mod reader;
 mod run;
-mod settle;
 mod stats;
 mod transactional;
 

@@ -1,4 +1,4 @@
-//! The leases, with a lane on one thread and its member on another.
+//! Thread models of an assigned partition, with its lane on one thread and its member on another.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,11 +7,11 @@ use milena_mock::MockCluster;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::engine::{Engine, Mode, Terms};
-use super::handler::Crew;
-use super::intake::{Intake, Seat};
-use super::lease::{IntakeLock, Lease, Phase};
-use super::member::{drain, hand_over};
+use super::assignment::{AssignedPartition, Phase, PollLock};
+use super::engine::{ConsumerConfig, Engine, Mode};
+use super::handler::HandlerPool;
+use super::member::{drain, finish_revocation};
+use super::reader::{LaneAssignment, LaneReader};
 use super::{Batch, Builder, Handler, HandlerResult, lane};
 use crate::consumer::{self, Consumer, Event, Guarantee, Position};
 use crate::sync::lock;
@@ -45,10 +45,15 @@ fn filled() -> (MockCluster, Client) {
 }
 
 fn engine(client: &Client, mode: Mode, guarantee: Guarantee, handler: impl Handler) -> Arc<Engine> {
-    let options = Builder::<()>::new(client, "g", mode).batch_size(RECORDS).plan.options;
+    let options = Builder::<()>::new(client, "g", mode).batch_size(RECORDS).settings.options;
     let at_most_once = guarantee == Guarantee::AtMostOnce;
-    let terms = Terms { at_most_once, grace: SECOND, call_limit: None, co_partitioned: Vec::new() };
-    Arc::new(Engine::new(options, terms, Box::new(handler), None))
+    let consumer_config = ConsumerConfig {
+        at_most_once,
+        grace: SECOND,
+        call_timeout: None,
+        co_partitioned: Vec::new(),
+    };
+    Arc::new(Engine::new(options, consumer_config, Box::new(handler), None))
 }
 
 /// A group member whose lane would get all the records with its next read.
@@ -57,8 +62,8 @@ struct Owner {
     client: Client,
     guarantee: Guarantee,
     consumer: Consumer,
-    lease: Lease,
-    seat: Arc<Seat>,
+    assigned: AssignedPartition,
+    lane_assignment: Arc<LaneAssignment>,
 }
 
 impl Owner {
@@ -66,7 +71,7 @@ impl Owner {
         let (cluster, client) = filled();
         let consumer = client.consumer().group("g").topics(["t"]).guarantee(guarantee);
         let consumer = consumer.build().unwrap();
-        let (partition, intake_lock) = (TopicPartition::new("t", 0), IntakeLock::default());
+        let (partition, poll_lock) = (TopicPartition::new("t", 0), PollLock::default());
         let queue = consumer.queue([&partition]);
         assert!(matches!(consumer.next_event().await, Ok(Event::Assigned(_))));
         assert!(matches!(queue.next_event().await, Ok(Event::Reset(_))));
@@ -77,20 +82,31 @@ impl Owner {
             sleep(SECOND).await;
             assert_eq!(cluster.committed("g", "t", 0).unwrap().offset(), RECORDS as i64);
         }
-        let lease = Lease::new(intake_lock.clone());
-        let seat = Seat { queue, leases: [(partition, lease.clone())].into(), intake_lock };
-        Arc::new(Self { cluster, client, guarantee, consumer, lease, seat: Arc::new(seat) })
+        let assigned = AssignedPartition::new(poll_lock.clone());
+        let lane_assignment = LaneAssignment {
+            queue,
+            assignments: [(partition, assigned.clone())].into(),
+            poll_lock,
+        };
+        Arc::new(Self {
+            cluster,
+            client,
+            guarantee,
+            consumer,
+            assigned,
+            lane_assignment: Arc::new(lane_assignment),
+        })
     }
 
     /// Runs the lane on one thread and `member` on another.
     fn race(self: &Arc<Self>, handler: impl Handler, member: fn(&Self)) {
         let engine = engine(&self.client, Mode::Throttled, self.guarantee, handler);
-        let (seat, seats) = watch::channel(self.seat.clone());
-        let intake = Intake::new(engine.clone(), self.consumer.clone(), seats);
-        let lane = lane::run(engine, self.consumer.clone(), intake, Crew::numbered_from(0));
+        let (sender, assignment_updates) = watch::channel(self.lane_assignment.clone());
+        let reader = LaneReader::new(engine.clone(), self.consumer.clone(), assignment_updates);
+        let lane = lane::run(engine, self.consumer.clone(), reader, HandlerPool::numbered_from(0));
         let (lane, owner) = (spawn(move || block_on(lane)), self.clone());
         spawn(move || member(&owner)).join().unwrap();
-        drop(seat);
+        drop(sender);
         lane.join().unwrap();
     }
 
@@ -101,7 +117,8 @@ impl Owner {
     }
 }
 
-/// Checks that each record is either handled or left to the next owner, however `let_go` falls.
+/// Checks that each record is either handled or left to the next owner, however `let_go`
+/// interleaves with the lane.
 fn check_clean_ending(guarantee: Guarantee, let_go: fn(&Owner)) {
     model::check_preemptions(1, move || {
         let (owner, handled) = (run_tasks(Owner::new(guarantee)), Handled::default());
@@ -118,14 +135,14 @@ fn revoke(owner: &Owner) {
         timeout(SECOND, owner.consumer.next_event()).await
     });
     let Ok(Ok(Event::Revoked(revocation))) = event else { panic!("no revocation: {event:?}") };
-    block_on(hand_over(revocation, vec![owner.lease.clone()], SECOND));
+    block_on(finish_revocation(revocation, vec![owner.assigned.clone()], SECOND));
     run_tasks(sleep(SECOND));
 }
 
 fn shut_down(owner: &Owner) {
     owner.consumer.pause([("t", 0)]).unwrap();
-    block_on(drain(vec![owner.lease.clone()]));
-    owner.lease.enter(Phase::Over);
+    block_on(drain(vec![owner.assigned.clone()]));
+    owner.assigned.advance_to(Phase::Ended);
     owner.close();
 }
 
@@ -145,17 +162,17 @@ fn at_least_once_repeats_nothing_after_a_revocation_on_another_thread() {
 }
 
 #[test]
-fn a_call_that_outlasts_its_lease_is_cancelled_and_never_commits() {
+fn a_call_that_outlasts_its_assignment_is_cancelled_and_never_commits() {
     model::check_preemptions(1, || {
         let owner = run_tasks(Owner::new(Guarantee::AtLeastOnce));
-        let lease = owner.lease.clone();
+        let assigned = owner.assigned.clone();
         // One that begins after the end returns at once, and its result must not count either.
         let handler = move |_: Batch| {
-            let is_too_late = !lease.is_active();
+            let is_too_late = !assigned.is_active();
             async move { if is_too_late { Ok(()) } else { std::future::pending().await } }
         };
-        owner.race(handler, |owner| owner.lease.enter(Phase::Over));
-        assert!(!owner.lease.is_held());
+        owner.race(handler, |owner| owner.assigned.advance_to(Phase::Ended));
+        assert!(!owner.assigned.has_records_in_flight());
         assert_eq!(Vec::from_iter(owner.close()), ALL_OFFSETS);
     });
 }
@@ -179,14 +196,15 @@ fn keys_that_start_while_their_partition_drains_leave_no_gap() {
     model::check(2000, move || {
         let handled = Handled::default();
         let engine = engine(&client, Mode::KeyOrdered, Guarantee::AtLeastOnce, handled.clone());
-        let (lease, crew) = (Lease::new(IntakeLock::default()), Crew::numbered_from(0));
-        let mut other_key = lease.cover(records.clone());
+        let (assigned, pool) =
+            (AssignedPartition::new(PollLock::default()), HandlerPool::numbered_from(0));
+        let mut other_key = assigned.track(records.clone());
         let one_key = vec![other_key.take_front(1), other_key.take_front(1)];
-        let calls = [one_key, vec![other_key]].map(|parts| {
-            let (engine, crew) = (engine.clone(), crew.clone());
-            spawn(move || block_on(engine.settle(&crew, parts)))
+        let calls = [one_key, vec![other_key]].map(|slices| {
+            let (engine, pool) = (engine.clone(), pool.clone());
+            spawn(move || block_on(engine.process(&pool, slices)))
         });
-        block_on(drain(vec![lease]));
+        block_on(drain(vec![assigned]));
 
         let mut offsets = lock(&handled.0).clone();
         offsets.sort_unstable();

@@ -55,7 +55,7 @@ impl Client {
     }
 
     /// For slow or blocking handlers. Each partition has a lane, the lanes run side by side, and a
-    /// call may take as long as it likes. Intake follows each lane's speed.
+    /// call may take as long as it likes. Each partition is read at its lane's speed.
     pub fn throttled_consumer(&self, group: impl AsRef<str>) -> Builder<Throttled> {
         Builder::new(self, group.as_ref(), Mode::Throttled)
     }
@@ -101,7 +101,7 @@ impl<M: Plain> Builder<M> {
 
     /// Like [`run`](Self::run), for a type that implements [`Handler`].
     pub async fn run_handler(self, handler: impl Handler) -> Result<Summary> {
-        run::start(self.plan, |_| Box::new(handler)).await
+        run::start(self.settings, |_| Box::new(handler)).await
     }
 
     /// Like [`run`](Self::run), for a handler that blocks. Each call has a thread of its own.
@@ -112,7 +112,7 @@ impl<M: Plain> Builder<M> {
     where
         F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
     {
-        run::start(self.plan, |_| Box::new(Blocking::new(handler))).await
+        run::start(self.settings, |_| Box::new(Blocking::new(handler))).await
     }
 }
 
@@ -144,7 +144,7 @@ impl Builder<ExactlyOnce> {
         F: FnMut(Batch, Producer) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = HandlerResult> + Send,
     {
-        run::start(self.plan, |producer| {
+        run::start(self.settings, |producer| {
             let producer = producer.expect("a transactional run has a producer").clone();
             Box::new(move |batch| handler(batch, producer.clone()))
         })

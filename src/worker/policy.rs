@@ -25,11 +25,11 @@ pub struct OnFailure {
     pub(super) retry_topic: Option<Arc<str>>,
     pub(super) first_delay: Duration,
     pub(super) max_delay: Duration,
-    pub(super) last_resort: LastResort,
+    pub(super) final_action: FinalAction,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum LastResort {
+pub(super) enum FinalAction {
     Stop,
     Skip,
     DeadLetter(String),
@@ -60,7 +60,7 @@ impl OnFailure {
             retry_topic: None,
             first_delay: Duration::from_secs(1),
             max_delay: Duration::from_secs(60),
-            last_resort: LastResort::Stop,
+            final_action: FinalAction::Stop,
         }
     }
 
@@ -78,12 +78,12 @@ impl OnFailure {
 
     /// After the last retry, [skips](Self::skip) the records.
     pub fn then_skip(self) -> Self {
-        Self { last_resort: LastResort::Skip, ..self }
+        Self { final_action: FinalAction::Skip, ..self }
     }
 
     /// After the last retry, writes the records to a [dead-letter topic](Self::dead_letter).
     pub fn then_dead_letter(self, topic: impl Into<String>) -> Self {
-        Self { last_resort: LastResort::DeadLetter(topic.into()), ..self }
+        Self { final_action: FinalAction::DeadLetter(topic.into()), ..self }
     }
 
     /// Whether a record that has now failed this often is tried again where it is.
@@ -97,9 +97,9 @@ impl OnFailure {
     }
 
     pub(super) fn dead_letter_topic(&self) -> Option<&str> {
-        match &self.last_resort {
-            LastResort::DeadLetter(topic) => Some(topic),
-            LastResort::Stop | LastResort::Skip => None,
+        match &self.final_action {
+            FinalAction::DeadLetter(topic) => Some(topic),
+            FinalAction::Stop | FinalAction::Skip => None,
         }
     }
 }

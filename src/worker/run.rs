@@ -12,10 +12,10 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::builder::{Plan, StatsCallback};
-use super::engine::{Engine, Mode, Options, Terms};
+use super::builder::{RunSettings, StatsCallback};
+use super::engine::{ConsumerConfig, Engine, Mode, Options};
 use super::handler::DynHandler;
-use super::member::{Leases, Member};
+use super::member::{AssignedPartitions, Member};
 use super::{Failure, Stats, Summary};
 use crate::Client;
 use crate::config::GroupProtocol;
@@ -26,18 +26,19 @@ use crate::sync::{AbortOnDrop, lock};
 
 /// More members than this in one process is a mistake, and each costs sockets.
 const MAX_MEMBERS: usize = 1024;
-/// Taking records from the consumer costs the same for one as for many.
-const MIN_INTAKE: usize = 500;
+/// The lowest `max.poll.records`. A poll costs the same for one record as for many, so small
+/// batches are cut from larger polls.
+const MIN_POLL_RECORDS: usize = 500;
 /// How long a retry or dead-letter topic that was just created may take to show.
 const TOPIC_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn start(
-    mut plan: Plan,
+    mut settings: RunSettings,
     make_handler: impl FnOnce(Option<&Producer>) -> Box<dyn DynHandler>,
 ) -> Result<Summary> {
-    check(&plan)?;
-    let terms = terms(&plan);
-    let options = &mut plan.options;
+    check(&settings)?;
+    let consumer_config = consumer_config(&settings);
+    let options = &mut settings.options;
     options.batch_size =
         options.batch_size.min(options.limits.records_per_second.unwrap_or(usize::MAX));
     options.batch_bytes =
@@ -45,37 +46,43 @@ pub(super) async fn start(
 
     let policy = &options.on_failure;
     let producer = match options.mode {
-        Mode::Transactional => Some(plan.producer.build()?),
+        Mode::Transactional => Some(settings.producer.build()?),
         _ if policy.retry_topic.is_none() && policy.dead_letter_topic().is_none() => None,
-        _ => Some(plan.producer.set("transactional.id", "").acks(Acks::All).build()?),
+        _ => Some(settings.producer.set("transactional.id", "").acks(Acks::All).build()?),
     };
     let handler = make_handler(producer.as_ref());
 
     // Handlers belong on the caller's runtime, which need not be the client's.
-    let runtime = Handle::try_current().unwrap_or_else(|_| plan.client.cluster().runtime().clone());
+    let runtime =
+        Handle::try_current().unwrap_or_else(|_| settings.client.cluster().runtime().clone());
     let run = Run {
-        consumer: configure(plan.consumer, &plan.topics, options, &terms),
-        client: plan.client,
-        topics: plan.topics,
-        on_stats: plan.on_stats,
+        consumer: configure(settings.consumer, &settings.topics, options, &consumer_config),
+        client: settings.client,
+        topics: settings.topics,
+        on_stats: settings.on_stats,
     };
     let mut task = AbortOnDrop(runtime.spawn(async move {
-        let mut shutdown = plan.shutdown;
-        if plan.on_signal {
+        let mut shutdown = settings.shutdown;
+        if settings.on_signal {
             shutdown.push(signals()?);
         }
-        run.run(Arc::new(Engine::new(plan.options, terms, handler, producer)), shutdown).await
+        run.run(
+            Arc::new(Engine::new(settings.options, consumer_config, handler, producer)),
+            shutdown,
+        )
+        .await
     }));
     (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
 }
 
-fn check(plan: &Plan) -> Result<()> {
-    let options = &plan.options;
-    let guarantee = plan.consumer.config.consumer.guarantee;
+fn check(settings: &RunSettings) -> Result<()> {
+    let options = &settings.options;
+    let guarantee = settings.consumer.config.consumer.guarantee;
     let policy = &options.on_failure;
-    let reads = |topic: &str| plan.consumer.clone().topics(&plan.topics).subscribes_to(topic);
+    let reads =
+        |topic: &str| settings.consumer.clone().topics(&settings.topics).subscribes_to(topic);
     let problems = [
-        (plan.topics.is_empty() && !plan.has_pattern, "there are no topics to read"),
+        (settings.topics.is_empty() && !settings.has_pattern, "there are no topics to read"),
         (options.batch_size == 0, "the batch size must be at least 1"),
         (options.batch_bytes == 0, "the batch bytes must be at least 1"),
         (!(1..=MAX_MEMBERS).contains(&options.members), "the workers must number 1 to 1,024"),
@@ -84,7 +91,7 @@ fn check(plan: &Plan) -> Result<()> {
         (options.limits.bytes_per_second == Some(0), "the bytes per second must be at least 1"),
         (options.shutdown_timeout.is_zero(), "the shutdown timeout must be above zero"),
         (
-            plan.on_stats.as_ref().is_some_and(|s| s.0.is_zero()),
+            settings.on_stats.as_ref().is_some_and(|s| s.0.is_zero()),
             "the stats interval must be above zero",
         ),
         (guarantee == Guarantee::HandedOver, "a handler consumer commits only finished records"),
@@ -106,13 +113,13 @@ fn check(plan: &Plan) -> Result<()> {
     problems.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, text)| Err(Error::config(*text)))
 }
 
-fn terms(plan: &Plan) -> Terms {
-    let config = &plan.consumer.config;
-    let has_limit = matches!(plan.options.mode, Mode::Batched | Mode::Transactional);
-    Terms {
+fn consumer_config(settings: &RunSettings) -> ConsumerConfig {
+    let config = &settings.consumer.config;
+    let has_limit = matches!(settings.options.mode, Mode::Batched | Mode::Transactional);
+    ConsumerConfig {
         at_most_once: config.consumer.guarantee == Guarantee::AtMostOnce,
         grace: config.consumer.grace(),
-        call_limit: has_limit.then_some(config.group.max_poll_interval),
+        call_timeout: has_limit.then_some(config.group.max_poll_interval),
         co_partitioned: config.group.co_partitioned.clone(),
     }
 }
@@ -121,20 +128,22 @@ fn configure(
     mut consumer: ConsumerBuilder,
     topics: &[String],
     options: &Options,
-    terms: &Terms,
+    consumer_config: &ConsumerConfig,
 ) -> ConsumerBuilder {
-    // Its records are unfinished work, whose originals are committed.
+    // The retry topic must be read from its beginning whatever `auto.offset.reset` says, because
+    // the originals of its records are committed already.
     consumer.config.consumer.retry_topic = options.on_failure.retry_topic.clone();
     let group = &consumer.config.group;
     let prefers_cooperative = matches!(options.mode, Mode::Throttled | Mode::KeyOrdered)
         && group.protocol == GroupProtocol::Classic
         && group.strategies.is_none()
         && group.co_partitioned.is_empty();
-    // Under at-most-once, whatever is taken is committed, and a crash loses it.
-    let intake = options.batch_size.max(if terms.at_most_once { 1 } else { MIN_INTAKE });
+    // At-most-once commits whatever is polled, and a crash loses it. So poll one batch at a time.
+    let max_poll_records =
+        options.batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
     let consumer = (consumer.topics(topics).topics(&options.on_failure.retry_topic))
         .auto_commit(options.mode != Mode::Transactional)
-        .max_poll_records(intake)
+        .max_poll_records(max_poll_records)
         .end_of_partition_events(options.stop_at_end);
     if prefers_cooperative {
         consumer.set("partition.assignment.strategy", "cooperative-sticky")
@@ -183,7 +192,7 @@ impl Run {
         let members: Vec<Member> = (0..engine.options.members)
             .map(|number| Ok(Member::new(engine.clone(), self.member(number, &engine)?, number)))
             .collect::<Result<_>>()?;
-        let views: Vec<_> = members.iter().map(Member::view).collect();
+        let stats_sources: Vec<_> = members.iter().map(Member::stats_source).collect();
         let mut members: JoinSet<()> = members.into_iter().map(Member::run).collect();
 
         let interval = self.on_stats.as_ref().map(|(interval, _)| *interval);
@@ -198,13 +207,13 @@ impl Run {
                     }
                 }
                 () = &mut next_stats, if interval.is_some() => {
-                    self.report(&engine, &views, members.len());
+                    self.report(&engine, &stats_sources, members.len());
                     next_stats.as_mut().reset(Instant::now() + interval.unwrap_or_default());
                 }
             }
         }
-        self.report(&engine, &views, 0);
-        engine.error().cloned().map_or_else(|| Ok(lock(&engine.tally).summary.clone()), Err)
+        self.report(&engine, &stats_sources, 0);
+        engine.error().cloned().map_or_else(|| Ok(lock(&engine.metrics).summary.clone()), Err)
     }
 
     fn member(&self, number: usize, engine: &Engine) -> Result<Consumer> {
@@ -218,16 +227,26 @@ impl Run {
         .build()
     }
 
-    fn report(&mut self, engine: &Engine, views: &[(Consumer, Leases)], workers: usize) {
+    fn report(
+        &mut self,
+        engine: &Engine,
+        stats_sources: &[(Consumer, AssignedPartitions)],
+        workers: usize,
+    ) {
         let Some((_, report)) = &mut self.on_stats else { return };
         let mut paused = Vec::new();
-        for (_, leases) in views {
-            let leases = lock(leases);
-            paused.extend(leases.iter().filter(|(_, l)| l.is_held()).map(|(p, _)| p.clone()));
+        for (_, assignments) in stats_sources {
+            let assignments = lock(assignments);
+            paused.extend(
+                assignments
+                    .iter()
+                    .filter(|(_, l)| l.has_records_in_flight())
+                    .map(|(p, _)| p.clone()),
+            );
         }
-        let tally = lock(&engine.tally).clone();
-        let partitions = views.iter().flat_map(|(consumer, _)| consumer.status()).collect();
-        let stats = Stats { tally, workers, partitions, paused, client: self.client.metrics() };
+        let metrics = lock(&engine.metrics).clone();
+        let partitions = stats_sources.iter().flat_map(|(consumer, _)| consumer.status()).collect();
+        let stats = Stats { metrics, workers, partitions, paused, client: self.client.metrics() };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| report(stats))) {
             let cause = Failure::from_panic(&*panic).into_source();
             engine.fail(
@@ -237,14 +256,16 @@ impl Run {
     }
 }
 
-/// Finds at the start what would otherwise show only at the first failure, or the first commit.
+/// Checks the failure policy's topics and initializes transactions, so that a mistake shows at the
+/// start and not at the first failure or commit.
 async fn prepare(client: &Client, topics: &[String], engine: &Engine) -> Result<()> {
     let policy = &engine.options.on_failure;
     if let Some(topic) = policy.dead_letter_topic() {
         partitions_of_target(client, topic).await?;
     }
     if let Some(retry_topic) = &policy.retry_topic {
-        // A retry topic is grown first, so it is counted last.
+        // Operators grow the retry topic before its sources. Counting it last avoids a false error
+        // while they do.
         let mut needs = Vec::new();
         for topic in topics {
             needs.push((topic, client.partition_count(topic).await.ok()));
@@ -260,7 +281,8 @@ async fn prepare(client: &Client, topics: &[String], engine: &Engine) -> Result<
         }
     }
     match &engine.producer {
-        // Ends a predecessor's open transaction, whose offsets the consumer would wait for.
+        // This ends a transaction that a previous instance left open. Until then the coordinator
+        // would not return the group's offsets as stable.
         Some(producer) if producer.is_transactional() => producer.init_transactions().await,
         _ => Ok(()),
     }

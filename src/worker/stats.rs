@@ -51,16 +51,17 @@ impl Summary {
 
 /// What the engine counts as it goes.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Tally {
+pub(super) struct RunMetrics {
     pub(super) summary: Summary,
     pub(super) records_per_call: Distribution,
     pub(super) handler_micros: Distribution,
 }
 
-/// One moment's figures, for [`on_stats`](super::Builder::on_stats). Counts start with the run.
+/// A snapshot of the metrics, for [`on_stats`](super::Builder::on_stats). Counts start with the
+/// run.
 #[derive(Debug, Clone)]
 pub struct Stats {
-    pub(super) tally: Tally,
+    pub(super) metrics: RunMetrics,
     pub(super) workers: usize,
     pub(super) partitions: Vec<PartitionStatus>,
     pub(super) paused: Vec<TopicPartition>,
@@ -70,17 +71,17 @@ pub struct Stats {
 impl Stats {
     /// What has become of the records so far.
     pub fn summary(&self) -> &Summary {
-        &self.tally.summary
+        &self.metrics.summary
     }
 
     /// How many records each call was given.
     pub fn records_per_call(&self) -> &Distribution {
-        &self.tally.records_per_call
+        &self.metrics.records_per_call
     }
 
     /// How long each call took, in microseconds.
     pub fn handler_micros(&self) -> &Distribution {
-        &self.tally.handler_micros
+        &self.metrics.handler_micros
     }
 
     /// The group members that are running.
@@ -102,12 +103,12 @@ impl Stats {
         &self.partitions
     }
 
-    /// The partitions whose intake waits for the handler, or for a retry's time to come.
+    /// The partitions that are waiting for the handler, or for a retry to become due.
     pub fn paused(&self) -> &[TopicPartition] {
         &self.paused
     }
 
-    /// The client's own figures.
+    /// The client's own metrics.
     pub fn client(&self) -> &Metrics {
         &self.client
     }

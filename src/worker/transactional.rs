@@ -4,74 +4,79 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Summary;
+use super::assignment::{Phase, RecordSlice};
 use super::engine::Engine;
-use super::handler::Crew;
-use super::lease::{Part, Phase};
-use super::settle::{DECLINED_DELAY, finish};
+use super::handler::HandlerPool;
+use super::process::{KEPT_NOTHING_DELAY, mark_done};
 use crate::GroupMetadata;
 use crate::consumer::Consumer;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::producer::{GroupOffset, Producer, Transaction};
 
-/// Rebalances and broker restarts abort a transaction or two. More in a row will not pass.
+/// Rebalances and broker restarts abort a transaction or two. More than this in a row points to a
+/// lasting problem.
 const MAX_ABORTS: u32 = 10;
 const ABORT_DELAY: Duration = Duration::from_millis(100);
 
 impl Engine {
-    /// The records stay in hand until their transaction commits, so after an abort the handler
-    /// starts again from the committed offsets, without a fetch.
+    /// Processes the records in a transaction. They are kept in memory until it commits, so after
+    /// an abort the handler gets them again without a seek or a fetch.
     pub(super) async fn transact(
         &self,
         consumer: &Consumer,
-        crew: &Crew,
-        mut parts: Vec<Part>,
+        pool: &HandlerPool,
+        mut slices: Vec<RecordSlice>,
     ) -> Result<()> {
         let producer = self.producer.as_ref().expect("a transactional run has a producer");
         let (mut failures, mut aborts) = (0, 0);
         loop {
-            // Read before the leases are checked: if the member then loses its place, the
-            // coordinator refuses these offsets.
+            // Read before `admit` checks the assignments. If the member loses a partition after
+            // that check, this generation is stale and the offsets are refused.
             let group = consumer.group_metadata();
-            if self.admit(&mut parts).await.is_none() {
+            if self.admit(&mut slices).await.is_none() {
                 return Ok(());
             }
-            // With nothing left in hand, a shutdown may have closed the consumer, which is no error.
+            // Checked only now: with no records left, a shutdown may have closed the consumer,
+            // which is not an error.
             let group = group?;
-            let mut transaction = Some(persist(|| producer.begin()).await?);
+            let mut transaction = Some(retry_on_timeout(|| producer.begin()).await?);
             let attempt = Attempt { engine: self, producer, group, transaction: &mut transaction };
-            let outcome = attempt.run(crew, &mut parts, &mut failures).await;
+            let outcome = attempt.run(pool, &mut slices, &mut failures).await;
             if let Some(transaction) = transaction {
-                let aborted = persist(|| transaction.abort()).await;
-                // The first error says more, unless it was one to recover from.
+                let aborted = retry_on_timeout(|| transaction.abort()).await;
+                // Report the attempt's own error rather than the abort's, unless it only asked for
+                // this abort.
                 if outcome.as_ref().err().is_none_or(Error::must_abort) {
                     aborted?;
                 }
             }
             match outcome {
                 Ok(None) => aborts = 0,
-                Ok(Some(failure)) => self.wait_to_retry(&mut parts, failures, &failure).await,
-                // This lasts as long as the rebalance, which ends or takes the partitions away.
+                Ok(Some(failure)) => self.wait_to_retry(&mut slices, failures, &failure).await,
+                // The coordinator rejects the old generation until the rebalance ends or revokes
+                // the partitions, so these aborts never reach the limit.
                 Err(error)
                     if error.must_abort() && error.has_code(ErrorCode::ILLEGAL_GENERATION) =>
                 {
                     tracing::info!(%error, "the transaction was aborted by a rebalance; redoing it");
                     aborts = (aborts + 1).min(MAX_ABORTS / 2);
-                    self.back_off(&mut parts, ABORT_DELAY * aborts).await;
+                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
                 }
-                // Some records are of a log that is gone, so their offsets can never be committed.
+                // The topic was recreated or the cluster replaced, so the offsets of some records
+                // can never be committed.
                 Err(error) if error.must_abort() && error.kind() == ErrorKind::NotAssigned => {
                     tracing::warn!(%error, "the transaction was aborted; redoing what is left");
                     consumer.look_for_new_logs();
                     aborts = (aborts + 1).min(MAX_ABORTS / 2);
-                    self.back_off(&mut parts, ABORT_DELAY * aborts).await;
-                    parts.retain(|part| {
-                        part.records.last().is_some_and(|last| !consumer.is_replaced(&last))
+                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
+                    slices.retain(|slice| {
+                        slice.records.last().is_some_and(|last| !consumer.is_replaced(&last))
                     });
                 }
                 Err(error) if error.must_abort() && aborts < MAX_ABORTS => {
                     aborts += 1;
                     tracing::info!(%error, "the transaction was aborted; redoing it");
-                    self.back_off(&mut parts, ABORT_DELAY * aborts).await;
+                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -88,23 +93,25 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Leaves in `parts` what is not committed. Gives the handler's failure if it is to be retried.
+    /// Leaves in `slices` what is not committed. Returns the handler's failure if it is to be
+    /// retried.
     async fn run(
         self,
-        crew: &Crew,
-        parts: &mut Vec<Part>,
+        pool: &HandlerPool,
+        slices: &mut Vec<RecordSlice>,
         failures: &mut u32,
     ) -> Result<Option<super::Failure>> {
         let engine = self.engine;
-        let Some(outcome) = engine.call(crew, &mut parts.clone(), failures.saturating_add(1)).await
+        let Some(outcome) =
+            engine.call(pool, &mut slices.clone(), failures.saturating_add(1)).await
         else {
             return Ok(None);
         };
-        if outcome.is_declined() {
-            if let Some(pointless) = self.transaction.take() {
-                persist(|| pointless.abort()).await?;
+        if outcome.kept_nothing() {
+            if let Some(unused) = self.transaction.take() {
+                retry_on_timeout(|| unused.abort()).await?;
             }
-            engine.back_off(parts, DECLINED_DELAY).await;
+            engine.back_off(slices, KEPT_NOTHING_DELAY).await;
             return Ok(None);
         }
 
@@ -117,9 +124,11 @@ impl Attempt<'_> {
                 return Err(error.clone());
             }
             if let Some(transaction) = self.transaction.as_ref() {
-                // Sending no offsets only asks whether the transaction has failed. If so, the records
-                // are not to blame, in whatever error of its own the handler has wrapped that.
-                persist(|| transaction.send_offsets(None::<GroupOffset>, &self.group)).await?;
+                // Sending no offsets only checks whether the transaction has failed. If it has, the
+                // handler's error may merely wrap that failure, and the records must not be treated
+                // as failed.
+                retry_on_timeout(|| transaction.send_offsets(None::<GroupOffset>, &self.group))
+                    .await?;
             }
             let failed = failures.saturating_add(1);
             let mut reasons = outcome.failed.iter().map(|(_, why)| why);
@@ -131,42 +140,44 @@ impl Attempt<'_> {
             }
             if outcome.failed_whole {
                 // What the failed call wrote must not be committed with its dead letters.
-                if let Some(spoilt) = self.transaction.take() {
-                    persist(|| spoilt.abort()).await?;
+                if let Some(failed_call) = self.transaction.take() {
+                    retry_on_timeout(|| failed_call.abort()).await?;
                 }
-                *self.transaction = Some(persist(|| self.producer.begin()).await?);
+                *self.transaction = Some(retry_on_timeout(|| self.producer.begin()).await?);
             }
-            summary = engine.dispose(&outcome.failed, failed).await?;
+            summary = engine.apply_failure_policy(&outcome.failed, failed).await?;
         }
 
-        let settled = || outcome.finished.iter().chain(outcome.failed.iter().map(|(part, _)| part));
+        let processed =
+            || outcome.finished.iter().chain(outcome.failed.iter().map(|(slice, _)| slice));
         let Some(transaction) = self.transaction.as_ref() else { return Ok(None) };
-        if settled().any(|part| part.phase() == Phase::Over) {
+        if processed().any(|slice| slice.phase() == Phase::Ended) {
             return Ok(None);
         }
-        let offsets = next_offsets(settled());
-        persist(|| transaction.send_offsets(offsets.clone(), &self.group)).await?;
-        persist(|| transaction.commit()).await?;
+        let offsets = next_offsets(processed());
+        retry_on_timeout(|| transaction.send_offsets(offsets.clone(), &self.group)).await?;
+        retry_on_timeout(|| transaction.commit()).await?;
 
         *self.transaction = None;
-        finish(settled());
-        summary.handled = super::lease::count(&outcome.finished) as u64;
+        mark_done(processed());
+        summary.handled = super::assignment::count(&outcome.finished) as u64;
         engine.count(|total| total.add(&summary));
-        (*parts, *failures) = (outcome.untouched.clone(), 0);
+        (*slices, *failures) = (outcome.truncated.clone(), 0);
         Ok(None)
     }
 }
 
-fn next_offsets<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<GroupOffset> {
-    let mut last: Vec<_> = parts.filter_map(|part| part.records.last()).collect();
+fn next_offsets<'a>(slices: impl Iterator<Item = &'a RecordSlice>) -> Vec<GroupOffset> {
+    let mut last: Vec<_> = slices.filter_map(|slice| slice.records.last()).collect();
     last.sort_by_key(|record| record.offset());
     let next = last.iter().map(|record| (record.topic_partition(), record.next_offset()));
     BTreeMap::from_iter(next).into_iter().map(GroupOffset::from).collect()
 }
 
-/// Repeats a call for as long as it times out with the work still going on. Only the answer can
-/// tell what was committed, and a shutdown ends the wait by dropping it.
-async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+/// Repeats a transactional call while it times out with the request still pending. Only the
+/// coordinator's response tells what was committed. A shutdown ends the wait by dropping the
+/// future.
+async fn retry_on_timeout<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
     loop {
         match call().await {
             Err(error) if error.is_retriable() && error.kind() == ErrorKind::Timeout => {

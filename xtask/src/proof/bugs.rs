@@ -42,8 +42,8 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "commits before the handler has run",
         file: "src/worker/call.rs",
-        right: "let count = lease::count(parts);",
-        wrong: "parts.iter().for_each(|part| part.records.done()); let count = lease::count(parts);",
+        right: "let count = assignment::count(slices);",
+        wrong: "slices.iter().for_each(|slice| slice.records.done()); let count = assignment::count(slices);",
     },
     Bug {
         name: "takes a failed look-up for a missing commit",
