@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::topics::Catalog;
+use super::topics::KnownTopics;
 use crate::error::{Error, ErrorKind};
 use crate::topic::TopicPartition;
 
@@ -22,14 +22,14 @@ impl CoPartitioned {
     /// Returns an error if the counts have changed and now differ.
     pub(super) fn recount(
         &mut self,
-        catalog: &Catalog,
+        known_topics: &KnownTopics,
         subscribed: &BTreeSet<Arc<str>>,
     ) -> Option<Error> {
         let counts: BTreeMap<_, _> = self
             .declared
             .iter()
-            .filter_map(|name| catalog.get_key_value(subscribed.get(name.as_str())?))
-            .map(|(name, shape)| (name.clone(), shape.partitions))
+            .filter_map(|name| known_topics.get_key_value(subscribed.get(name.as_str())?))
+            .map(|(name, info)| (name.clone(), info.partitions))
             .collect();
         if counts == self.counts {
             return None;
@@ -42,7 +42,7 @@ impl CoPartitioned {
         })
     }
 
-    /// Returns an error if `assignment` has a partition of one topic without its fellows.
+    /// Returns an error if `assignment` has partition N of one of these topics, but not of all.
     pub(super) fn split<'a>(
         &self,
         assignment: impl Iterator<Item = &'a TopicPartition>,
@@ -51,16 +51,16 @@ impl CoPartitioned {
         if !self.counts_agree() {
             return None;
         }
-        let mut shares: BTreeMap<&str, BTreeSet<i32>> =
+        let mut by_topic: BTreeMap<&str, BTreeSet<i32>> =
             self.counts.keys().map(|name| (&**name, BTreeSet::new())).collect();
         for partition in assignment {
-            if let Some(share) = shares.get_mut(partition.topic()) {
-                share.insert(partition.partition());
+            if let Some(numbers) = by_topic.get_mut(partition.topic()) {
+                numbers.insert(partition.partition());
             }
         }
-        (!all_equal(shares.values())).then(|| {
-            let shares = shares.iter().map(|(name, share)| format!("{share:?} of {name}"));
-            error("the assignment splits co-partitioned topics, giving this member", shares)
+        (!all_equal(by_topic.values())).then(|| {
+            let by_topic = by_topic.iter().map(|(name, numbers)| format!("{numbers:?} of {name}"));
+            error("the assignment splits co-partitioned topics, giving this member", by_topic)
                 .advise("every member must subscribe to all of them and use the range assignor")
         })
     }

@@ -1,7 +1,8 @@
 //! What the two group protocols have in common.
 //!
 //! Each is a [`Membership`]: a state machine without I/O that asks for [`Call`]s and is told their
-//! outcomes. All that does not depend on the protocol lives in the [`Seat`] that it is handed.
+//! outcomes. The state that does not depend on the protocol is in the [`MemberState`] that it is
+//! passed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,70 +10,78 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::holdings::Holdings;
-use super::lines::Lines;
-use super::plan::Plan;
+use super::config::GroupConfig;
+use super::connections::CoordinatorConnections;
+use super::owned::OwnedPartitions;
 use super::topics::Topics;
 use crate::cluster::Backoff;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
-/// The floor under heartbeat intervals, whether the user or the broker chose them.
+/// The shortest heartbeat interval, whether the user or the broker chose it.
 pub(super) const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// A failed attempt to leave costs the group a session timeout, but closing must not take one.
-/// Trying ends once both of these are used up.
+/// If leaving fails, the group waits a session timeout for this member, so it is retried. But
+/// closing must not take that long: retries end once both the attempts and the time are used up.
 const LEAVE_ATTEMPTS: u32 = 3;
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+const LEAVE_RETRY_TIME: Duration = Duration::from_secs(3);
 
 pub(super) trait Membership: Send + 'static {
     type Call: Call;
 
-    /// Moves towards what the seat wants, and returns the next call to make.
-    fn poll(&mut self, seat: &mut Seat, now: Instant) -> Option<Self::Call>;
+    /// Moves towards joining or leaving, as `state` requires, and returns the next call to make.
+    fn poll(&mut self, state: &mut MemberState, now: Instant) -> Option<Self::Call>;
 
-    fn handle(&mut self, outcome: <Self::Call as Call>::Outcome, seat: &mut Seat, now: Instant);
+    fn handle(
+        &mut self,
+        outcome: <Self::Call as Call>::Outcome,
+        state: &mut MemberState,
+        now: Instant,
+    );
 
-    /// When `poll` next has something to do, if nothing else happens. The end of the seat's
-    /// backoff need not be included.
-    fn deadline(&self, seat: &Seat) -> Option<Instant>;
+    /// When `poll` next has something to do, if nothing else happens. The end of the backoff in
+    /// `state` need not be included.
+    fn deadline(&self, state: &MemberState) -> Option<Instant>;
 
-    fn standing(&self, seat: &Seat) -> Standing;
+    fn status(&self, state: &MemberState) -> MemberStatus;
 
-    /// Whether the member has no place in the group, and is doing nothing about one.
-    fn is_outside(&self) -> bool;
+    /// Whether the member is not in the group, and is neither joining nor leaving.
+    fn is_out_of_group(&self) -> bool;
 
-    /// Drops the partitions as lost, and joins again if the seat still wants to.
-    fn start_over(&mut self, seat: &mut Seat);
+    /// Reports all partitions as lost and forgets the session. The next `poll` joins again, if the
+    /// member should be in the group.
+    fn reset(&mut self, state: &mut MemberState);
 
     /// The coordinator says that the instance id belongs to another member.
-    fn fenced(&mut self, error: Error, seat: &mut Seat, now: Instant) {
-        seat.failed(error, now);
+    fn fenced(&mut self, error: Error, state: &mut MemberState, now: Instant) {
+        state.failed(error, now);
     }
 
-    /// Asks the coordinator for news without waiting for the next heartbeat.
-    fn hurry(&mut self, now: Instant);
+    /// Makes the next heartbeat due now, to learn of a rebalance or a new epoch sooner.
+    fn heartbeat_now(&mut self, now: Instant);
 }
 
 /// Some I/O that a [`Membership`] wants done.
 pub(super) trait Call {
     type Outcome: Send + 'static;
 
-    /// Whether it runs beside the main call. A new call abandons the last one of its own sort.
-    fn is_aside(&self) -> bool;
+    /// Whether it runs concurrently with the main call. A new call cancels the previous one of the
+    /// same kind.
+    fn is_concurrent(&self) -> bool;
 
-    fn perform(self, lines: &mut Lines) -> BoxFuture<'static, Self::Outcome>;
+    fn perform(self, connections: &mut CoordinatorConnections)
+    -> BoxFuture<'static, Self::Outcome>;
 }
 
-/// In whose name offsets can be committed.
+/// The member's status in the group, which decides the identity that a commit carries.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// In nobody's, which the coordinator accepts while the group is empty.
-    Outside,
-    /// In nobody's for sure, until a rebalance has ended. The coordinator honours the last identity
-    /// for as long as it is still waiting for members to join.
-    Joining(Option<Identity>),
-    Member(Identity),
+pub(super) enum MemberStatus {
+    /// Commits carry no member id. The coordinator accepts them only while the group is empty.
+    NotInGroup,
+    /// Rebalancing: the previous generation may be rejected. The coordinator accepts it only while
+    /// it is still waiting for members to join.
+    Rebalancing(Option<Identity>),
+    Stable(Identity),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -82,16 +91,19 @@ pub(super) struct Identity {
     pub(super) generation: i32,
 }
 
-pub(super) struct Seat {
-    pub(super) plan: Arc<Plan>,
+/// The part of a member's state that both protocols share: its subscription, its partitions, and
+/// its backoff and error reporting.
+pub(super) struct MemberState {
+    pub(super) config: Arc<GroupConfig>,
     pub(super) topics: Topics,
-    pub(super) holdings: Holdings,
-    /// The application has stalled or is closing, so the member stays out whatever it subscribes to.
-    pub(super) withdrawn: bool,
+    pub(super) owned: OwnedPartitions,
+    /// The application has stalled or is closing, so the member stays out of the group even if it
+    /// has a subscription.
+    pub(super) must_leave: bool,
     /// Why the member cannot go on.
     pub(super) fatal: Option<Error>,
-    /// How the last departure from the group went.
-    pub(super) departure: Result<()>,
+    /// The result of the last attempt to leave the group.
+    pub(super) leave_result: Result<()>,
     /// How many attempts to leave have failed, and when the first did.
     leaving: Option<(u32, Instant)>,
     backoff: Backoff,
@@ -99,38 +111,38 @@ pub(super) struct Seat {
     failing_since: Option<Instant>,
     /// The last failure shown to the application, which is not shown twice in a row.
     reported: Option<(ErrorKind, Option<ErrorCode>)>,
-    ever_admitted: bool,
+    has_ever_joined: bool,
 }
 
-impl Seat {
-    pub(super) fn new(plan: Arc<Plan>, backoff: Backoff) -> Self {
+impl MemberState {
+    pub(super) fn new(config: Arc<GroupConfig>, backoff: Backoff) -> Self {
         Self {
-            topics: Topics::new(plan.co_partitioned.clone()),
-            holdings: Holdings::new(plan.rebalance_timeout, plan.heartbeat_interval),
-            plan,
-            withdrawn: false,
+            topics: Topics::new(config.co_partitioned.clone()),
+            owned: OwnedPartitions::new(config.rebalance_timeout, config.heartbeat_interval),
+            config,
+            must_leave: false,
             fatal: None,
-            departure: Ok(()),
+            leave_result: Ok(()),
             leaving: None,
             backoff,
             retry_at: None,
             failing_since: None,
             reported: None,
-            ever_admitted: false,
+            has_ever_joined: false,
         }
     }
 
-    pub(super) fn wants_in(&self) -> bool {
-        !self.withdrawn && self.topics.subscription().is_some()
+    pub(super) fn should_be_member(&self) -> bool {
+        !self.must_leave && self.topics.subscription().is_some()
     }
 
     /// Takes the new partitions of an assignment. The application hears first if the assignment
     /// splits co-partitioned topics, so that it can stop before it sees a record.
     pub(super) fn assign(&mut self, partitions: Vec<TopicPartition>) {
-        for error in self.topics.splits(self.holdings.owned().chain(&partitions)) {
-            self.holdings.report(error);
+        for error in self.topics.splits(self.owned.partitions().chain(&partitions)) {
+            self.owned.report(error);
         }
-        self.holdings.assign(partitions);
+        self.owned.assign(partitions);
     }
 
     /// The end of the backoff, if one is running.
@@ -143,20 +155,21 @@ impl Seat {
     }
 
     /// The coordinator has accepted a request as coming from a member.
-    pub(super) fn admitted(&mut self) {
+    pub(super) fn on_accepted(&mut self) {
         self.backoff.reset();
         self.failing_since = None;
         self.reported = None;
-        self.ever_admitted = true;
+        self.has_ever_joined = true;
     }
 
     /// Deals with a failure that has no special meaning in the protocol.
     ///
-    /// What no retry can mend is fatal. What an operator can mend, such as access rules or a full
-    /// group, is reported and retried. The rest is only retried, unless the member has never been
-    /// in the group, when a wrong address is likelier than an outage.
+    /// An error that no retry can fix is fatal. One that an operator can fix, such as a missing ACL
+    /// or a full group, is reported and retried. The rest are retried silently, unless the member
+    /// has never joined: then a wrong address is likelier than an outage, and a timeout is
+    /// reported.
     pub(super) fn failed(&mut self, error: Error, now: Instant) {
-        let error = error.context(format_args!("group {}", self.plan.group_id));
+        let error = error.context(format_args!("group {}", self.config.group_id));
         if is_fatal(&error) {
             self.fatal = Some(error.fatal());
             return;
@@ -166,31 +179,31 @@ impl Seat {
         let since = *self.failing_since.get_or_insert(now);
         let error = if !error.is_retriable() {
             error
-        } else if !self.ever_admitted && now >= since + self.plan.api_timeout {
+        } else if !self.has_ever_joined && now >= since + self.config.api_timeout {
             Error::new(ErrorKind::Timeout, "could not join the group, and is still trying")
                 .caused_by(error)
         } else {
             return;
         };
-        let sort = (error.kind(), error.code().filter(|_| !error.is_retriable()));
-        if self.reported.replace(sort) != Some(sort) {
-            self.holdings.report(error);
+        let kind = (error.kind(), error.code().filter(|_| !error.is_retriable()));
+        if self.reported.replace(kind) != Some(kind) {
+            self.owned.report(error);
         }
     }
 
     /// Takes the outcome of a request to leave, and returns whether to send it again.
-    pub(super) fn left(&mut self, result: Result<()>, now: Instant) -> bool {
+    pub(super) fn on_leave_result(&mut self, result: Result<()>, now: Instant) -> bool {
         let (attempts, since) = self.leaving.take().map_or((1, now), |(n, since)| (n + 1, since));
-        let may_try_again = attempts < LEAVE_ATTEMPTS || now < since + LEAVE_PATIENCE;
+        let may_try_again = attempts < LEAVE_ATTEMPTS || now < since + LEAVE_RETRY_TIME;
         let error = result.err().filter(|error| !means_dropped(error));
         if error.as_ref().is_some_and(Error::is_retriable) && may_try_again {
             self.leaving = Some((attempts, since));
             self.back_off(now);
             return true;
         }
-        self.departure = match error {
-            Some(error) if self.ever_admitted => {
-                let error = error.context(format_args!("leaving group {}", self.plan.group_id));
+        self.leave_result = match error {
+            Some(error) if self.has_ever_joined => {
+                let error = error.context(format_args!("leaving group {}", self.config.group_id));
                 tracing::warn!(%error, "the group will wait for this member's session to end");
                 Err(error)
             }

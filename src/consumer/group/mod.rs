@@ -6,12 +6,12 @@
 
 mod classic;
 mod co_partitioned;
+mod config;
+mod connections;
 mod driver;
-mod holdings;
-mod lines;
 mod membership;
 mod offsets;
-mod plan;
+mod owned;
 mod server_side;
 mod subscription;
 #[cfg(test)]
@@ -25,10 +25,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use self::classic::Classic;
-use self::driver::{Driver, Outlet};
-use self::lines::Lines;
+use self::config::GroupConfig;
+use self::connections::CoordinatorConnections;
+use self::driver::{Driver, MemberOutput};
 use self::membership::Identity;
-use self::plan::Plan;
 use self::server_side::ServerSide;
 pub(crate) use self::subscription::Subscription;
 use super::assignor::Assignor;
@@ -40,10 +40,22 @@ use crate::sync::{Flag, lock, queue};
 use crate::topic::{TopicPartition, check_name};
 
 /// A handle to the member's task. When the last one is dropped, the member leaves its group.
+///
+/// Invariants:
+///
+/// - Commands take effect in the order of the calls, and no method blocks.
+/// - [`MemberEvent`]s arrive in the order of the changes. A partition is owned from its `Assigned`
+///   until its `Revoking` has finished, or until it is `Lost`. That period is one assignment epoch.
+/// - A commit that names an assignment epoch is neither started nor retried after that epoch has
+///   ended.
+/// - A revoked partition passes to its next owner only after the commits made before its release
+///   have ended, unless the rebalance times out first.
+/// - After a fatal error or [`leave`](Self::leave), every new commit fails and the member never
+///   joins again.
 #[derive(Clone)]
 pub(crate) struct Member {
     commands: Arc<queue::Sender<Command>>,
-    lines: Lines,
+    connections: CoordinatorConnections,
     shared: Arc<Shared>,
 }
 
@@ -56,11 +68,12 @@ pub(crate) enum MemberEvent {
     Revoking { partitions: Vec<TopicPartition>, release: oneshot::Sender<()>, deadline: Instant },
     /// Everything that the member owned, which others may own already.
     Lost(Vec<TopicPartition>),
-    /// News for the application. After a fatal error there are no more events.
+    /// An error for the application. After a fatal one there are no more events.
     Failed(Error),
 }
 
-/// One period of owning a partition. A partition that goes and comes back has another.
+/// An assignment epoch: one period of owning a partition. A partition that is revoked and assigned
+/// again has a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ownership(u64);
 
@@ -69,9 +82,9 @@ pub(crate) struct Ownership(u64);
 pub(crate) struct Commit {
     pub(crate) partition: TopicPartition,
     pub(crate) committed: Committed,
-    /// The commit is refused if the topic's name has come to mean another log.
+    /// The commit is refused if the topic has since been recreated, or the cluster replaced.
     pub(crate) log: LogId,
-    /// The commit is refused once this ownership has ended. Without one it is always sent.
+    /// The commit is refused once this assignment epoch has ended. Without one it is always sent.
     pub(crate) ownership: Option<Ownership>,
 }
 
@@ -93,10 +106,11 @@ enum Command {
     Leave { deadline: Instant, reply: oneshot::Sender<Result<()>> },
 }
 
-/// What the task shows its handles.
+/// The state that the task publishes to its handles.
 #[derive(Default)]
 struct Shared {
-    /// With the flag that is raised when the partitions held under it are lost.
+    /// The member's identity, with the flag that is raised when the partitions owned under it are
+    /// lost.
     identity: Mutex<Option<(Identity, Arc<Flag>)>>,
     /// Why the member takes no more calls.
     ended: OnceLock<Error>,
@@ -115,21 +129,26 @@ impl Member {
         settings: &GroupSettings,
         custom: Vec<Arc<dyn Assignor>>,
     ) -> Result<(Self, mpsc::UnboundedReceiver<MemberEvent>)> {
-        let plan = Plan::new(settings, cluster.settings(), custom)?;
-        let lines = Lines::new(cluster.clone(), Arc::new(plan));
+        let config = GroupConfig::new(settings, cluster.settings(), custom)?;
+        let connections = CoordinatorConnections::new(cluster.clone(), Arc::new(config));
         // Unbounded, because both ends are tasks that never wait for the application.
-        let (commands, inbox) = queue::channel();
+        let (commands, command_receiver) = queue::channel();
         let (events, receiver) = mpsc::unbounded_channel();
-        let member =
-            Self { commands: Arc::new(commands), lines: lines.clone(), shared: Arc::default() };
-        let outlet = Outlet { events, shared: member.shared.clone() };
+        let member = Self {
+            commands: Arc::new(commands),
+            connections: connections.clone(),
+            shared: Arc::default(),
+        };
+        let output = MemberOutput { events, shared: member.shared.clone() };
         match settings.protocol {
             GroupProtocol::Classic => {
-                cluster.spawn(Driver::new(Classic::default(), lines, inbox, outlet).run());
+                cluster.spawn(
+                    Driver::new(Classic::default(), connections, command_receiver, output).run(),
+                );
             }
             GroupProtocol::Consumer => {
                 let membership = ServerSide::new(format!("{:032x}", cluster.rng().u128(..)));
-                cluster.spawn(Driver::new(membership, lines, inbox, outlet).run());
+                cluster.spawn(Driver::new(membership, connections, command_receiver, output).run());
             }
         }
         Ok((member, receiver))
@@ -137,12 +156,12 @@ impl Member {
 
     /// Replaces the subscription. A member that never subscribes only commits.
     pub(crate) fn subscribe(&self, subscription: Subscription) {
-        self.tell(Command::Subscribe(subscription));
+        self.send(Command::Subscribe(subscription));
     }
 
     /// Revokes everything and leaves the group, until the next subscription.
     pub(crate) fn unsubscribe(&self) {
-        self.tell(Command::Unsubscribe);
+        self.send(Command::Unsubscribe);
     }
 
     /// Queues the commits at once, whether or not the future is polled. The error is that of the
@@ -152,7 +171,7 @@ impl Member {
         commits: Vec<Commit>,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (reply, outcome) = oneshot::channel();
-        self.tell(Command::Commit { commits, reply });
+        self.send(Command::Commit { commits, reply });
         let shared = self.shared.clone();
         async move { outcome.await.unwrap_or_else(|_| Err(shared.why_ended())) }
     }
@@ -162,20 +181,20 @@ impl Member {
         &self,
         partitions: Vec<TopicPartition>,
     ) -> impl Future<Output = Result<offsets::Offsets>> + Send + use<> {
-        let lines = self.lines.clone();
+        let connections = self.connections.clone();
         async move {
             partitions.iter().try_for_each(|partition| check_name(partition.topic()))?;
-            let cluster = lines.cluster.clone();
-            cluster.run(offsets::fetch(lines, partitions.into_iter().collect())).await
+            let cluster = connections.cluster.clone();
+            cluster.run(offsets::fetch(connections, partitions.into_iter().collect())).await
         }
     }
 
     pub(crate) fn group_metadata(&self) -> GroupMetadata {
-        let plan = &self.lines.plan;
-        let outside = GroupMetadata::new(plan.group_id.as_str());
+        let config = &self.connections.config;
+        let outside = GroupMetadata::new(config.group_id.as_str());
         match lock(&self.shared.identity).clone() {
             Some((Identity { member_id, generation }, loss)) => {
-                let instance_id = plan.instance_id.clone();
+                let instance_id = config.instance_id.clone();
                 GroupMetadata { generation, member_id, instance_id, loss, ..outside }
             }
             None => outside,
@@ -184,16 +203,16 @@ impl Member {
 
     /// Whether a rebalance revokes only the partitions that move.
     pub(crate) fn is_cooperative(&self) -> bool {
-        self.lines.plan.is_cooperative()
+        self.connections.config.is_cooperative()
     }
 
     /// Loses everything and leaves the group, until [`resume`](Self::resume).
     pub(crate) fn stalled(&self) {
-        self.tell(Command::Stalled);
+        self.send(Command::Stalled);
     }
 
     pub(crate) fn resume(&self) {
-        self.tell(Command::Resume);
+        self.send(Command::Resume);
     }
 
     /// Finishes the queued commits and leaves for good, without a `Revoking` event. It begins at
@@ -203,12 +222,12 @@ impl Member {
         deadline: Instant,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (reply, outcome) = oneshot::channel();
-        self.tell(Command::Leave { deadline, reply });
+        self.send(Command::Leave { deadline, reply });
         // A member that has ended already has nothing more to do.
         async move { outcome.await.unwrap_or(Ok(())) }
     }
 
-    fn tell(&self, command: Command) {
+    fn send(&self, command: Command) {
         let _ended = self.commands.send(command);
     }
 }

@@ -1,4 +1,5 @@
-//! A member's subscription set against the topics that exist, and what is wrong with them.
+//! Matches a member's subscription against the cluster's topics, and finds those that cannot be
+//! read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,27 +13,28 @@ use crate::error::Error;
 use crate::topic::TopicPartition;
 
 /// The topics that exist, as far as assignment is concerned.
-pub(super) type Catalog = BTreeMap<Arc<str>, Shape>;
+pub(super) type KnownTopics = BTreeMap<Arc<str>, TopicInfo>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Shape {
+pub(super) struct TopicInfo {
     pub(super) id: Option<Uuid>,
     pub(super) partitions: usize,
     pub(super) internal: bool,
 }
 
-impl Shape {
+impl TopicInfo {
     pub(super) fn of(topic: &Topic) -> Self {
         Self { id: topic.id, partitions: topic.partitions.len(), internal: topic.internal }
     }
 }
 
-pub(super) fn catalog(metadata: &Metadata) -> Catalog {
-    metadata.topics().map(|topic| (topic.name.clone(), Shape::of(topic))).collect()
+pub(super) fn known_topics(metadata: &Metadata) -> KnownTopics {
+    metadata.topics().map(|topic| (topic.name.clone(), TopicInfo::of(topic))).collect()
 }
 
-/// Why a topic cannot be read, unless that may be only because it is new.
-pub(super) fn fault(metadata: &Metadata, topic: &str) -> Option<Error> {
+/// Why a topic cannot be read. A retriable error is left out while the topic may just be too new
+/// for the metadata.
+pub(super) fn lasting_error(metadata: &Metadata, topic: &str) -> Option<Error> {
     let lasting = |error: &&Error| !error.is_retriable() || metadata.is_missing(topic);
     metadata.topic_error(topic).filter(lasting).cloned()
 }
@@ -40,7 +42,7 @@ pub(super) fn fault(metadata: &Metadata, topic: &str) -> Option<Error> {
 pub(super) struct Topics {
     subscription: Option<Subscription>,
     co_partitioned: Vec<CoPartitioned>,
-    catalog: Catalog,
+    known_topics: KnownTopics,
     /// The named topics, present or not, and those that match the pattern.
     subscribed: BTreeSet<Arc<str>>,
     /// The named topics that the application has been told cannot be read.
@@ -52,7 +54,7 @@ impl Topics {
         Self {
             subscription: None,
             co_partitioned: co_partitioned.into_iter().map(CoPartitioned::new).collect(),
-            catalog: Catalog::new(),
+            known_topics: KnownTopics::new(),
             subscribed: BTreeSet::new(),
             unreadable: BTreeSet::new(),
         }
@@ -66,8 +68,8 @@ impl Topics {
         &self.subscribed
     }
 
-    pub(super) fn catalog(&self) -> &Catalog {
-        &self.catalog
+    pub(super) fn known_topics(&self) -> &KnownTopics {
+        &self.known_topics
     }
 
     /// Takes effect with the next [`update`](Self::update).
@@ -75,34 +77,35 @@ impl Topics {
         self.subscription = subscription;
     }
 
-    /// Takes new metadata, and returns the faults that the application has not been told of.
+    /// Takes new metadata, and returns the errors that have not been reported yet.
     pub(super) fn update(
         &mut self,
-        catalog: Catalog,
-        fault_of: impl Fn(&str) -> Option<Error>,
+        known_topics: KnownTopics,
+        error_of: impl Fn(&str) -> Option<Error>,
     ) -> Vec<Error> {
-        self.catalog = catalog;
+        self.known_topics = known_topics;
         self.subscribed.clear();
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         if let Some(subscription) = &self.subscription {
-            let matching = (self.catalog.iter())
-                .filter(|(name, shape)| !shape.internal && subscription.pattern_matches(name))
+            let matching = (self.known_topics.iter())
+                .filter(|(name, info)| !info.internal && subscription.pattern_matches(name))
                 .map(|(name, _)| name);
             self.subscribed.extend(subscription.names.iter().chain(matching).cloned());
 
             for name in &subscription.names {
-                if let Some(fault) = fault_of(name)
+                if let Some(error) = error_of(name)
                     && self.unreadable.insert(name.clone())
                 {
-                    faults.push(fault.in_topic(name.clone()).advise("waiting for that to change"));
+                    errors.push(error.in_topic(name.clone()).advise("waiting for that to change"));
                 }
             }
         }
-        let (catalog, subscribed) = (&self.catalog, &self.subscribed);
-        self.unreadable.retain(|name| subscribed.contains(name) && !catalog.contains_key(name));
+        let (known_topics, subscribed) = (&self.known_topics, &self.subscribed);
+        self.unreadable
+            .retain(|name| subscribed.contains(name) && !known_topics.contains_key(name));
         let sets = self.co_partitioned.iter_mut();
-        faults.extend(sets.filter_map(|set| set.recount(catalog, subscribed)));
-        faults
+        errors.extend(sets.filter_map(|set| set.recount(known_topics, subscribed)));
+        errors
     }
 
     /// An error for each set of co-partitioned topics that `assignment` splits.

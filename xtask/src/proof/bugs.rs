@@ -108,7 +108,7 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "ends a static member that collides with itself",
         file: "src/consumer/group/server_side/mod.rs",
-        right: "self.refusal = Some(error);",
-        wrong: "seat.failed(error.of_kind(crate::ErrorKind::Fenced), now);",
+        right: "self.join_error = Some(error);",
+        wrong: "state.failed(error.of_kind(crate::ErrorKind::Fenced), now);",
     },
 ];

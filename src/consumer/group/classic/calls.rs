@@ -16,12 +16,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::leader::{self, Election, Verdict};
+use super::leader::{self, GroupAssignment, LeaderInfo};
 use crate::config::wire_millis;
 use crate::consumer::assignor::{decode_assignment, encode_subscription};
-use crate::consumer::group::lines::{Line, Lines};
+use crate::consumer::group::config::GroupConfig;
+use crate::consumer::group::connections::{CoordinatorConnection, CoordinatorConnections};
 use crate::consumer::group::membership::{Call, Identity};
-use crate::consumer::group::plan::Plan;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::TopicPartition;
 use crate::wire::str_bytes;
@@ -33,7 +33,8 @@ const STATIC_JOIN_VERSION: i16 = 5;
 /// From this version on, LeaveGroup carries a list of members.
 const BATCHED_LEAVE_VERSION: i16 = 3;
 
-/// Added to the rebalance timeout, so that the coordinator's answer at the last moment is heard.
+/// Added to the rebalance timeout, because the coordinator may respond only when that has just
+/// expired.
 const REBALANCE_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -41,19 +42,19 @@ pub(crate) enum ClassicCall {
     Join(Join),
     Assign {
         protocol: String,
-        election: Election,
+        leader_info: LeaderInfo,
     },
     Sync {
         identity: Identity,
         protocol: String,
-        shares: Vec<(String, Bytes)>,
+        assignments: Vec<(String, Bytes)>,
     },
     Heartbeat {
         identity: Identity,
-        beside_rebalance: bool,
+        during_rebalance: bool,
     },
-    /// Asks which partitions are assigned to anyone in the group.
-    Survey,
+    /// DescribeGroups, to learn which partitions are assigned to any member.
+    DescribeGroup,
     Leave {
         member_id: String,
     },
@@ -69,17 +70,17 @@ pub(crate) struct Join {
     /// For the broker's log.
     pub(super) reason: &'static str,
     /// Whether to use a new connection.
-    pub(super) redial: bool,
+    pub(super) reconnect: bool,
 }
 
 pub(crate) enum Outcome {
-    /// The coordinator wants the JoinGroup again, with this member id.
+    /// MEMBER_ID_REQUIRED (KIP-394): the JoinGroup must be sent again with this member id.
     MemberId(String),
     Joined(Result<Joined>),
-    Assigned(Result<Verdict>),
+    Assigned(Result<GroupAssignment>),
     Synced(Result<Vec<TopicPartition>>),
     Heartbeat(Result<()>),
-    Surveyed(Result<BTreeSet<TopicPartition>>),
+    GroupDescribed(Result<BTreeSet<TopicPartition>>),
     Left(Result<()>),
 }
 
@@ -87,63 +88,67 @@ pub(crate) struct Joined {
     pub(super) identity: Identity,
     /// The name of the assignor that the group has chosen.
     pub(super) protocol: String,
-    pub(super) election: Option<Election>,
+    pub(super) leader_info: Option<LeaderInfo>,
 }
 
 impl Call for ClassicCall {
     type Outcome = Outcome;
 
-    fn is_aside(&self) -> bool {
+    fn is_concurrent(&self) -> bool {
         matches!(self, Self::Heartbeat { .. })
     }
 
-    fn perform(self, lines: &mut Lines) -> BoxFuture<'static, Outcome> {
-        if let Self::Join(Join { redial: true, .. }) = self {
-            lines.membership = Line::new(&lines.cluster, &lines.plan);
+    fn perform(self, connections: &mut CoordinatorConnections) -> BoxFuture<'static, Outcome> {
+        if let Self::Join(Join { reconnect: true, .. }) = self {
+            connections.membership =
+                CoordinatorConnection::new(&connections.cluster, &connections.config);
         }
-        let lines = lines.clone();
+        let connections = connections.clone();
         match self {
-            Self::Join(call) => join(lines, call)
+            Self::Join(call) => join(connections, call)
                 .map(|result| result.unwrap_or_else(|error| Outcome::Joined(Err(error))))
                 .boxed(),
-            Self::Assign { protocol, election } => {
-                leader::assign(lines, protocol, election).map(Outcome::Assigned).boxed()
+            Self::Assign { protocol, leader_info } => {
+                leader::assign(connections, protocol, leader_info).map(Outcome::Assigned).boxed()
             }
-            Self::Sync { identity, protocol, shares } => {
-                sync(lines, identity, protocol, shares).map(Outcome::Synced).boxed()
+            Self::Sync { identity, protocol, assignments } => {
+                sync(connections, identity, protocol, assignments).map(Outcome::Synced).boxed()
             }
-            Self::Heartbeat { identity, beside_rebalance } => {
-                heartbeat(lines, identity, beside_rebalance).map(Outcome::Heartbeat).boxed()
+            Self::Heartbeat { identity, during_rebalance } => {
+                heartbeat(connections, identity, during_rebalance).map(Outcome::Heartbeat).boxed()
             }
-            Self::Survey => survey(lines).map(Outcome::Surveyed).boxed(),
-            Self::Leave { member_id } => leave(lines, member_id).map(Outcome::Left).boxed(),
+            Self::DescribeGroup => describe_group(connections).map(Outcome::GroupDescribed).boxed(),
+            Self::Leave { member_id } => leave(connections, member_id).map(Outcome::Left).boxed(),
         }
     }
 }
 
-async fn join(lines: Lines, join: Join) -> Result<Outcome> {
-    let plan = &lines.plan;
+async fn join(connections: CoordinatorConnections, join: Join) -> Result<Outcome> {
+    let config = &connections.config;
     let request = JoinGroupRequest::default()
-        .with_group_id(plan.wire_group_id())
-        .with_session_timeout_ms(wire_millis(plan.session_timeout))
-        .with_rebalance_timeout_ms(wire_millis(plan.rebalance_timeout))
+        .with_group_id(config.wire_group_id())
+        .with_session_timeout_ms(wire_millis(config.session_timeout))
+        .with_rebalance_timeout_ms(wire_millis(config.rebalance_timeout))
         .with_member_id(str_bytes(&join.member_id))
-        .with_group_instance_id(plan.wire_instance_id())
+        .with_group_instance_id(config.wire_instance_id())
         .with_protocol_type(PROTOCOL_TYPE)
         .with_reason(Some(StrBytes::from_static_str(join.reason)));
-    let shared_plan = plan.clone();
-    let protocols = leader::with_assignors(plan, move || protocols(&shared_plan, &join)).await?;
-    let min_version = if plan.instance_id.is_some() { STATIC_JOIN_VERSION } else { 0 };
+    let shared_config = config.clone();
+    let protocols =
+        leader::with_assignors(config, move || protocols(&shared_config, &join)).await?;
+    let min_version = if config.instance_id.is_some() { STATIC_JOIN_VERSION } else { 0 };
     let build = |_| request.with_protocols(protocols);
-    let result =
-        lines.membership.ask(min_version, rebalance_timeout(&lines), build, read_join).await;
-    result.map_err(|error| explain(error, plan))
+    let result = connections
+        .membership
+        .request(min_version, rebalance_timeout(&connections), build, read_join)
+        .await;
+    result.map_err(|error| explain(error, config))
 }
 
-fn protocols(plan: &Plan, join: &Join) -> Result<Vec<JoinGroupRequestProtocol>> {
+fn protocols(config: &GroupConfig, join: &Join) -> Result<Vec<JoinGroupRequestProtocol>> {
     let Join { topics, owned, previous, generation, .. } = join;
-    let protocols = plan.assignors.iter().map(|offer| {
-        let (assignor, rack) = (&*offer.assignor, plan.rack.as_deref());
+    let protocols = config.assignors.iter().map(|offer| {
+        let (assignor, rack) = (&*offer.assignor, config.rack.as_deref());
         let metadata = encode_subscription(assignor, topics, owned, previous, *generation, rack)?;
         Ok(JoinGroupRequestProtocol::default()
             .with_name(str_bytes(&offer.name))
@@ -165,22 +170,22 @@ fn read_join(response: JoinGroupResponse) -> Result<Outcome> {
         let instance_id = member.group_instance_id.map(|id| id.to_string());
         (member.member_id.to_string(), instance_id, member.metadata)
     });
-    let election = (response.leader == response.member_id).then(|| Election {
+    let leader_info = (response.leader == response.member_id).then(|| LeaderInfo {
         members: members.collect(),
         skip_assignment: response.skip_assignment,
     });
     Ok(Outcome::Joined(Ok(Joined {
         identity: Identity { member_id, generation: response.generation_id },
         protocol: response.protocol_name.unwrap_or_default().to_string(),
-        election,
+        leader_info,
     })))
 }
 
-fn explain(error: Error, plan: &Plan) -> Error {
+fn explain(error: Error, config: &GroupConfig) -> Error {
     if error.has_code(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) {
-        let names: Vec<&str> = plan.assignors.iter().map(|offer| offer.name.as_str()).collect();
+        let names: Vec<&str> = config.assignors.iter().map(|offer| offer.name.as_str()).collect();
         error.advise(format_args!("all members must offer one of {}", names.join(", ")))
-    } else if error.kind() == ErrorKind::Unsupported && plan.instance_id.is_some() {
+    } else if error.kind() == ErrorKind::Unsupported && config.instance_id.is_some() {
         error.advise("group.instance.id needs Kafka 2.3 or later")
     } else {
         error
@@ -188,47 +193,54 @@ fn explain(error: Error, plan: &Plan) -> Error {
 }
 
 async fn sync(
-    lines: Lines,
+    connections: CoordinatorConnections,
     identity: Identity,
     protocol: String,
-    shares: Vec<(String, Bytes)>,
+    assignments: Vec<(String, Bytes)>,
 ) -> Result<Vec<TopicPartition>> {
-    let assignments = shares.into_iter().map(|(member_id, assignment)| {
+    let entries = assignments.into_iter().map(|(member_id, assignment)| {
         SyncGroupRequestAssignment::default()
             .with_member_id(str_bytes(&member_id))
             .with_assignment(assignment)
     });
     let request = SyncGroupRequest::default()
-        .with_group_id(lines.plan.wire_group_id())
+        .with_group_id(connections.config.wire_group_id())
         .with_generation_id(identity.generation)
         .with_member_id(str_bytes(&identity.member_id))
-        .with_group_instance_id(lines.plan.wire_instance_id())
+        .with_group_instance_id(connections.config.wire_instance_id())
         .with_protocol_type(Some(PROTOCOL_TYPE))
         .with_protocol_name(Some(str_bytes(&protocol)))
-        .with_assignments(assignments.collect());
+        .with_assignments(entries.collect());
     let read = |response: SyncGroupResponse| {
         Error::check(response.error_code).and_then(|()| decode_assignment(response.assignment))
     };
-    lines.membership.ask(0, rebalance_timeout(&lines), |_| request, read).await
+    connections.membership.request(0, rebalance_timeout(&connections), |_| request, read).await
 }
 
 /// The coordinator holds a JoinGroup for the slowest member, and a SyncGroup for the leader.
-fn rebalance_timeout(lines: &Lines) -> Duration {
-    lines.request_timeout().max(lines.plan.rebalance_timeout + REBALANCE_MARGIN)
+fn rebalance_timeout(connections: &CoordinatorConnections) -> Duration {
+    connections.request_timeout().max(connections.config.rebalance_timeout + REBALANCE_MARGIN)
 }
 
-async fn heartbeat(lines: Lines, identity: Identity, beside_rebalance: bool) -> Result<()> {
+async fn heartbeat(
+    connections: CoordinatorConnections,
+    identity: Identity,
+    during_rebalance: bool,
+) -> Result<()> {
     let request = HeartbeatRequest::default()
-        .with_group_id(lines.plan.wire_group_id())
+        .with_group_id(connections.config.wire_group_id())
         .with_generation_id(identity.generation)
         .with_member_id(str_bytes(&identity.member_id))
-        .with_group_instance_id(lines.plan.wire_instance_id());
-    let line = if beside_rebalance { &lines.offsets } else { &lines.membership };
-    line.ask(0, lines.heartbeat_timeout(), |_| request, |it| Error::check(it.error_code)).await
+        .with_group_instance_id(connections.config.wire_instance_id());
+    let connection = if during_rebalance { &connections.offsets } else { &connections.membership };
+    connection
+        .request(0, connections.heartbeat_timeout(), |_| request, |it| Error::check(it.error_code))
+        .await
 }
 
-async fn survey(lines: Lines) -> Result<BTreeSet<TopicPartition>> {
-    let request = DescribeGroupsRequest::default().with_groups(vec![lines.plan.wire_group_id()]);
+async fn describe_group(connections: CoordinatorConnections) -> Result<BTreeSet<TopicPartition>> {
+    let request =
+        DescribeGroupsRequest::default().with_groups(vec![connections.config.wire_group_id()]);
     let read = |response: DescribeGroupsResponse| {
         let mut assigned = BTreeSet::new();
         for group in response.groups {
@@ -243,12 +255,12 @@ async fn survey(lines: Lines) -> Result<BTreeSet<TopicPartition>> {
         }
         Ok(assigned)
     };
-    lines.offsets.ask(0, lines.request_timeout(), |_| request, read).await
+    connections.offsets.request(0, connections.request_timeout(), |_| request, read).await
 }
 
-/// It takes the other line, because the member's own JoinGroup may still be waiting.
-async fn leave(lines: Lines, member_id: String) -> Result<()> {
-    let request = LeaveGroupRequest::default().with_group_id(lines.plan.wire_group_id());
+/// It uses the offsets connection, because the member's own JoinGroup may still block the other.
+async fn leave(connections: CoordinatorConnections, member_id: String) -> Result<()> {
+    let request = LeaveGroupRequest::default().with_group_id(connections.config.wire_group_id());
     let build = |version| match str_bytes(&member_id) {
         id if version < BATCHED_LEAVE_VERSION => request.with_member_id(id),
         id => request.with_members(vec![MemberIdentity::default().with_member_id(id)]),
@@ -257,5 +269,5 @@ async fn leave(lines: Lines, member_id: String) -> Result<()> {
         Error::check(response.error_code)?;
         response.members.iter().try_for_each(|member| Error::check(member.error_code))
     };
-    lines.offsets.ask(0, lines.heartbeat_timeout(), build, read).await
+    connections.offsets.request(0, connections.heartbeat_timeout(), build, read).await
 }

@@ -8,68 +8,73 @@ use tokio::task::spawn_blocking;
 
 use crate::cluster::{self, Interest, Metadata};
 use crate::consumer::assignor::{Subscriptions, Topic};
-use crate::consumer::group::lines::Lines;
-use crate::consumer::group::plan::Plan;
-use crate::consumer::group::topics::{Catalog, Shape};
+use crate::consumer::group::config::GroupConfig;
+use crate::consumer::group::connections::CoordinatorConnections;
+use crate::consumer::group::topics::{KnownTopics, TopicInfo};
 use crate::error::{Error, Result};
 
-/// What the coordinator tells the member that it has made leader.
+/// The part of a JoinGroup response that only the group's leader gets.
 #[derive(Debug, Default)]
-pub(crate) struct Election {
+pub(crate) struct LeaderInfo {
     /// Each member's id, instance id and metadata.
     pub(super) members: Vec<(String, Option<String>, Bytes)>,
-    /// A static leader has come back to a group whose assignment stands (KIP-814).
+    /// A static leader has restarted, and the group keeps its current assignment (KIP-814).
     pub(super) skip_assignment: bool,
 }
 
-pub(crate) struct Verdict {
+pub(crate) struct GroupAssignment {
     /// Each member's id and encoded assignment.
-    pub(super) shares: Vec<(String, Bytes)>,
-    pub(super) basis: Basis,
+    pub(super) assignments: Vec<(String, Bytes)>,
+    pub(super) snapshot: MetadataSnapshot,
 }
 
 /// The group's topics as they were when the assignment was computed, missing ones too.
 #[derive(Default)]
-pub(super) struct Basis {
-    pub(super) shapes: BTreeMap<Arc<str>, Option<Shape>>,
+pub(super) struct MetadataSnapshot {
+    pub(super) topics: BTreeMap<Arc<str>, Option<TopicInfo>>,
     pub(super) _interests: Vec<Interest>,
 }
 
-impl Basis {
-    pub(super) fn is_outdated(&self, catalog: &Catalog) -> bool {
-        self.shapes.iter().any(|(name, shape)| catalog.get(name) != shape.as_ref())
+impl MetadataSnapshot {
+    pub(super) fn is_outdated(&self, known_topics: &KnownTopics) -> bool {
+        self.topics.iter().any(|(name, info)| known_topics.get(name) != info.as_ref())
     }
 }
 
-pub(super) async fn assign(lines: Lines, protocol: String, election: Election) -> Result<Verdict> {
-    let Lines { cluster, plan, .. } = lines;
-    let offer = plan.assignors.iter().find(|offer| offer.name == protocol).ok_or_else(|| {
+pub(super) async fn assign(
+    connections: CoordinatorConnections,
+    protocol: String,
+    leader_info: LeaderInfo,
+) -> Result<GroupAssignment> {
+    let CoordinatorConnections { cluster, config, .. } = connections;
+    let offer = config.assignors.iter().find(|offer| offer.name == protocol).ok_or_else(|| {
         Error::protocol(format!("the coordinator chose {protocol:?}, which was not on offer"))
     })?;
-    let subscriptions = Subscriptions::decode(election.members);
+    let subscriptions = Subscriptions::decode(leader_info.members);
     let names = subscriptions.topics();
     let interests = names.iter().map(|name| cluster.track(name, false)).collect();
     let metadata = cluster.refresh_at_once().await?;
 
-    let shapes = names.iter().map(|name| (name.clone(), metadata.topic(name).map(Shape::of)));
-    let basis = Basis { shapes: shapes.collect(), _interests: interests };
-    if election.skip_assignment {
-        return Ok(Verdict { shares: Vec::new(), basis });
+    let topics = names.iter().map(|name| (name.clone(), metadata.topic(name).map(TopicInfo::of)));
+    let snapshot = MetadataSnapshot { topics: topics.collect(), _interests: interests };
+    if leader_info.skip_assignment {
+        return Ok(GroupAssignment { assignments: Vec::new(), snapshot });
     }
     let topics = names.iter().filter_map(|name| metadata.topic(name));
     let topics: Vec<_> = topics.map(|topic| describe(topic, &metadata)).collect();
     let assignor = offer.assignor.clone();
-    let shares = with_assignors(&plan, move || subscriptions.assign(&*assignor, topics)).await?;
-    Ok(Verdict { shares, basis })
+    let assignments =
+        with_assignors(&config, move || subscriptions.assign(&*assignor, topics)).await?;
+    Ok(GroupAssignment { assignments, snapshot })
 }
 
 /// Runs work that calls assignors. The application's run on a thread where they can block without
 /// holding up heartbeats. The built-in ones are quick, and run here so that a seed replays them.
 pub(super) async fn with_assignors<T: Send + 'static>(
-    plan: &Plan,
+    config: &GroupConfig,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    if plan.custom_assignors {
+    if config.custom_assignors {
         spawn_blocking(work).await.unwrap_or_else(|end| Err(Error::from_join(end)))
     } else {
         work()

@@ -16,11 +16,23 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use self::calls::{ClassicCall, Join, Joined, Outcome};
-use self::leader::{Basis, Verdict};
-use super::membership::{Identity, Membership, Seat, Standing, means_dropped};
+use self::leader::{GroupAssignment, MetadataSnapshot};
+use super::membership::{Identity, MemberState, MemberStatus, Membership, means_dropped};
 use crate::error::{Error, ErrorCode, Result};
 use crate::topic::TopicPartition;
 
+/// The state machine of the classic protocol.
+///
+/// Invariants:
+///
+/// - An eager member owns nothing when it sends JoinGroup. A cooperative one waits for a revocation
+///   to finish first, except in [`resume_rebalance`](Self::resume_rebalance).
+/// - The new partitions of an assignment are taken only after those that it lacks are revoked.
+/// - A response counts only in the phase that sent its request. A change of phase abandons the
+///   heartbeat in flight.
+/// - Heartbeats go on while there is a session, even during a rebalance. If the coordinator
+///   confirms nothing for `session.timeout.ms`, all partitions are lost.
+/// - A static member never sends LeaveGroup.
 #[derive(Default)]
 pub(super) struct Classic {
     phase: Phase,
@@ -28,28 +40,31 @@ pub(super) struct Classic {
     member_id: String,
     session: Option<Session>,
     /// When the heartbeat in flight was sent.
-    heartbeat: Option<Instant>,
+    heartbeat_sent_at: Option<Instant>,
     /// The topics named in the last JoinGroup.
-    joined_with: BTreeSet<Arc<str>>,
+    topics_at_join: BTreeSet<Arc<str>>,
     /// The partitions that the last JoinGroup said it owned.
-    claimed: Vec<TopicPartition>,
+    owned_at_join: Vec<TopicPartition>,
     /// The last assignment, which a sticky assignor tries to restore.
     previous: Vec<TopicPartition>,
-    /// An assignment that waits for a revocation.
-    incoming: Option<BTreeSet<TopicPartition>>,
+    /// The assignment from SyncGroup, until the partitions that it lacks are revoked.
+    pending_assignment: Option<BTreeSet<TopicPartition>>,
     /// What the assignment was computed from, if this member is the leader.
-    basis: Option<Basis>,
+    snapshot: Option<MetadataSnapshot>,
     /// Why the member must join again.
     rejoin: Option<&'static str>,
     /// A call that a phase has ready, to be returned by the next poll.
     next_call: Option<ClassicCall>,
-    /// The coordinator may be sitting on an abandoned request, which blocks its connection.
-    blocked: bool,
-    /// A static member has taken over an assignment, which may be older than the topics.
-    inherited: bool,
-    /// A static member's JoinGroup without a member id takes the instance id from whoever has it.
-    /// If one went unanswered it may yet arrive, until this time, and fence its own sender.
-    stray_join_until: Option<Instant>,
+    /// A JoinGroup or SyncGroup was abandoned. The coordinator may still hold it, which blocks
+    /// every later request on that connection.
+    connection_blocked: bool,
+    /// A static member joined without a session, so it may have been given its old assignment,
+    /// which may predate changes to the topics.
+    must_check_assignment: bool,
+    /// A static member's JoinGroup without a member id takes the instance id from its current
+    /// holder. One that got no response may still reach the coordinator until this time, and fence
+    /// its own sender.
+    delayed_join_until: Option<Instant>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -76,48 +91,54 @@ struct Session {
 impl Membership for Classic {
     type Call = ClassicCall;
 
-    fn poll(&mut self, seat: &mut Seat, now: Instant) -> Option<ClassicCall> {
-        if self.session_end(seat).is_some_and(|end| end <= now) {
+    fn poll(&mut self, state: &mut MemberState, now: Instant) -> Option<ClassicCall> {
+        if self.session_end(state).is_some_and(|end| end <= now) {
             tracing::warn!("the coordinator has not answered for session.timeout.ms");
-            self.start_over(seat);
+            self.reset(state);
         }
-        let call = if seat.wants_in() { self.stay(seat, now) } else { self.leave(seat, now) };
-        call.or_else(|| self.resume_rebalance(seat, now)).or_else(|| self.beat(seat, now))
+        let call = if state.should_be_member() {
+            self.poll_join(state, now)
+        } else {
+            self.leave(state, now)
+        };
+        call.or_else(|| self.resume_rebalance(state, now))
+            .or_else(|| self.poll_heartbeat(state, now))
     }
 
-    fn handle(&mut self, outcome: Outcome, seat: &mut Seat, now: Instant) {
+    fn handle(&mut self, outcome: Outcome, state: &mut MemberState, now: Instant) {
         let result = match (outcome, &self.phase) {
-            (Outcome::Heartbeat(result), _) => return self.on_heartbeat(result, seat, now),
+            (Outcome::Heartbeat(result), _) => return self.on_heartbeat(result, state, now),
             (Outcome::MemberId(id), Phase::Joining) => {
-                // Being asked once is the normal way in. Being asked again and again is not.
+                // The coordinator normally asks for a member id once. Back off if it asks again, or
+                // gives an empty one.
                 if !mem::replace(&mut self.member_id, id).is_empty() || self.member_id.is_empty() {
-                    seat.back_off(now);
+                    state.back_off(now);
                 }
                 self.enter(Phase::Idle);
                 Ok(())
             }
             (Outcome::Joined(result), Phase::Joining) => {
                 if result.as_ref().is_err_and(Error::may_have_been_written) {
-                    self.note_unanswered_join(seat, now);
+                    self.note_unanswered_join(state, now);
                 }
-                result.map(|joined| self.on_joined(joined, seat, now))
+                result.map(|joined| self.on_joined(joined, state, now))
             }
             (Outcome::Assigned(result), Phase::Assigning(protocol)) => {
                 let protocol = protocol.clone();
-                result.map(|verdict| self.on_assigned(protocol, verdict))
+                result.map(|group_assignment| self.on_assigned(protocol, group_assignment))
             }
             (Outcome::Synced(result), Phase::Syncing) => {
-                result.map(|assignment| self.on_synced(assignment, seat, now))
+                result.map(|assignment| self.on_synced(assignment, state, now))
             }
             (Outcome::Left(result), Phase::Leaving) => {
-                if !seat.left(result, now) {
+                if !state.on_leave_result(result, now) {
                     self.member_id.clear();
                 }
                 self.enter(Phase::Idle);
                 Ok(())
             }
-            (Outcome::Surveyed(result), Phase::Stable) => {
-                self.on_surveyed(result, seat);
+            (Outcome::GroupDescribed(result), Phase::Stable) => {
+                self.on_group_described(result, state);
                 Ok(())
             }
             // The answer to an abandoned call.
@@ -125,52 +146,53 @@ impl Membership for Classic {
         };
         if let Err(error) = result {
             self.enter(Phase::Idle);
-            self.on_error(error, seat, now);
+            self.on_error(error, state, now);
         }
     }
 
-    fn deadline(&self, seat: &Seat) -> Option<Instant> {
+    fn deadline(&self, state: &MemberState) -> Option<Instant> {
         let session = self.session.as_ref()?;
-        let heartbeat = self.heartbeat.is_none().then_some(session.next_heartbeat);
-        heartbeat.into_iter().chain(self.session_end(seat)).min()
+        let heartbeat = self.heartbeat_sent_at.is_none().then_some(session.next_heartbeat);
+        heartbeat.into_iter().chain(self.session_end(state)).min()
     }
 
-    fn standing(&self, seat: &Seat) -> Standing {
+    fn status(&self, state: &MemberState) -> MemberStatus {
         match (&self.phase, self.identity()) {
-            (Phase::Stable, Some(identity)) => Standing::Member(identity),
-            _ if self.is_outside() && !seat.wants_in() => Standing::Outside,
-            (_, identity) => Standing::Joining(identity),
+            (Phase::Stable, Some(identity)) => MemberStatus::Stable(identity),
+            _ if self.is_out_of_group() && !state.should_be_member() => MemberStatus::NotInGroup,
+            (_, identity) => MemberStatus::Rebalancing(identity),
         }
     }
 
-    fn is_outside(&self) -> bool {
+    fn is_out_of_group(&self) -> bool {
         self.phase == Phase::Idle && self.member_id.is_empty()
     }
 
-    fn start_over(&mut self, seat: &mut Seat) {
-        seat.holdings.lose();
-        self.blocked |= matches!(self.phase, Phase::Joining | Phase::Syncing);
+    fn reset(&mut self, state: &mut MemberState) {
+        state.owned.lose();
+        self.connection_blocked |= matches!(self.phase, Phase::Joining | Phase::Syncing);
         self.enter(Phase::Idle);
         self.session = None;
         self.previous.clear();
-        self.incoming = None;
-        self.basis = None;
+        self.pending_assignment = None;
+        self.snapshot = None;
         self.next_call = None;
         self.rejoin = Some("it lost its place in the group");
     }
 
-    /// Joining again settles who the other member is. A live one is fenced in turn, and ends.
-    fn fenced(&mut self, error: Error, seat: &mut Seat, now: Instant) {
-        if self.stray_join_until.take().is_none_or(|until| until <= now) {
-            return seat.failed(error, now);
+    /// If the member's own delayed JoinGroup may have fenced it, it joins once more. If the id
+    /// really belongs to another live member, that fences the other, which stops.
+    fn fenced(&mut self, error: Error, state: &mut MemberState, now: Instant) {
+        if self.delayed_join_until.take().is_none_or(|until| until <= now) {
+            return state.failed(error, now);
         }
         tracing::info!(%error, "the member may have been fenced by its own earlier join");
-        self.start_over(seat);
+        self.reset(state);
         self.member_id.clear();
-        seat.back_off(now);
+        state.back_off(now);
     }
 
-    fn hurry(&mut self, now: Instant) {
+    fn heartbeat_now(&mut self, now: Instant) {
         if let Some(session) = &mut self.session {
             session.next_heartbeat = now;
         }
@@ -178,88 +200,91 @@ impl Membership for Classic {
 }
 
 impl Classic {
-    fn stay(&mut self, seat: &mut Seat, now: Instant) -> Option<ClassicCall> {
+    fn poll_join(&mut self, state: &mut MemberState, now: Instant) -> Option<ClassicCall> {
         match self.phase {
             Phase::Idle => {}
             Phase::Stable => {
-                self.take_incoming(seat, now);
-                self.rejoin = self.rejoin.or_else(|| self.reason_to_rejoin(seat));
+                self.apply_pending_assignment(state, now);
+                self.rejoin = self.rejoin.or_else(|| self.reason_to_rejoin(state));
                 if self.rejoin.is_none() {
-                    return mem::take(&mut self.inherited).then_some(ClassicCall::Survey);
+                    return mem::take(&mut self.must_check_assignment)
+                        .then_some(ClassicCall::DescribeGroup);
                 }
             }
             _ => return self.next_call.take(),
         }
-        let (cooperative, topics) = (seat.plan.is_cooperative(), seat.topics.subscribed());
-        if seat.holdings.shrink(|owned| cooperative && topics.contains(owned.topic()), now)
-            || seat.retry_at(now).is_some()
+        let (cooperative, topics) = (state.config.is_cooperative(), state.topics.subscribed());
+        if state.owned.revoke_except(|owned| cooperative && topics.contains(owned.topic()), now)
+            || state.retry_at(now).is_some()
         {
             return None;
         }
-        self.joined_with = topics.clone();
-        Some(self.join(seat))
+        self.topics_at_join = topics.clone();
+        Some(self.join(state))
     }
 
-    /// The coordinator refuses commits until a rebalance is complete, and a revocation waits for
-    /// its commit. So a rebalance that broke off cannot wait for the revocation in turn.
-    fn resume_rebalance(&mut self, seat: &Seat, now: Instant) -> Option<ClassicCall> {
-        let has_broken_off = self.phase == Phase::Idle && self.session.is_some();
-        let is_stuck = has_broken_off && seat.plan.is_cooperative() && seat.holdings.is_revoking();
-        (is_stuck && seat.retry_at(now).is_none()).then(|| self.join(seat))
+    /// Joins again after a failed rebalance, even though a revocation is in progress. The
+    /// revocation waits for its commit, and the coordinator rejects commits until the rebalance
+    /// completes, so waiting for the revocation would deadlock.
+    fn resume_rebalance(&mut self, state: &MemberState, now: Instant) -> Option<ClassicCall> {
+        let has_failed = self.phase == Phase::Idle && self.session.is_some();
+        let is_stuck = has_failed && state.config.is_cooperative() && state.owned.is_revoking();
+        (is_stuck && state.retry_at(now).is_none()).then(|| self.join(state))
     }
 
-    fn join(&mut self, seat: &Seat) -> ClassicCall {
+    fn join(&mut self, state: &MemberState) -> ClassicCall {
         self.enter(Phase::Joining);
-        self.claimed = seat.holdings.owned().cloned().collect();
-        self.basis = None;
-        self.inherited = seat.plan.instance_id.is_some() && self.session.is_none();
+        self.owned_at_join = state.owned.partitions().cloned().collect();
+        self.snapshot = None;
+        self.must_check_assignment = state.config.instance_id.is_some() && self.session.is_none();
         ClassicCall::Join(Join {
             member_id: self.member_id.clone(),
             generation: self.session.as_ref().map_or(-1, |session| session.generation),
-            topics: self.joined_with.clone(),
-            owned: self.claimed.clone(),
+            topics: self.topics_at_join.clone(),
+            owned: self.owned_at_join.clone(),
             previous: self.previous.clone(),
             reason: self.rejoin.unwrap_or("it is starting"),
-            redial: mem::take(&mut self.blocked),
+            reconnect: mem::take(&mut self.connection_blocked),
         })
     }
 
-    fn take_incoming(&mut self, seat: &mut Seat, now: Instant) {
-        let Some(incoming) = self.incoming.take() else { return };
-        if seat.holdings.shrink(|owned| incoming.contains(owned), now) {
+    fn apply_pending_assignment(&mut self, state: &mut MemberState, now: Instant) {
+        let Some(pending_assignment) = self.pending_assignment.take() else { return };
+        if state.owned.revoke_except(|owned| pending_assignment.contains(owned), now) {
             self.rejoin = Some("it has revoked partitions");
-            self.incoming = Some(incoming);
+            self.pending_assignment = Some(pending_assignment);
         } else {
-            seat.assign(incoming.into_iter().collect());
+            state.assign(pending_assignment.into_iter().collect());
         }
     }
 
     /// The classic coordinator knows nothing of topics, so the members must notice changes.
-    fn reason_to_rejoin(&self, seat: &Seat) -> Option<&'static str> {
-        if self.joined_with != *seat.topics.subscribed() {
+    fn reason_to_rejoin(&self, state: &MemberState) -> Option<&'static str> {
+        if self.topics_at_join != *state.topics.subscribed() {
             return Some("its subscription changed");
         }
-        let outdated = self.basis.as_ref()?.is_outdated(seat.topics.catalog());
+        let outdated = self.snapshot.as_ref()?.is_outdated(state.topics.known_topics());
         outdated.then_some("the group's topics changed")
     }
 
-    fn leave(&mut self, seat: &mut Seat, now: Instant) -> Option<ClassicCall> {
-        if self.phase == Phase::Leaving || self.is_outside() {
+    fn leave(&mut self, state: &mut MemberState, now: Instant) -> Option<ClassicCall> {
+        if self.phase == Phase::Leaving || self.is_out_of_group() {
             return None;
         }
-        if seat.holdings.shrink(|_| false, now) {
+        if state.owned.revoke_except(|_| false, now) {
             self.rejoin = Some("it has subscribed again");
-            // The group must not be kept waiting for a rebalance that is under way.
+            // Go on with a rebalance in progress, because the other members wait for it.
             return self.next_call.take();
         }
-        self.start_over(seat);
+        self.reset(state);
         self.rejoin = None;
-        // A static member keeps its place until its session ends, in case it comes back.
-        if seat.plan.instance_id.is_some() || self.member_id.is_empty() {
+        // A static member sends no LeaveGroup. The coordinator keeps its assignment until the
+        // session times out, in case it restarts.
+        if state.config.instance_id.is_some() || self.member_id.is_empty() {
             self.member_id.clear();
             return None;
         }
-        if seat.retry_at(now).is_some() {
+        if state.retry_at(now).is_some() {
             return None;
         }
         self.enter(Phase::Leaving);
@@ -268,19 +293,20 @@ impl Classic {
 
     /// Heartbeats go on through a rebalance. They keep a slow leader in the group, and they let a
     /// cooperative member, which is still reading, tell a long rebalance from a dead coordinator.
-    fn beat(&mut self, seat: &Seat, now: Instant) -> Option<ClassicCall> {
+    fn poll_heartbeat(&mut self, state: &MemberState, now: Instant) -> Option<ClassicCall> {
         let session = self.session.as_mut()?;
-        if self.heartbeat.is_some() || now < session.next_heartbeat {
+        if self.heartbeat_sent_at.is_some() || now < session.next_heartbeat {
             return None;
         }
-        session.next_heartbeat = now + seat.plan.heartbeat_interval;
-        self.heartbeat = Some(now);
-        let beside_rebalance = self.phase != Phase::Stable;
-        Some(ClassicCall::Heartbeat { identity: self.identity()?, beside_rebalance })
+        session.next_heartbeat = now + state.config.heartbeat_interval;
+        self.heartbeat_sent_at = Some(now);
+        let during_rebalance = self.phase != Phase::Stable;
+        Some(ClassicCall::Heartbeat { identity: self.identity()?, during_rebalance })
     }
 
-    fn on_heartbeat(&mut self, result: Result<()>, seat: &mut Seat, now: Instant) {
-        let (Some(sent_at), Some(session)) = (self.heartbeat.take(), &mut self.session) else {
+    fn on_heartbeat(&mut self, result: Result<()>, state: &mut MemberState, now: Instant) {
+        let (Some(sent_at), Some(session)) = (self.heartbeat_sent_at.take(), &mut self.session)
+        else {
             return;
         };
         let error = result.err();
@@ -289,48 +315,56 @@ impl Classic {
             session.confirmed_at = session.confirmed_at.max(sent_at);
         }
         match error {
-            // A heartbeat that overlaps a rebalance can fail for no fault.
+            // During a rebalance the coordinator may have moved to the next generation already, and
+            // reject the heartbeat of a healthy member. JoinGroup and SyncGroup report real
+            // failures.
             _ if self.phase != Phase::Stable => {}
-            None => seat.admitted(),
+            None => state.on_accepted(),
             Some(_) if rebalancing => self.rejoin = Some("the group is rebalancing"),
             Some(error) => {
-                self.on_error(error, seat, now);
-                if let (Some(session), Some(retry_at)) = (&mut self.session, seat.retry_at(now)) {
+                self.on_error(error, state, now);
+                if let (Some(session), Some(retry_at)) = (&mut self.session, state.retry_at(now)) {
                     session.next_heartbeat = retry_at;
                 }
             }
         }
     }
 
-    fn on_joined(&mut self, joined: Joined, seat: &Seat, now: Instant) {
-        let Joined { identity, protocol, election } = joined;
+    fn on_joined(&mut self, joined: Joined, state: &MemberState, now: Instant) {
+        let Joined { identity, protocol, leader_info } = joined;
         self.member_id = identity.member_id.clone();
         self.session = Some(Session {
             generation: identity.generation,
             confirmed_at: now,
-            next_heartbeat: now + seat.plan.heartbeat_interval,
+            next_heartbeat: now + state.config.heartbeat_interval,
         });
-        match election {
-            Some(election) => {
+        match leader_info {
+            Some(leader_info) => {
                 self.enter(Phase::Assigning(protocol.clone()));
-                self.next_call = Some(ClassicCall::Assign { protocol, election });
+                self.next_call = Some(ClassicCall::Assign { protocol, leader_info });
             }
             None => {
                 self.enter(Phase::Syncing);
-                self.next_call = Some(ClassicCall::Sync { identity, protocol, shares: Vec::new() });
+                self.next_call =
+                    Some(ClassicCall::Sync { identity, protocol, assignments: Vec::new() });
             }
         }
     }
 
-    fn on_assigned(&mut self, protocol: String, verdict: Verdict) {
-        let Verdict { shares, basis } = verdict;
-        self.basis = Some(basis);
+    fn on_assigned(&mut self, protocol: String, group_assignment: GroupAssignment) {
+        let GroupAssignment { assignments, snapshot } = group_assignment;
+        self.snapshot = Some(snapshot);
         self.enter(Phase::Syncing);
         self.next_call =
-            self.identity().map(|identity| ClassicCall::Sync { identity, protocol, shares });
+            self.identity().map(|identity| ClassicCall::Sync { identity, protocol, assignments });
     }
 
-    fn on_synced(&mut self, assignment: Vec<TopicPartition>, seat: &mut Seat, now: Instant) {
+    fn on_synced(
+        &mut self,
+        assignment: Vec<TopicPartition>,
+        state: &mut MemberState,
+        now: Instant,
+    ) {
         self.enter(Phase::Stable);
         self.rejoin = None;
         if let Some(session) = &mut self.session {
@@ -338,34 +372,40 @@ impl Classic {
         }
         // A static member that restarts with other topics is handed its old assignment.
         let (wanted, unwanted): (BTreeSet<_>, BTreeSet<_>) =
-            assignment.into_iter().partition(|it| self.joined_with.contains(it.topic()));
+            assignment.into_iter().partition(|it| self.topics_at_join.contains(it.topic()));
         if unwanted.is_empty() {
-            seat.admitted();
+            state.on_accepted();
         } else {
             self.rejoin = Some("it was assigned topics that it does not read");
-            seat.back_off(now);
+            state.back_off(now);
         }
-        // The leader holds these back until the next rebalance, which only this member can know to
-        // start. It may have let go of them during the join, and so have nothing to revoke.
-        if self.claimed.iter().any(|partition| !wanted.contains(partition)) {
+        // The leader assigns these to nobody until the next rebalance, and only this member can
+        // know to start it. It may have revoked them during the join, so `apply_pending_assignment`
+        // would find nothing to revoke and would not rejoin.
+        if self.owned_at_join.iter().any(|partition| !wanted.contains(partition)) {
             self.rejoin.get_or_insert("it has revoked partitions");
         }
         self.previous = wanted.iter().cloned().collect();
-        self.incoming = Some(wanted);
+        self.pending_assignment = Some(wanted);
     }
 
-    /// The coordinator gives a returning static member its old assignment without a rebalance, even
-    /// if the member now reads more topics, or if topics grew while their only watcher was away.
-    fn on_surveyed(&mut self, assigned: Result<BTreeSet<TopicPartition>>, seat: &Seat) {
+    /// Rejoins if any partition has no owner. The coordinator gives a restarted static member its
+    /// old assignment without a rebalance, even if the member now subscribes to more topics, or if
+    /// topics grew while the leader was down.
+    fn on_group_described(
+        &mut self,
+        assigned: Result<BTreeSet<TopicPartition>>,
+        state: &MemberState,
+    ) {
         let assigned = match assigned {
             Ok(assigned) => assigned,
             Err(error) => return tracing::debug!(%error, "the group's assignment is unchecked"),
         };
-        let led = self.basis.iter().flat_map(|basis| basis.shapes.keys());
-        let mut topics = (self.joined_with.iter().chain(led))
-            .filter_map(|name| seat.topics.catalog().get_key_value(name));
-        let covered = topics.all(|(name, shape)| {
-            let mut numbers = (0..).take(shape.partitions);
+        let group_topics = self.snapshot.iter().flat_map(|snapshot| snapshot.topics.keys());
+        let mut topics = (self.topics_at_join.iter().chain(group_topics))
+            .filter_map(|name| state.topics.known_topics().get_key_value(name));
+        let covered = topics.all(|(name, info)| {
+            let mut numbers = (0..).take(info.partitions);
             numbers.all(|number| assigned.contains(&TopicPartition::new(name.clone(), number)))
         });
         if !covered {
@@ -373,34 +413,34 @@ impl Classic {
         }
     }
 
-    fn on_error(&mut self, error: Error, seat: &mut Seat, now: Instant) {
+    fn on_error(&mut self, error: Error, state: &mut MemberState, now: Instant) {
         if means_dropped(&error) {
             tracing::info!(%error, "the coordinator has dropped this member");
-            self.start_over(seat);
+            self.reset(state);
             if error.has_code(ErrorCode::UNKNOWN_MEMBER_ID) {
                 self.member_id.clear();
             }
-            seat.back_off(now);
+            state.back_off(now);
         } else if is_rebalancing(&error) {
-            seat.back_off(now);
+            state.back_off(now);
         } else if error.has_code(ErrorCode::FENCED_INSTANCE_ID) {
-            self.fenced(error, seat, now);
+            self.fenced(error, state, now);
         } else {
-            seat.failed(error, now);
+            state.failed(error, now);
         }
     }
 
-    fn note_unanswered_join(&mut self, seat: &Seat, now: Instant) {
-        if seat.plan.instance_id.is_some() && self.member_id.is_empty() {
-            let patience = seat.plan.session_timeout + seat.plan.rebalance_timeout;
-            self.stray_join_until = Some(now + patience);
+    fn note_unanswered_join(&mut self, state: &MemberState, now: Instant) {
+        if state.config.instance_id.is_some() && self.member_id.is_empty() {
+            let max_delay = state.config.session_timeout + state.config.rebalance_timeout;
+            self.delayed_join_until = Some(now + max_delay);
         }
     }
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        // Its answer would be about the phase that has ended.
-        self.heartbeat = None;
+        // The response to a heartbeat in flight would be about the previous phase, so ignore it.
+        self.heartbeat_sent_at = None;
     }
 
     fn identity(&self) -> Option<Identity> {
@@ -408,8 +448,8 @@ impl Classic {
         Some(Identity { member_id: self.member_id.clone(), generation })
     }
 
-    fn session_end(&self, seat: &Seat) -> Option<Instant> {
-        Some(self.session.as_ref()?.confirmed_at + seat.plan.session_timeout)
+    fn session_end(&self, state: &MemberState) -> Option<Instant> {
+        Some(self.session.as_ref()?.confirmed_at + state.config.session_timeout)
     }
 }
 

@@ -1,6 +1,6 @@
 //! OffsetCommit on the wire.
 //!
-//! A commit must not reach another cluster, or a topic that was made again under the name of the one
+//! A commit must not reach another cluster, or a topic that was recreated under the name of the one
 //! that was read. Version 10 names topics by id. With an older one, the coordinator is first asked
 //! for the ids.
 
@@ -12,12 +12,12 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tracing::Instrument;
 
-use super::queue::Batch;
+use super::queue::CommitBatch;
 use crate::cluster::{BrokerLogs, LogChange};
 use crate::config::GroupProtocol;
 use crate::consumer::group::Commit;
-use crate::consumer::group::lines::Lines;
-use crate::consumer::group::plan::Plan;
+use crate::consumer::group::config::GroupConfig;
+use crate::consumer::group::connections::CoordinatorConnections;
 use crate::error::{Error, ErrorCode, Result};
 use crate::net::Connection;
 use crate::topic::TopicPartition;
@@ -27,78 +27,91 @@ use crate::wire::{OffsetCommitById, Request, str_bytes, topic_name};
 const MEMBER_EPOCH_VERSION: i16 = 9;
 const INSTANCE_ID_VERSION: i16 = 7;
 
-/// What the coordinator said of each partition that it mentioned.
-pub(crate) type Verdicts = BTreeMap<TopicPartition, Result<()>>;
+/// The result for each partition in the response.
+pub(crate) type PartitionResults = BTreeMap<TopicPartition, Result<()>>;
 
 /// One attempt.
-pub(crate) async fn commit(lines: Lines, batch: Batch) -> Result<Verdicts> {
+pub(crate) async fn commit(
+    connections: CoordinatorConnections,
+    batch: CommitBatch,
+) -> Result<PartitionResults> {
     let span = tracing::debug_span!(
         "commit",
         otel.kind = "client",
         messaging.system = "kafka",
         messaging.operation.name = "commit",
         messaging.operation.r#type = "settle",
-        messaging.consumer.group.name = lines.plan.group_id,
+        messaging.consumer.group.name = connections.config.group_id,
         server.address = tracing::field::Empty,
     );
-    let attempt =
-        |connection| Attempt { lines: &lines, connection, refused: Verdicts::new() }.run(batch);
-    lines.offsets.converse(attempt).instrument(span).await
+    let attempt = |connection| {
+        Attempt { connections: &connections, connection, refused: PartitionResults::new() }
+            .run(batch)
+    };
+    connections.offsets.with_connection(attempt).instrument(span).await
 }
 
 struct Attempt<'a> {
-    lines: &'a Lines,
+    connections: &'a CoordinatorConnections,
     connection: Connection,
-    /// The offsets that were found to be of another log.
-    refused: Verdicts,
+    /// The offsets that were not sent, because their topic was recreated or their cluster replaced.
+    refused: PartitionResults,
 }
 
 impl Attempt<'_> {
-    async fn run(mut self, mut batch: Batch) -> Result<Verdicts> {
+    async fn run(mut self, mut batch: CommitBatch) -> Result<PartitionResults> {
         self.refuse_other_clusters(&mut batch);
         let has_ids = batch.offsets.values().all(|commit| commit.log.topic_id().is_some());
-        let mut verdicts = match self.connection.version::<OffsetCommitById>() {
-            _ if batch.offsets.is_empty() => Verdicts::new(),
+        let mut results = match self.connection.version::<OffsetCommitById>() {
+            _ if batch.offsets.is_empty() => PartitionResults::new(),
             Ok(version) if has_ids => self.commit_by_id(&mut batch, version).await?,
             _ => self.commit_by_name(&mut batch).await?,
         };
         if !self.refused.is_empty() {
-            // This is how a consumer that is not fetching finds out.
-            self.lines.cluster.request_refresh();
+            // A consumer that is not fetching learns of the new topic or cluster only from this
+            // refresh.
+            self.connections.cluster.request_refresh();
         }
-        verdicts.append(&mut self.refused);
-        Ok(verdicts)
+        results.append(&mut self.refused);
+        Ok(results)
     }
 
-    async fn commit_by_id(&mut self, batch: &mut Batch, version: i16) -> Result<Verdicts> {
-        let request = OffsetCommitById(request(&self.lines.plan, batch, version));
-        let verdicts = read(self.connection.call(&request).await?, batch)?;
-        // The code does not say whether the topic is gone or replaced. Without that detail, if the
-        // question fails, the verdicts still stand.
+    async fn commit_by_id(
+        &mut self,
+        batch: &mut CommitBatch,
+        version: i16,
+    ) -> Result<PartitionResults> {
+        let request = OffsetCommitById(request(&self.connections.config, batch, version));
+        let results = read(self.connection.call(&request).await?, batch)?;
+        // UNKNOWN_TOPIC_ID does not say whether the topic was deleted or recreated, so ask. If that
+        // request fails, the results are still correct, only less specific.
         batch.offsets.retain(|partition, _| {
-            matches!(verdicts.get(partition), Some(Err(it)) if it.has_code(ErrorCode::UNKNOWN_TOPIC_ID))
+            matches!(results.get(partition), Some(Err(it)) if it.has_code(ErrorCode::UNKNOWN_TOPIC_ID))
         });
         let _unexplained = self.refuse_other_logs(batch).await;
-        Ok(verdicts)
+        Ok(results)
     }
 
-    async fn commit_by_name(&mut self, batch: &mut Batch) -> Result<Verdicts> {
-        let min_version = match self.lines.plan.protocol {
+    async fn commit_by_name(&mut self, batch: &mut CommitBatch) -> Result<PartitionResults> {
+        let min_version = match self.connections.config.protocol {
             GroupProtocol::Consumer if batch.identity.is_some() => MEMBER_EPOCH_VERSION,
             _ => 0,
         };
         let version = self.connection.versions().pick_in::<OffsetCommitRequest>(min_version..)?;
         self.refuse_other_logs(batch).await?;
         if batch.offsets.is_empty() {
-            return Ok(Verdicts::new());
+            return Ok(PartitionResults::new());
         }
-        let request = request(&self.lines.plan, batch, version);
-        read(self.connection.send(&request, version, self.lines.request_timeout()).await?, batch)
+        let request = request(&self.connections.config, batch, version);
+        read(
+            self.connection.send(&request, version, self.connections.request_timeout()).await?,
+            batch,
+        )
     }
 
     /// The metadata is at least as new as the connection, so the coordinator need not be asked.
-    fn refuse_other_clusters(&mut self, batch: &mut Batch) {
-        let metadata = self.lines.cluster.metadata();
+    fn refuse_other_clusters(&mut self, batch: &mut CommitBatch) {
+        let metadata = self.connections.cluster.metadata();
         batch.offsets.retain(|partition, commit| {
             let is_foreign = commit.log.is_in_another_cluster_than(&metadata);
             if is_foreign {
@@ -109,7 +122,7 @@ impl Attempt<'_> {
     }
 
     /// Takes out of `batch` the offsets of topics that the coordinator knows under another id.
-    async fn refuse_other_logs(&mut self, batch: &mut Batch) -> Result<()> {
+    async fn refuse_other_logs(&mut self, batch: &mut CommitBatch) -> Result<()> {
         let wanted = batch.offsets.values().map(|commit| (commit.partition.topic(), commit.log));
         let logs = BrokerLogs::ask(&self.connection, wanted.collect()).await?;
         batch.offsets.retain(|partition, commit| {
@@ -122,7 +135,7 @@ impl Attempt<'_> {
 }
 
 /// The version decides whether a topic's name or its id is written.
-fn request(plan: &Plan, batch: &Batch, version: i16) -> OffsetCommitRequest {
+fn request(config: &GroupConfig, batch: &CommitBatch, version: i16) -> OffsetCommitRequest {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     for Commit { partition, committed, log, .. } in batch.offsets.values() {
         let entry = OffsetCommitRequestPartition::default()
@@ -140,37 +153,38 @@ fn request(plan: &Plan, batch: &Batch, version: i16) -> OffsetCommitRequest {
             .with_partitions(partitions)
     });
     let request = OffsetCommitRequest::default()
-        .with_group_id(plan.wire_group_id())
+        .with_group_id(config.wire_group_id())
         .with_topics(topics.collect());
     match &batch.identity {
         Some(identity) => request
             .with_generation_id_or_member_epoch(identity.generation)
             .with_member_id(str_bytes(&identity.member_id))
             .with_group_instance_id(
-                plan.wire_instance_id().filter(|_| version >= INSTANCE_ID_VERSION),
+                config.wire_instance_id().filter(|_| version >= INSTANCE_ID_VERSION),
             ),
         None => request.with_generation_id_or_member_epoch(-1),
     }
 }
 
-fn read(response: OffsetCommitResponse, batch: &Batch) -> Result<Verdicts> {
+fn read(response: OffsetCommitResponse, batch: &CommitBatch) -> Result<PartitionResults> {
     let names: BTreeMap<_, _> = (batch.offsets.values())
         .filter_map(|commit| Some((commit.log.topic_id()?, commit.partition.shared_topic())))
         .collect();
-    let mut verdicts = Verdicts::new();
+    let mut results = PartitionResults::new();
     for topic in response.topics {
         let name =
             names.get(&topic.topic_id).map_or_else(|| topic.name.as_str().into(), |&it| it.clone());
         for partition in topic.partitions {
-            let verdict = Error::check(partition.error_code);
-            // The response has no error code of its own, so each partition carries this news.
+            let result = Error::check(partition.error_code);
+            // The response has no top-level error code, so a coordinator that moved is reported on
+            // each partition. Fail the whole request, so that the coordinator is looked up again.
             if let ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE =
                 ErrorCode::new(partition.error_code)
             {
-                return verdict.map(|()| verdicts);
+                return result.map(|()| results);
             }
-            verdicts.insert(TopicPartition::new(name.clone(), partition.partition_index), verdict);
+            results.insert(TopicPartition::new(name.clone(), partition.partition_index), result);
         }
     }
-    Ok(verdicts)
+    Ok(results)
 }

@@ -12,8 +12,8 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use tokio::time::{sleep, timeout};
 
 use crate::consumer::group::Committed;
-use crate::consumer::group::lines::Lines;
-use crate::consumer::group::plan::Plan;
+use crate::consumer::group::config::GroupConfig;
+use crate::consumer::group::connections::CoordinatorConnections;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic};
 use crate::wire::topic_name;
@@ -22,44 +22,51 @@ const REQUIRE_STABLE_VERSION: i16 = 7;
 /// From this version on, a request carries a list of groups.
 const BATCHED_VERSION: i16 = 8;
 
-/// A partition that is refused for good has its own error, and holds up no other.
+/// A partition with a non-retriable error has its own result, and does not fail the others.
 pub(crate) type Offsets = BTreeMap<TopicPartition, Result<Option<Committed>>>;
 
 /// Retries until the API timeout.
-pub(crate) async fn fetch(lines: Lines, partitions: BTreeSet<TopicPartition>) -> Result<Offsets> {
+pub(crate) async fn fetch(
+    connections: CoordinatorConnections,
+    partitions: BTreeSet<TopicPartition>,
+) -> Result<Offsets> {
     if partitions.is_empty() {
         return Ok(Offsets::new());
     }
-    let mut backoff = lines.cluster.backoff();
+    let mut backoff = connections.cluster.backoff();
     let mut last_error = None;
     let attempts = async {
         loop {
-            let build = |version| request(&lines.plan, &partitions, version);
+            let build = |version| request(&connections.config, &partitions, version);
             let read = |response| read(response, &partitions);
-            match lines.offsets.ask(0, lines.request_timeout(), build, read).await {
-                Err(error) if may_pass(&error) => last_error = Some(error),
+            match connections.offsets.request(0, connections.request_timeout(), build, read).await {
+                Err(error) if should_retry(&error) => last_error = Some(error),
                 result => return result,
             }
             sleep(backoff.next_delay()).await;
         }
     };
-    let result = timeout(lines.plan.api_timeout, attempts).await.unwrap_or_else(|_| {
+    let result = timeout(connections.config.api_timeout, attempts).await.unwrap_or_else(|_| {
         let error = Error::new(ErrorKind::Timeout, "no answer within default.api.timeout.ms");
         Err(last_error.into_iter().fold(error, Error::caused_by))
     });
-    let group = &lines.plan.group_id;
+    let group = &connections.config.group_id;
     let explain =
         |error: Error| error.context(format_args!("reading the offsets of group {group}"));
     let offsets = result.map_err(explain)?.into_iter();
     Ok(offsets.map(|(partition, found)| (partition, found.map_err(explain))).collect())
 }
 
-fn may_pass(error: &Error) -> bool {
+fn should_retry(error: &Error) -> bool {
     error.is_retriable() || error.has_code(ErrorCode::STALE_MEMBER_EPOCH)
 }
 
-/// It names no member, so that it cannot race with a change of the member's epoch.
-fn request(plan: &Plan, partitions: &BTreeSet<TopicPartition>, version: i16) -> OffsetFetchRequest {
+/// The request carries no member id, so a concurrent change of the member epoch cannot fail it.
+fn request(
+    config: &GroupConfig,
+    partitions: &BTreeSet<TopicPartition>,
+    version: i16,
+) -> OffsetFetchRequest {
     let topics = by_topic(partitions.iter().map(|it| (it, it.partition()))).into_iter();
     // A stable offset is one that no open transaction is about to replace.
     let request =
@@ -71,7 +78,7 @@ fn request(plan: &Plan, partitions: &BTreeSet<TopicPartition>, version: i16) -> 
                 .with_partition_indexes(numbers)
         });
         let group = OffsetFetchRequestGroup::default()
-            .with_group_id(plan.wire_group_id())
+            .with_group_id(config.wire_group_id())
             .with_topics(Some(topics.collect()));
         request.with_groups(vec![group])
     } else {
@@ -80,7 +87,7 @@ fn request(plan: &Plan, partitions: &BTreeSet<TopicPartition>, version: i16) -> 
                 .with_name(topic_name(&name))
                 .with_partition_indexes(numbers)
         });
-        request.with_group_id(plan.wire_group_id()).with_topics(Some(topics.collect()))
+        request.with_group_id(config.wire_group_id()).with_topics(Some(topics.collect()))
     }
 }
 
@@ -94,16 +101,18 @@ fn read(response: OffsetFetchResponse, wanted: &BTreeSet<TopicPartition>) -> Res
                 for entry in &topic.partitions {
                     let named = TopicPartition::new(topic.name.as_str(), entry.partition_index);
                     let Some(partition) = wanted.get(&named) else { continue };
-                    let verdict = match Error::check(entry.error_code) {
-                        Err(error) if may_pass(&error) => return Err(error.in_partition(partition)),
-                        verdict => verdict.map_err(|error| error.in_partition(partition)),
+                    let result = match Error::check(entry.error_code) {
+                        Err(error) if should_retry(&error) => {
+                            return Err(error.in_partition(partition));
+                        }
+                        result => result.map_err(|error| error.in_partition(partition)),
                     };
                     let committed = (entry.committed_offset >= 0).then(|| Committed {
                         offset: entry.committed_offset,
                         leader_epoch: Some(entry.committed_leader_epoch).filter(|it| *it >= 0),
                         metadata: entry.metadata.as_deref().unwrap_or_default().to_owned(),
                     });
-                    offsets.insert(partition.clone(), verdict.map(|()| committed));
+                    offsets.insert(partition.clone(), result.map(|()| committed));
                 }
             }
         };

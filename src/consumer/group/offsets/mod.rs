@@ -6,6 +6,6 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::commit::{Verdicts, commit};
+pub(super) use self::commit::{PartitionResults, commit};
 pub(super) use self::fetch::{Offsets, fetch};
-pub(super) use self::queue::{CommitQueue, Doubt};
+pub(super) use self::queue::{CommitQueue, MembershipProblem};

@@ -1,8 +1,7 @@
 //! The order of commits, without I/O.
 //!
-//! A broker accepts a lower offset after a higher one, so only the client can keep a group from
-//! rewinding. One request is in flight at a time. It carries the latest offset of every partition
-//! that anyone waits for, and a retry is merged afresh, so it never overtakes a newer commit.
+//! The coordinator accepts a lower offset after a higher one, so only the client can keep a delayed
+//! commit from rewinding the group.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -10,11 +9,11 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::Verdicts;
+use super::PartitionResults;
 use crate::cluster::Backoff;
 use crate::consumer::group::Commit;
-use crate::consumer::group::holdings::Holdings;
-use crate::consumer::group::membership::{Identity, Standing, means_dropped};
+use crate::consumer::group::membership::{Identity, MemberStatus, means_dropped};
+use crate::consumer::group::owned::OwnedPartitions;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::{TopicPartition, check_name};
 
@@ -24,11 +23,23 @@ const MAX_WAITING: usize = 100_000;
 /// The most that the protocol's strings hold. Brokers set a lower limit of their own.
 const MAX_METADATA_BYTES: usize = i16::MAX as usize;
 
+/// The commits that callers are waiting for.
+///
+/// Invariants:
+///
+/// - At most one request is in flight.
+/// - A request merges the waiting commits in the order of their calls, so the latest offset of each
+///   partition wins. A retry is merged afresh, and so never overwrites a newer commit.
+/// - Commits for the same partition of different logs (a recreated topic, or another cluster) are
+///   never merged.
+/// - A commit whose assignment epoch has ended is refused when it is pushed, or by
+///   [`drop_stale`](Self::drop_stale) after a loss.
+/// - Each call gets one reply, by its deadline: the first failure among its partitions, or success.
 pub(crate) struct CommitQueue {
     /// In the order of the calls, and so of their deadlines.
     waiting: VecDeque<Waiter>,
-    /// The standing in which the request in flight was sent.
-    in_flight: Option<Standing>,
+    /// The member's status when the request in flight was sent.
+    in_flight: Option<MemberStatus>,
     timeout: Duration,
     backoff: Backoff,
     retry_at: Option<Instant>,
@@ -37,23 +48,26 @@ pub(crate) struct CommitQueue {
 
 /// The contents of one request.
 #[derive(Debug)]
-pub(crate) struct Batch {
+pub(crate) struct CommitBatch {
     pub(super) identity: Option<Identity>,
     pub(super) offsets: BTreeMap<TopicPartition, Commit>,
 }
 
 /// What a refused commit says about the membership.
 #[derive(Debug)]
-pub(crate) enum Doubt {
-    /// The group has moved on, and a heartbeat will tell how.
-    Behind,
+pub(crate) enum MembershipProblem {
+    /// The group is rebalancing or the member epoch is stale. A heartbeat will bring the member up
+    /// to date.
+    Stale,
+    /// The coordinator no longer knows this member or its generation.
     Dropped,
+    /// Another member has taken the instance id.
     Fenced(Error),
 }
 
 /// One call of `commit`.
 struct Waiter {
-    unsettled: Vec<Commit>,
+    pending: Vec<Commit>,
     first_failure: Option<Error>,
     /// Whether it is part of the request in flight.
     sent: bool,
@@ -73,11 +87,11 @@ impl CommitQueue {
         &mut self,
         commits: Vec<Commit>,
         reply: oneshot::Sender<Result<()>>,
-        holdings: &Holdings,
+        owned: &OwnedPartitions,
         now: Instant,
     ) {
         let mut waiter = Waiter {
-            unsettled: commits,
+            pending: commits,
             first_failure: None,
             sent: false,
             maybe_written: false,
@@ -85,8 +99,8 @@ impl CommitQueue {
             reply,
         };
         // Checked here, so that one caller's mistake cannot spoil a request shared with others.
-        waiter.settle(|commit| check(commit).err().or_else(|| stale(commit, holdings)).map(Err));
-        if waiter.unsettled.is_empty() {
+        waiter.resolve(|commit| check(commit).err().or_else(|| stale(commit, owned)).map(Err));
+        if waiter.pending.is_empty() {
             waiter.finish();
         } else if self.waiting.len() >= MAX_WAITING {
             waiter.fail(Error::new(ErrorKind::BufferFull, "too many commits are waiting"));
@@ -95,17 +109,18 @@ impl CommitQueue {
         }
     }
 
-    /// Ends the calls that are out of time, and returns the next request to send. Only an `urgent`
-    /// one, which a member on its way out is waiting for, takes its chance during a rebalance.
+    /// Fails the calls that have timed out, and returns the next request to send. During a
+    /// rebalance commits wait, unless they are `urgent`: a revocation or a close is waiting for
+    /// them, so they are tried with the previous generation.
     pub(crate) fn poll(
         &mut self,
-        standing: &Standing,
+        status: &MemberStatus,
         urgent: bool,
         now: Instant,
-    ) -> Option<Batch> {
+    ) -> Option<CommitBatch> {
         while self.waiting.front().is_some_and(|waiter| waiter.deadline <= now) {
-            let error = match standing {
-                Standing::Joining(_) => {
+            let error = match status {
+                MemberStatus::Rebalancing(_) => {
                     "the group was still rebalancing after default.api.timeout.ms"
                 }
                 _ => "no answer within default.api.timeout.ms",
@@ -119,72 +134,75 @@ impl CommitQueue {
         if self.in_flight.is_some() || self.retry_at.is_some() || self.waiting.is_empty() {
             return None;
         }
-        let identity = match standing {
-            Standing::Joining(Some(identity)) if urgent => Some(identity.clone()),
-            Standing::Joining(_) => return None,
-            Standing::Member(identity) => Some(identity.clone()),
-            Standing::Outside => None,
+        let identity = match status {
+            MemberStatus::Rebalancing(Some(identity)) if urgent => Some(identity.clone()),
+            MemberStatus::Rebalancing(_) => return None,
+            MemberStatus::Stable(identity) => Some(identity.clone()),
+            MemberStatus::NotInGroup => None,
         };
         let mut offsets = BTreeMap::<_, Commit>::new();
         for waiter in &mut self.waiting {
-            // Offsets of different logs meet different fates, so one cannot stand for the other.
+            // The offset for the old log will be refused and the one for the new log will not, so
+            // they cannot share one result.
             let clashes =
                 |new: &Commit| offsets.get(&new.partition).is_some_and(|it| it.log != new.log);
-            if waiter.unsettled.iter().any(clashes) {
+            if waiter.pending.iter().any(clashes) {
                 break;
             }
             waiter.sent = true;
-            offsets.extend(waiter.unsettled.iter().map(|it| (it.partition.clone(), it.clone())));
+            offsets.extend(waiter.pending.iter().map(|it| (it.partition.clone(), it.clone())));
         }
-        self.in_flight = Some(standing.clone());
-        Some(Batch { identity, offsets })
+        self.in_flight = Some(status.clone());
+        Some(CommitBatch { identity, offsets })
     }
 
     /// Takes the outcome of the request in flight.
     pub(crate) fn handle(
         &mut self,
-        outcome: Result<Verdicts>,
-        standing: &Standing,
+        outcome: Result<PartitionResults>,
+        status: &MemberStatus,
         now: Instant,
-    ) -> Option<Doubt> {
+    ) -> Option<MembershipProblem> {
         let sent_as = self.in_flight.take()?;
-        let (mut doubt, mut retried) = (None, None);
+        let (mut problem, mut retried) = (None, None);
         for waiter in self.waiting.iter_mut().filter(|waiter| waiter.sent) {
             waiter.sent = false;
             waiter.maybe_written |= outcome.as_ref().is_err_and(Error::may_have_been_written);
-            waiter.settle(|commit| {
-                let Err(error) = verdict(&outcome, &commit.partition) else { return Some(Ok(())) };
-                let (failure, new_doubt) = judge(&error, &sent_as, standing);
-                doubt = doubt.take().or(new_doubt);
+            waiter.resolve(|commit| {
+                let Err(error) = result_for(&outcome, &commit.partition) else {
+                    return Some(Ok(()));
+                };
+                let (failure, new_problem) = classify(&error, &sent_as, status);
+                problem = problem.take().or(new_problem);
                 if failure.is_none() {
                     retried = Some(error);
                 }
                 failure.map(Err)
             });
         }
-        self.finish_settled();
+        self.finish_resolved();
         match retried {
             Some(_) => self.retry_at = Some(now + self.backoff.next_delay()),
             None => self.backoff.reset(),
         }
         self.last_error = retried;
-        doubt
+        problem
     }
 
-    /// Fails the commits whose ownership has ended.
-    pub(crate) fn drop_stale(&mut self, holdings: &Holdings) {
+    /// Fails the commits whose assignment epoch has ended.
+    pub(crate) fn drop_stale(&mut self, owned: &OwnedPartitions) {
         for waiter in &mut self.waiting {
-            waiter.settle(|commit| stale(commit, holdings).map(Err));
+            waiter.resolve(|commit| stale(commit, owned).map(Err));
         }
-        self.finish_settled();
+        self.finish_resolved();
     }
 
     pub(crate) fn fail_all(&mut self, error: &Error) {
         self.waiting.drain(..).for_each(|waiter| waiter.fail(error.clone()));
     }
 
-    pub(crate) fn concerns(&self, partitions: &BTreeSet<TopicPartition>) -> bool {
-        let mut commits = self.waiting.iter().flat_map(|waiter| &waiter.unsettled);
+    pub(crate) fn has_pending_for(&self, partitions: &BTreeSet<TopicPartition>) -> bool {
+        let mut commits = self.waiting.iter().flat_map(|waiter| &waiter.pending);
         commits.any(|commit| partitions.contains(&commit.partition))
     }
 
@@ -196,9 +214,9 @@ impl CommitQueue {
         self.waiting.front().map(|waiter| waiter.deadline).into_iter().chain(self.retry_at).min()
     }
 
-    fn finish_settled(&mut self) {
+    fn finish_resolved(&mut self) {
         for waiter in std::mem::take(&mut self.waiting) {
-            if waiter.unsettled.is_empty() {
+            if waiter.pending.is_empty() {
                 waiter.finish();
             } else {
                 self.waiting.push_back(waiter);
@@ -209,8 +227,8 @@ impl CommitQueue {
 
 impl Waiter {
     /// Removes the commits for which `decide` has a final result.
-    fn settle(&mut self, mut decide: impl FnMut(&Commit) -> Option<Result<()>>) {
-        self.unsettled.retain(|commit| {
+    fn resolve(&mut self, mut decide: impl FnMut(&Commit) -> Option<Result<()>>) {
+        self.pending.retain(|commit| {
             let Some(result) = decide(commit) else { return true };
             if let (Err(error), None) = (result, &self.first_failure) {
                 self.first_failure = Some(error.in_partition(&commit.partition));
@@ -220,7 +238,7 @@ impl Waiter {
     }
 
     fn fail(mut self, error: Error) {
-        self.settle(|_| Some(Err(error.clone())));
+        self.resolve(|_| Some(Err(error.clone())));
         self.finish();
     }
 
@@ -245,42 +263,47 @@ fn check(Commit { partition, committed, .. }: &Commit) -> Result<()> {
     Err(Error::new(ErrorKind::InvalidInput, problem))
 }
 
-fn stale(commit: &Commit, holdings: &Holdings) -> Option<Error> {
-    (holdings.ownership(&commit.partition) != Some(commit.ownership?)).then(not_assigned)
+fn stale(commit: &Commit, owned: &OwnedPartitions) -> Option<Error> {
+    (owned.ownership(&commit.partition) != Some(commit.ownership?)).then(not_assigned)
 }
 
 fn not_assigned() -> Error {
     Error::new(ErrorKind::NotAssigned, "the partition has since been revoked or lost")
 }
 
-fn verdict(outcome: &Result<Verdicts>, partition: &TopicPartition) -> Result<()> {
-    let verdict = outcome.as_ref().map_err(Error::clone)?.get(partition).cloned();
-    verdict.unwrap_or(Err(Error::protocol("the coordinator's answer leaves out this partition")))
+fn result_for(outcome: &Result<PartitionResults>, partition: &TopicPartition) -> Result<()> {
+    let result = outcome.as_ref().map_err(Error::clone)?.get(partition).cloned();
+    result.unwrap_or(Err(Error::protocol("the coordinator's answer leaves out this partition")))
 }
 
 /// Returns the failure to report, or none for a retry, and what the error says of the membership.
-fn judge(error: &Error, sent_as: &Standing, now: &Standing) -> (Option<Error>, Option<Doubt>) {
-    let behind = matches!(
+fn classify(
+    error: &Error,
+    sent_as: &MemberStatus,
+    now: &MemberStatus,
+) -> (Option<Error>, Option<MembershipProblem>) {
+    let is_stale = matches!(
         error.code(),
         Some(ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::STALE_MEMBER_EPOCH)
     );
     let fenced = error.kind() == ErrorKind::Fenced;
-    if !(behind || fenced || means_dropped(error)) {
+    if !(is_stale || fenced || means_dropped(error)) {
         // Waiting for a deleted topic would only hold up a revocation.
         let retry = error.is_retriable() && error.kind() != ErrorKind::UnknownTopic;
         ((!retry).then(|| error.clone()), None)
-    } else if *sent_as == Standing::Outside {
+    } else if *sent_as == MemberStatus::NotInGroup {
         let advice = "while a group has members, only they can commit its offsets";
         (Some(error.clone().advise(advice)), None)
-    } else if sent_as != now || matches!(now, Standing::Joining(_)) {
-        // A rebalance overtook the request. What is still owned goes again under the new identity.
+    } else if sent_as != now || matches!(now, MemberStatus::Rebalancing(_)) {
+        // A rebalance began or ended while the request was in flight. Retry what is still owned
+        // with the new generation.
         (None, None)
-    } else if behind {
-        (None, Some(Doubt::Behind))
+    } else if is_stale {
+        (None, Some(MembershipProblem::Stale))
     } else if fenced {
         // The member either ends or loses its partitions, and the commit fails with that.
-        (None, Some(Doubt::Fenced(error.clone())))
+        (None, Some(MembershipProblem::Fenced(error.clone())))
     } else {
-        (Some(not_assigned().caused_by(error.clone())), Some(Doubt::Dropped))
+        (Some(not_assigned().caused_by(error.clone())), Some(MembershipProblem::Dropped))
     }
 }

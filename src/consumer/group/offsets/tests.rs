@@ -3,10 +3,10 @@ use std::time::Duration;
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::Instant;
 
-use super::{CommitQueue, Doubt, Verdicts};
+use super::{CommitQueue, MembershipProblem, PartitionResults};
 use crate::cluster::LogId;
-use crate::consumer::group::holdings::Holdings;
-use crate::consumer::group::membership::{Identity, Standing};
+use crate::consumer::group::membership::{Identity, MemberStatus};
+use crate::consumer::group::owned::OwnedPartitions;
 use crate::consumer::group::testing::{MOMENT, backoff, partitions};
 use crate::consumer::group::{Commit, Committed};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
@@ -15,30 +15,30 @@ use crate::topic::TopicPartition;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A member that owns partitions 0 and 1.
-struct Bench {
+struct Harness {
     queue: CommitQueue,
-    holdings: Holdings,
-    standing: Standing,
+    owned: OwnedPartitions,
+    status: MemberStatus,
     now: Instant,
 }
 
-fn member(generation: i32) -> Standing {
-    Standing::Member(Identity { member_id: "m".to_owned(), generation })
+fn member(generation: i32) -> MemberStatus {
+    MemberStatus::Stable(Identity { member_id: "m".to_owned(), generation })
 }
 
-impl Bench {
+impl Harness {
     fn new() -> Self {
-        let mut holdings = Holdings::new(TIMEOUT, MOMENT);
-        holdings.assign(partitions(&[0, 1]));
+        let mut owned = OwnedPartitions::new(TIMEOUT, MOMENT);
+        owned.assign(partitions(&[0, 1]));
         let queue = CommitQueue::new(TIMEOUT, backoff());
-        Self { queue, holdings, standing: member(1), now: Instant::now() }
+        Self { queue, owned, status: member(1), now: Instant::now() }
     }
 
     fn prepare(&self, offsets: &[(i32, i64)]) -> Vec<Commit> {
         let commits = offsets.iter().map(|&(number, offset)| {
             let partition = TopicPartition::new("t", number);
             let committed = Committed { offset, leader_epoch: None, metadata: String::new() };
-            let ownership = self.holdings.ownership(&partition);
+            let ownership = self.owned.ownership(&partition);
             Commit { partition, committed, log: LogId::default(), ownership }
         });
         commits.collect()
@@ -46,7 +46,7 @@ impl Bench {
 
     fn push(&mut self, commits: Vec<Commit>) -> Receiver<Result<()>> {
         let (reply, outcome) = oneshot::channel();
-        self.queue.push(commits, reply, &self.holdings, self.now);
+        self.queue.push(commits, reply, &self.owned, self.now);
         outcome
     }
 
@@ -56,15 +56,15 @@ impl Bench {
 
     fn next_request(&mut self) -> Option<Vec<(i32, i64)>> {
         self.now += MOMENT;
-        let batch = self.queue.poll(&self.standing, false, self.now)?;
+        let batch = self.queue.poll(&self.status, false, self.now)?;
         Some(batch.offsets.iter().map(|(at, it)| (at.partition(), it.committed.offset)).collect())
     }
 
-    fn answer(&mut self, codes: &[(i32, ErrorCode)]) -> Option<Doubt> {
-        let verdicts: Verdicts = (codes.iter())
+    fn answer(&mut self, codes: &[(i32, ErrorCode)]) -> Option<MembershipProblem> {
+        let results: PartitionResults = (codes.iter())
             .map(|&(number, code)| (("t", number).into(), Error::check(code.number())))
             .collect();
-        self.queue.handle(Ok(verdicts), &self.standing, self.now)
+        self.queue.handle(Ok(results), &self.status, self.now)
     }
 }
 
@@ -74,59 +74,60 @@ fn failure(mut outcome: Receiver<Result<()>>) -> Error {
 
 #[test]
 fn a_retry_is_merged_with_newer_commits_and_never_follows_them() {
-    let mut bench = Bench::new();
-    let mut old = bench.commit(&[(0, 5), (1, 5)]);
-    assert_eq!(bench.next_request().unwrap(), [(0, 5), (1, 5)]);
-    let mut new = bench.commit(&[(0, 9)]);
-    assert_eq!(bench.next_request(), None);
+    let mut harness = Harness::new();
+    let mut old = harness.commit(&[(0, 5), (1, 5)]);
+    assert_eq!(harness.next_request().unwrap(), [(0, 5), (1, 5)]);
+    let mut new = harness.commit(&[(0, 9)]);
+    assert_eq!(harness.next_request(), None);
 
     let loading = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
-    bench.answer(&[(0, loading), (1, loading)]);
-    assert_eq!(bench.next_request().unwrap(), [(0, 9), (1, 5)]);
-    bench.answer(&[(0, ErrorCode::NONE), (1, ErrorCode::NONE)]);
+    harness.answer(&[(0, loading), (1, loading)]);
+    assert_eq!(harness.next_request().unwrap(), [(0, 9), (1, 5)]);
+    harness.answer(&[(0, ErrorCode::NONE), (1, ErrorCode::NONE)]);
     old.try_recv().unwrap().unwrap();
     new.try_recv().unwrap().unwrap();
-    assert_eq!(bench.next_request(), None);
+    assert_eq!(harness.next_request(), None);
 }
 
 #[test]
-fn an_offset_from_an_earlier_ownership_is_refused_after_the_partition_returns() {
-    let mut bench = Bench::new();
-    let late = bench.prepare(&[(0, 5)]);
-    bench.holdings.lose();
-    bench.holdings.assign(partitions(&[0]));
-    assert_eq!(failure(bench.push(late)).kind(), ErrorKind::NotAssigned);
-    assert_eq!(bench.next_request(), None);
+fn an_offset_from_an_earlier_assignment_epoch_is_refused_after_the_partition_returns() {
+    let mut harness = Harness::new();
+    let late = harness.prepare(&[(0, 5)]);
+    harness.owned.lose();
+    harness.owned.assign(partitions(&[0]));
+    assert_eq!(failure(harness.push(late)).kind(), ErrorKind::NotAssigned);
+    assert_eq!(harness.next_request(), None);
 }
 
 #[test]
 fn a_commit_that_a_rebalance_overtook_goes_again_afterwards() {
-    let mut bench = Bench::new();
-    let _outcome = bench.commit(&[(0, 5)]);
-    bench.next_request().unwrap();
-    bench.standing = Standing::Joining(Some(Identity { member_id: "m".to_owned(), generation: 1 }));
-    assert!(bench.answer(&[(0, ErrorCode::ILLEGAL_GENERATION)]).is_none());
-    assert_eq!(bench.next_request(), None);
+    let mut harness = Harness::new();
+    let _outcome = harness.commit(&[(0, 5)]);
+    harness.next_request().unwrap();
+    harness.status =
+        MemberStatus::Rebalancing(Some(Identity { member_id: "m".to_owned(), generation: 1 }));
+    assert!(harness.answer(&[(0, ErrorCode::ILLEGAL_GENERATION)]).is_none());
+    assert_eq!(harness.next_request(), None);
 
-    bench.standing = member(2);
-    assert_eq!(bench.next_request().unwrap(), [(0, 5)]);
+    harness.status = member(2);
+    assert_eq!(harness.next_request().unwrap(), [(0, 5)]);
 }
 
 #[test]
 fn one_callers_bad_offset_does_not_fail_anothers_commit() {
-    let mut bench = Bench::new();
-    let (bad, _good) = (bench.commit(&[(0, -1)]), bench.commit(&[(1, 5)]));
+    let mut harness = Harness::new();
+    let (bad, _good) = (harness.commit(&[(0, -1)]), harness.commit(&[(1, 5)]));
     assert_eq!(failure(bad).kind(), ErrorKind::InvalidInput);
-    assert_eq!(bench.next_request().unwrap(), [(1, 5)]);
+    assert_eq!(harness.next_request().unwrap(), [(1, 5)]);
 }
 
 #[test]
 fn a_commit_in_flight_ends_by_its_deadline_as_unknown() {
-    let mut bench = Bench::new();
-    let outcome = bench.commit(&[(0, 5)]);
-    bench.next_request().unwrap();
-    bench.now = bench.queue.deadline().unwrap();
-    assert_eq!(bench.next_request(), None);
+    let mut harness = Harness::new();
+    let outcome = harness.commit(&[(0, 5)]);
+    harness.next_request().unwrap();
+    harness.now = harness.queue.deadline().unwrap();
+    assert_eq!(harness.next_request(), None);
     let error = failure(outcome);
     assert!(error.kind() == ErrorKind::Timeout && error.may_have_been_written(), "{error}");
 }

@@ -11,25 +11,25 @@ use uuid::Uuid;
 
 use crate::config::wire_millis;
 use crate::consumer::group::Subscription;
-use crate::consumer::group::lines::Lines;
+use crate::consumer::group::config::GroupConfig;
+use crate::consumer::group::connections::CoordinatorConnections;
 use crate::consumer::group::membership::Call;
-use crate::consumer::group::plan::Plan;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::wire::{str_bytes, topic_name};
 
 const PATTERN_VERSION: i16 = 1;
 
 /// Partition numbers by topic id. No topic's set is empty.
-pub(super) type Share = BTreeMap<Uuid, BTreeSet<i32>>;
+pub(super) type PartitionsByTopicId = BTreeMap<Uuid, BTreeSet<i32>>;
 
 /// A subscription as the coordinator sees it. Matching the pattern is its job.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Wish {
+pub(super) struct SubscribedTopics {
     pub(super) names: BTreeSet<Arc<str>>,
     pub(super) pattern: Option<String>,
 }
 
-impl Wish {
+impl SubscribedTopics {
     pub(super) fn of(subscription: &Subscription) -> Self {
         let pattern = subscription.pattern().map(str::to_owned);
         Self { names: subscription.names.clone(), pattern }
@@ -38,59 +38,65 @@ impl Wish {
 
 /// One heartbeat. What is `None` has not changed since the last.
 #[derive(Debug, Default)]
-pub(crate) struct Beat {
+pub(crate) struct Heartbeat {
     pub(super) member_id: String,
     pub(super) epoch: i32,
     /// Whether to include the settings, which never change.
     pub(super) full: bool,
-    pub(super) wish: Option<Wish>,
+    pub(super) subscribed: Option<SubscribedTopics>,
+    /// Whether the member has ever sent a pattern. If so, no pattern is sent as an empty one, which
+    /// clears it.
     pub(super) had_pattern: bool,
-    pub(super) owned: Option<Share>,
-    /// The member has been assigned topic ids that it cannot name.
+    pub(super) owned: Option<PartitionsByTopicId>,
+    /// The target assignment has topic ids that are not in the metadata yet, so refresh it.
     pub(super) look_up_topics: bool,
 }
 
-pub(crate) struct Answer {
+pub(crate) struct HeartbeatResponse {
     pub(super) member_id: Option<String>,
     pub(super) epoch: i32,
     pub(super) interval: Duration,
-    pub(super) target: Option<Share>,
+    pub(super) target: Option<PartitionsByTopicId>,
 }
 
-impl Call for Beat {
-    type Outcome = Result<Answer>;
+impl Call for Heartbeat {
+    type Outcome = Result<HeartbeatResponse>;
 
-    fn is_aside(&self) -> bool {
+    fn is_concurrent(&self) -> bool {
         false
     }
 
-    fn perform(self, lines: &mut Lines) -> BoxFuture<'static, Result<Answer>> {
+    fn perform(
+        self,
+        connections: &mut CoordinatorConnections,
+    ) -> BoxFuture<'static, Result<HeartbeatResponse>> {
         if self.look_up_topics {
-            lines.cluster.request_refresh();
+            connections.cluster.request_refresh();
         }
-        let (line, timeout) = (lines.membership.clone(), lines.heartbeat_timeout());
+        let (connection, timeout) =
+            (connections.membership.clone(), connections.heartbeat_timeout());
         let min_version = if self.had_pattern { PATTERN_VERSION } else { 0 };
-        let request = self.into_request(&lines.plan);
-        Box::pin(
-            async move { line.ask(min_version, timeout, |_| request, read).await.map_err(explain) },
-        )
+        let request = self.into_request(&connections.config);
+        Box::pin(async move {
+            connection.request(min_version, timeout, |_| request, read).await.map_err(explain)
+        })
     }
 }
 
-impl Beat {
-    fn into_request(self, plan: &Plan) -> ConsumerGroupHeartbeatRequest {
+impl Heartbeat {
+    fn into_request(self, config: &GroupConfig) -> ConsumerGroupHeartbeatRequest {
         let mut request = ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(plan.wire_group_id())
+            .with_group_id(config.wire_group_id())
             .with_member_id(str_bytes(&self.member_id))
             .with_member_epoch(self.epoch)
-            .with_instance_id(plan.wire_instance_id())
+            .with_instance_id(config.wire_instance_id())
             .with_rebalance_timeout_ms(-1);
         if self.full {
-            request.rebalance_timeout_ms = wire_millis(plan.rebalance_timeout);
-            request.rack_id = plan.rack.as_deref().map(str_bytes);
-            request.server_assignor = plan.remote_assignor.as_deref().map(str_bytes);
+            request.rebalance_timeout_ms = wire_millis(config.rebalance_timeout);
+            request.rack_id = config.rack.as_deref().map(str_bytes);
+            request.server_assignor = config.remote_assignor.as_deref().map(str_bytes);
         }
-        if let Some(Wish { names, pattern }) = self.wish {
+        if let Some(SubscribedTopics { names, pattern }) = self.subscribed {
             request.subscribed_topic_names = Some(names.iter().map(|it| topic_name(it)).collect());
             request.subscribed_topic_regex =
                 self.had_pattern.then(|| str_bytes(&pattern.unwrap_or_default()));
@@ -107,10 +113,10 @@ impl Beat {
     }
 }
 
-fn read(response: ConsumerGroupHeartbeatResponse) -> Result<Answer> {
+fn read(response: ConsumerGroupHeartbeatResponse) -> Result<HeartbeatResponse> {
     Error::check_with(response.error_code, response.error_message.as_deref())?;
     let target = response.assignment.map(|assignment| {
-        let mut target = Share::new();
+        let mut target = PartitionsByTopicId::new();
         for topic in assignment.topic_partitions {
             for partition in topic.partitions.into_iter().filter(|partition| *partition >= 0) {
                 target.entry(topic.topic_id).or_default().insert(partition);
@@ -118,7 +124,7 @@ fn read(response: ConsumerGroupHeartbeatResponse) -> Result<Answer> {
         }
         target
     });
-    Ok(Answer {
+    Ok(HeartbeatResponse {
         member_id: response.member_id.filter(|id| !id.is_empty()).map(|id| id.to_string()),
         epoch: response.member_epoch,
         interval: Duration::from_millis(response.heartbeat_interval_ms.try_into().unwrap_or(0)),

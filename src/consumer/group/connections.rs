@@ -1,38 +1,42 @@
 //! A member's two connections to its coordinator.
 //!
-//! A broker answers a connection in order. A JoinGroup can wait for minutes and a commit for
-//! seconds, so each has a line of its own, and a heartbeat takes whichever is free.
+//! A broker answers the requests of a connection in order. A JoinGroup can block for minutes and a
+//! commit for seconds, so each has its own connection. Heartbeats use the membership connection,
+//! except during a classic rebalance.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::Span;
 
-use super::plan::Plan;
+use super::config::GroupConfig;
 use crate::cluster::{Cluster, Coordinator, CoordinatorKind};
 use crate::error::Result;
 use crate::net::Connection;
 use crate::wire::Request;
 
 #[derive(Clone)]
-pub(super) struct Lines {
+pub(super) struct CoordinatorConnections {
     pub(super) cluster: Cluster,
-    pub(super) plan: Arc<Plan>,
-    /// Rebalances, and heartbeats between them.
-    pub(super) membership: Line,
-    /// Commits and look-ups, and what must not wait for a rebalance.
-    pub(super) offsets: Line,
+    pub(super) config: Arc<GroupConfig>,
+    /// For JoinGroup and SyncGroup, and heartbeats outside a rebalance.
+    pub(super) membership: CoordinatorConnection,
+    /// For OffsetCommit and OffsetFetch, and other requests that must not queue behind a JoinGroup.
+    pub(super) offsets: CoordinatorConnection,
 }
 
-impl Lines {
-    pub(super) fn new(cluster: Cluster, plan: Arc<Plan>) -> Self {
-        let (membership, offsets) = (Line::new(&cluster, &plan), Line::new(&cluster, &plan));
-        Self { cluster, plan, membership, offsets }
+impl CoordinatorConnections {
+    pub(super) fn new(cluster: Cluster, config: Arc<GroupConfig>) -> Self {
+        let (membership, offsets) = (
+            CoordinatorConnection::new(&cluster, &config),
+            CoordinatorConnection::new(&cluster, &config),
+        );
+        Self { cluster, config, membership, offsets }
     }
 
     /// Short enough to find another coordinator before the session ends.
     pub(super) fn heartbeat_timeout(&self) -> Duration {
-        self.request_timeout().min(self.plan.session_timeout / 2)
+        self.request_timeout().min(self.config.session_timeout / 2)
     }
 
     pub(super) fn request_timeout(&self) -> Duration {
@@ -41,23 +45,23 @@ impl Lines {
 }
 
 #[derive(Clone)]
-pub(super) struct Line(Coordinator);
+pub(super) struct CoordinatorConnection(Coordinator);
 
-impl Line {
-    pub(super) fn new(cluster: &Cluster, plan: &Plan) -> Self {
-        Self(cluster.coordinator(CoordinatorKind::Group, &plan.group_id))
+impl CoordinatorConnection {
+    pub(super) fn new(cluster: &Cluster, config: &GroupConfig) -> Self {
+        Self(cluster.coordinator(CoordinatorKind::Group, &config.group_id))
     }
 
     /// One attempt at a request of at least `min_version`. `build` gets the version, and `read`
     /// turns the response's error codes into errors, so that a coordinator that moved is followed.
-    pub(super) async fn ask<R: Request + 'static, T>(
+    pub(super) async fn request<R: Request + 'static, T>(
         &self,
         min_version: i16,
         timeout: Duration,
         build: impl FnOnce(i16) -> R,
         read: impl FnOnce(R::Response) -> Result<T>,
     ) -> Result<T> {
-        self.converse(|connection| async move {
+        self.with_connection(|connection| async move {
             let version = connection.versions().pick_in::<R>(min_version..)?;
             let reply = connection.send(&build(version), version, timeout);
             reply.await.and_then(read)
@@ -66,7 +70,7 @@ impl Line {
     }
 
     /// One attempt at requests that must all go to the same broker.
-    pub(super) async fn converse<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn with_connection<T, F: Future<Output = Result<T>>>(
         &self,
         requests: impl FnOnce(Connection) -> F,
     ) -> Result<T> {

@@ -1,4 +1,4 @@
-//! A member's settings, checked against each other and with the choices made.
+//! A member's validated settings, and the assignors that it offers.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const RANGE: &str = "range";
 /// The most that the protocol's strings hold.
 const MAX_ID_BYTES: usize = i16::MAX as usize;
 
-pub(super) struct Plan {
+pub(super) struct GroupConfig {
     pub(super) group_id: String,
     pub(super) instance_id: Option<String>,
     pub(super) rack: Option<String>,
@@ -30,21 +30,22 @@ pub(super) struct Plan {
     pub(super) rebalance_timeout: Duration,
     pub(super) api_timeout: Duration,
     /// Best first. There are none under KIP-848.
-    pub(super) assignors: Vec<Offer>,
+    pub(super) assignors: Vec<OfferedAssignor>,
     /// Whether the assignors are the application's, and so may block.
     pub(super) custom_assignors: bool,
     pub(super) remote_assignor: Option<String>,
     pub(super) co_partitioned: Vec<BTreeSet<String>>,
 }
 
-/// An assignor with its answers taken once, so that the member's task never has to ask it.
-pub(super) struct Offer {
+/// An assignor with its name and protocol cached, so that the member's task never calls the
+/// application's code.
+pub(super) struct OfferedAssignor {
     pub(super) name: String,
     cooperative: bool,
     pub(super) assignor: Arc<dyn Assignor>,
 }
 
-impl Plan {
+impl GroupConfig {
     pub(super) fn new(
         settings: &GroupSettings,
         client: &ClientSettings,
@@ -117,7 +118,10 @@ fn check(settings: &GroupSettings) -> Result<()> {
     Ok(())
 }
 
-fn offers(settings: &GroupSettings, custom: Vec<Arc<dyn Assignor>>) -> Result<Vec<Offer>> {
+fn offers(
+    settings: &GroupSettings,
+    custom: Vec<Arc<dyn Assignor>>,
+) -> Result<Vec<OfferedAssignor>> {
     if settings.remote_assignor.is_some() {
         return Err(Error::config("group.remote.assignor needs group.protocol=consumer"));
     }
@@ -127,7 +131,7 @@ fn offers(settings: &GroupSettings, custom: Vec<Arc<dyn Assignor>>) -> Result<Ve
     } else {
         custom
     };
-    let mut offers: Vec<Offer> = Vec::new();
+    let mut offers: Vec<OfferedAssignor> = Vec::new();
     for assignor in assignors {
         let name = assignor.name().to_owned();
         if !(1..=MAX_ID_BYTES).contains(&name.len()) {
@@ -138,10 +142,11 @@ fn offers(settings: &GroupSettings, custom: Vec<Arc<dyn Assignor>>) -> Result<Ve
         if offers.iter().any(|offer| offer.name == name) {
             return Err(Error::config(format!("the assignor {name} is listed twice")));
         }
-        offers.push(Offer { name, cooperative: assignor.is_cooperative(), assignor });
+        offers.push(OfferedAssignor { name, cooperative: assignor.is_cooperative(), assignor });
     }
     if !settings.co_partitioned.is_empty() {
-        // An assignor of the application's own is trusted, and its assignments are checked.
+        // Drop the built-in assignors that split topics. A custom one stays, and its assignments
+        // are checked.
         let splitting = [RoundRobin.name(), Sticky.name(), CooperativeSticky.name()];
         offers.retain(|offer| !splitting.contains(&offer.name.as_str()));
         if offers.is_empty() {

@@ -12,37 +12,46 @@ use super::{MemberEvent, Ownership};
 use crate::error::Error;
 use crate::topic::TopicPartition;
 
-pub(super) struct Holdings {
+/// The partitions that the member owns, each with its assignment epoch.
+///
+/// Invariants:
+///
+/// - Each call of [`assign`](Self::assign) begins a new assignment epoch, for the partitions that
+///   it adds.
+/// - At most one revocation is in progress.
+/// - Events are queued in the order of the changes.
+pub(super) struct OwnedPartitions {
     /// Partitions stay here until their revocation has finished, so that they can be committed.
     owned: BTreeMap<TopicPartition, Ownership>,
     revocation: Option<Revocation>,
-    grants: u64,
+    last_epoch: u64,
     rebalance_timeout: Duration,
-    /// The coordinator's clock starts before the member hears of a rebalance, by about this much.
-    head_start: Duration,
+    /// How much earlier than the rebalance timeout the consumer must release a revocation. The
+    /// coordinator starts that timeout up to a heartbeat before the member learns of the rebalance.
+    deadline_margin: Duration,
     events: Vec<MemberEvent>,
 }
 
 struct Revocation {
     partitions: BTreeSet<TopicPartition>,
-    /// `None` once the consumer has answered.
+    /// `None` once the consumer has released the partitions.
     release: Option<oneshot::Receiver<()>>,
     overdue_at: Instant,
 }
 
-impl Holdings {
+impl OwnedPartitions {
     pub(super) fn new(rebalance_timeout: Duration, heartbeat_interval: Duration) -> Self {
         Self {
             owned: BTreeMap::new(),
             revocation: None,
-            grants: 0,
+            last_epoch: 0,
             rebalance_timeout,
-            head_start: heartbeat_interval.min(rebalance_timeout / 4),
+            deadline_margin: heartbeat_interval.min(rebalance_timeout / 4),
             events: Vec::new(),
         }
     }
 
-    pub(super) fn owned(&self) -> impl Iterator<Item = &TopicPartition> + Clone {
+    pub(super) fn partitions(&self) -> impl Iterator<Item = &TopicPartition> + Clone {
         self.owned.keys()
     }
 
@@ -54,23 +63,28 @@ impl Holdings {
         self.revocation.is_some()
     }
 
-    /// Takes those of `partitions` that are new, and announces them even if there are none.
+    /// Adds those of `partitions` that are new, and sends `Assigned` even if there are none.
     pub(super) fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
-        self.grants += 1;
-        let ownership = Ownership(self.grants);
+        self.last_epoch += 1;
+        let ownership = Ownership(self.last_epoch);
         let partitions: Vec<_> =
             partitions.into_iter().filter(|new| !self.owned.contains_key(new)).collect();
         self.owned.extend(partitions.iter().map(|new| (new.clone(), ownership)));
         self.events.push(MemberEvent::Assigned { partitions, ownership });
     }
 
-    /// Starts to revoke what `keep` refuses, unless a revocation is under way. Returns whether the
-    /// member must wait, and then ask again.
-    pub(super) fn shrink(&mut self, keep: impl Fn(&TopicPartition) -> bool, now: Instant) -> bool {
+    /// Starts to revoke the partitions for which `keep` is false, unless a revocation is in
+    /// progress. Returns whether one now is, in which case the caller must wait and call again.
+    pub(super) fn revoke_except(
+        &mut self,
+        keep: impl Fn(&TopicPartition) -> bool,
+        now: Instant,
+    ) -> bool {
         if self.is_revoking() {
             return true;
         }
-        let partitions: BTreeSet<_> = self.owned().filter(|owned| !keep(owned)).cloned().collect();
+        let partitions: BTreeSet<_> =
+            self.partitions().filter(|owned| !keep(owned)).cloned().collect();
         if partitions.is_empty() {
             return false;
         }
@@ -79,23 +93,23 @@ impl Holdings {
         self.events.push(MemberEvent::Revoking {
             partitions: partitions.iter().cloned().collect(),
             release,
-            deadline: overdue_at - self.head_start,
+            deadline: overdue_at - self.deadline_margin,
         });
         self.revocation = Some(Revocation { partitions, release: Some(released), overdue_at });
         true
     }
 
-    /// Waits for the consumer's answer to a revocation. Cancel-safe.
+    /// Waits for the consumer to release the revocation. Cancel-safe.
     pub(super) async fn await_release(&mut self) {
         let Some(Revocation { release, .. }) = &mut self.revocation else { return pending().await };
         let Some(receiver) = release else { return pending().await };
-        // A dropped sender is an answer too.
+        // Dropping the sender releases it too.
         let _ = receiver.await;
         *release = None;
     }
 
-    /// Lets go of released partitions once none of them is `busy` with a commit. Returns whether
-    /// it has just done so.
+    /// Removes the released partitions once none of them is `busy` with a commit. Returns whether
+    /// this call removed them.
     pub(super) fn finish_revocation(
         &mut self,
         busy: impl Fn(&BTreeSet<TopicPartition>) -> bool,
