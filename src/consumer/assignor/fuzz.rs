@@ -45,10 +45,11 @@ fn lead(input: &[u8]) -> bool {
     let mut given = BTreeSet::new();
     for assignor in ASSIGNORS {
         // No member's bytes may stop the whole group.
-        let shares = subscriptions.clone().assign(assignor, topics.clone()).unwrap();
-        let mut shares = shares.into_iter().flat_map(|(_, it)| decode_assignment(it).unwrap());
+        let assignments = subscriptions.clone().assign(assignor, topics.clone()).unwrap();
+        let mut assignments =
+            assignments.into_iter().flat_map(|(_, it)| decode_assignment(it).unwrap());
         given.clear();
-        assert!(shares.all(|partition| given.insert(partition)), "a partition has two owners");
+        assert!(assignments.all(|partition| given.insert(partition)), "a partition has two owners");
     }
     !given.is_empty()
 }

@@ -27,18 +27,20 @@ impl Group {
         let mut members: Vec<_> = members.into_iter().collect();
         members.sort_by(|a, b| a.id.cmp(&b.id));
         members.dedup_by(|a, b| a.id == b.id);
-        members.sort_by_cached_key(Member::rank);
+        members.sort_by_cached_key(Member::sort_key);
 
-        let mut readers: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut subscribers_by_topic: HashMap<&str, Vec<usize>> = HashMap::new();
         for (index, member) in members.iter().enumerate() {
             for topic in member.topics() {
-                readers.entry(topic).or_default().push(index);
+                subscribers_by_topic.entry(topic).or_default().push(index);
             }
         }
         let mut topics: Vec<_> = topics.into_iter().filter(|t| t.partition_count > 0).collect();
         topics.sort_by(|a, b| a.name.cmp(&b.name));
-        let (subscribers, topics): (_, Vec<_>) =
-            topics.into_iter().filter_map(|t| Some((readers.remove(t.name())?, t))).unzip();
+        let (subscribers, topics): (_, Vec<_>) = topics
+            .into_iter()
+            .filter_map(|t| Some((subscribers_by_topic.remove(t.name())?, t)))
+            .unzip();
         let topic_indexes = topics.iter().map(|topic| topic.name.clone()).zip(0..).collect();
         Self { members, topics, topic_indexes, subscribers }
     }
@@ -82,8 +84,8 @@ impl Group {
     }
 }
 
-/// One member, as it described itself on joining. It may be any client, and what it says of the
-/// past may be stale.
+/// One member, as its JoinGroup subscription describes it. It may be any client, and the partitions
+/// that it reports as owned may be stale.
 #[derive(Debug, Clone)]
 pub struct Member {
     id: String,
@@ -128,7 +130,11 @@ impl Member {
         owned: impl IntoIterator<Item = TopicPartition>,
         generation: i32,
     ) -> Self {
-        Self { owned: owned.into_iter().collect(), generation: known(generation), ..self }
+        Self {
+            owned: owned.into_iter().collect(),
+            generation: known_generation(generation),
+            ..self
+        }
     }
 
     /// Sets [`user_data`](Self::user_data).
@@ -173,14 +179,14 @@ impl Member {
     }
 
     /// Java compares strings in UTF-16, whose order differs from UTF-8's.
-    fn rank(&self) -> (bool, Vec<u16>) {
+    fn sort_key(&self) -> (bool, Vec<u16>) {
         let name = self.instance_id().unwrap_or(&self.id);
         (self.instance_id.is_none(), name.encode_utf16().collect())
     }
 }
 
 /// On the wire, -1 stands for no generation.
-pub(super) fn known(generation: i32) -> Option<i32> {
+pub(super) fn known_generation(generation: i32) -> Option<i32> {
     (generation >= 0).then_some(generation)
 }
 

@@ -1,4 +1,4 @@
-//! How the leader of a classic group shares out partitions.
+//! How the leader of a classic group assigns partitions.
 //!
 //! The four built-in assignors have the names and the metadata of Java's, so that a group can mix
 //! clients. Implement [`Assignor`] for a rule of your own, and try it out with [`Group::assign`]:
@@ -31,11 +31,11 @@
 //! # Ok::<(), milena::Error>(())
 //! ```
 
-mod claims;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod group;
 mod plan;
+mod previous_owners;
 mod protocol;
 mod range;
 mod round_robin;
@@ -69,9 +69,10 @@ pub trait Assignor: Send + Sync + 'static {
     /// Whether members may keep their partitions during a rebalance. They do so only if all their
     /// assignors allow it.
     ///
-    /// A cooperative assignor still plans the final state. A partition that changes hands is held
-    /// back for it, until a second rebalance shows that the old owner has let go. That ends only
-    /// if the assignor mostly leaves partitions with the members that [own](Member::owned) them.
+    /// A cooperative assignor still plans the final state. A partition that changes owner is left
+    /// unassigned until a second rebalance shows that the old owner has revoked it. The rebalances
+    /// end only if the assignor mostly leaves partitions with the members that [own](Member::owned)
+    /// them.
     fn is_cooperative(&self) -> bool {
         false
     }
@@ -93,7 +94,7 @@ pub trait Assignor: Send + Sync + 'static {
 type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Runs code that may be the application's, turning a panic into an error.
-fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catching_panics<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
         let text = crate::sync::panic_text(&*panic);
         Err(Error::new(ErrorKind::Handler, format!("the assignor panicked: {text}")))

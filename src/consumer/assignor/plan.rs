@@ -1,8 +1,8 @@
-//! An assignor's answer, and the checks that it must pass.
+//! An assignor's result, and the checks that it must pass.
 
 use std::collections::BTreeMap;
 
-use super::{Assignor, Group, Topic, claims, guarded};
+use super::{Assignor, Group, Topic, catching_panics, previous_owners};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
@@ -45,13 +45,13 @@ impl Group {
             let message = format!("a group cannot assign over {MAX_PARTITIONS} partitions");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        guarded(|| {
+        catching_panics(|| {
             let name = assignor.name();
             let plan = assignor.assign(self).map_err(|cause| {
                 Error::new(ErrorKind::Handler, format!("assignor {name} failed")).caused_by(cause)
             })?;
-            let mut owners = self.owners_in(&plan).map_err(|fault| {
-                Error::new(ErrorKind::Handler, format!("assignor {name} {fault}"))
+            let mut owners = self.owners_in(&plan).map_err(|problem| {
+                Error::new(ErrorKind::Handler, format!("assignor {name} {problem}"))
             })?;
             if assignor.is_cooperative() {
                 self.withhold_moving(&mut owners);
@@ -62,16 +62,16 @@ impl Group {
 
     /// Turns a [table](Self::table) of member indexes into a plan.
     pub(super) fn plan_from(&self, owners: &[Vec<Option<usize>>]) -> Plan {
-        let mut shares = vec![Vec::new(); self.members().len()];
+        let mut assignments = vec![Vec::new(); self.members().len()];
         for (topic, owners) in self.topics().iter().zip(owners) {
             for (partition, owner) in topic.partitions().zip(owners) {
                 if let Some(member) = *owner {
-                    shares[member].push(partition);
+                    assignments[member].push(partition);
                 }
             }
         }
         let ids = self.members().iter().map(|member| member.id().to_owned());
-        Plan { by_member: ids.zip(shares).collect() }
+        Plan { by_member: ids.zip(assignments).collect() }
     }
 
     /// The reverse of [`plan_from`](Self::plan_from), or what is wrong with the plan.
@@ -100,13 +100,14 @@ impl Group {
         Ok(owners)
     }
 
-    /// A partition that anyone still reads may go only to its undisputed owner. Whoever is reading
-    /// it then gives it up and rejoins, and the next round hands it on.
+    /// Leaves unassigned each partition that a member other than its planned owner may still be
+    /// reading (KIP-429). That member then revokes it and rejoins, and the next rebalance assigns
+    /// it.
     fn withhold_moving(&self, owners: &mut [Vec<Option<usize>>]) {
-        let accounts = self.members().iter().map(|member| (member.owned(), member.generation()));
-        let claims = claims::resolve(self, accounts);
-        for (owner, claim) in owners.iter_mut().flatten().zip(claims.iter().flatten()) {
-            if claim.is_some_and(|claim| claim.member != *owner) {
+        let reported = self.members().iter().map(|member| (member.owned(), member.generation()));
+        let previous_owners = previous_owners::resolve(self, reported);
+        for (owner, previous) in owners.iter_mut().flatten().zip(previous_owners.iter().flatten()) {
+            if previous.is_some_and(|previous| previous.member != *owner) {
                 *owner = None;
             }
         }

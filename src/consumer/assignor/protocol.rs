@@ -8,8 +8,8 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition as As
 use kafka_protocol::messages::consumer_protocol_subscription::TopicPartition as Owned;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 
-use super::group::known;
-use super::{Assignor, Group, Member, Topic, guarded};
+use super::group::known_generation;
+use super::{Assignor, Group, Member, Topic, catching_panics};
 use crate::error::{Error, Result};
 use crate::topic::{self, TopicPartition, check_name, partitions_of};
 use crate::wire::{decode_embedded, encode_embedded, str_bytes, topic_name};
@@ -30,7 +30,9 @@ pub(crate) fn encode_subscription(
     encode_embedded(
         &ConsumerProtocolSubscription::default()
             .with_topics(topics.iter().map(|topic| str_bytes(topic)).collect())
-            .with_user_data(guarded(|| Ok(assignor.user_data(previous, known(generation))))?)
+            .with_user_data(catching_panics(|| {
+                Ok(assignor.user_data(previous, known_generation(generation)))
+            })?)
             .with_owned_partitions(owned.collect())
             .with_generation_id(generation)
             .with_rack_id(rack.map(str_bytes)),

@@ -7,7 +7,7 @@ use super::{Assignor, BoxError, Group, Member, Plan, Topic};
 /// Splits each topic into runs of partitions, one run to each subscriber, as Java's `range` does.
 ///
 /// Topics with the same subscribers and partition count are split alike, so that one member gets
-/// partition N of each. The first members get the odd partitions of every topic, which adds up
+/// partition N of each. The first members get the leftover partitions of every topic, which adds up
 /// over many small topics.
 ///
 /// Where members name their rack and some partitions have no replica in some racks, members get
@@ -55,9 +55,9 @@ struct Split<'a> {
     /// The partition numbers that nobody has yet, ascending.
     free: Vec<usize>,
     /// The partition numbers of each member.
-    shares: Vec<Vec<usize>>,
-    even_share: usize,
-    /// How many more members may get one partition above the even share.
+    assignments: Vec<Vec<usize>>,
+    min_quota: usize,
+    /// How many more members may get one partition above `min_quota`.
     extras: usize,
 }
 
@@ -65,8 +65,8 @@ impl<'a> Split<'a> {
     fn new(members: Vec<&'a Member>, topics: Vec<&'a Topic>, partitions: usize) -> Self {
         Self {
             free: (0..partitions).collect(),
-            shares: vec![Vec::new(); members.len()],
-            even_share: partitions / members.len(),
+            assignments: vec![Vec::new(); members.len()],
+            min_quota: partitions / members.len(),
             extras: partitions % members.len(),
             members,
             topics,
@@ -120,20 +120,20 @@ impl<'a> Split<'a> {
     }
 
     fn has_room(&self, member: usize) -> bool {
-        self.shares[member].len() < self.even_share + usize::from(self.extras > 0)
+        self.assignments[member].len() < self.min_quota + usize::from(self.extras > 0)
     }
 
     fn give(&mut self, member: usize, partition: usize) {
-        self.shares[member].push(partition);
-        if self.shares[member].len() > self.even_share {
+        self.assignments[member].push(partition);
+        if self.assignments[member].len() > self.min_quota {
             self.extras -= 1;
         }
     }
 
     fn add_to(&self, plan: &mut Plan) {
-        for (member, share) in self.members.iter().zip(&self.shares) {
-            for topic in self.topics.iter().filter(|_| !share.is_empty()) {
-                plan.give(member.id(), share.iter().map(|&index| topic.partition(index)));
+        for (member, assignment) in self.members.iter().zip(&self.assignments) {
+            for topic in self.topics.iter().filter(|_| !assignment.is_empty()) {
+                plan.give(member.id(), assignment.iter().map(|&index| topic.partition(index)));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{Assignor, BoxError, Group, Plan};
 
-/// Deals the partitions of all topics out to the members in turn, as Java's `roundrobin` does.
+/// Assigns the partitions of all topics to the members in turn, as Java's `roundrobin` does.
 ///
 /// When all members subscribe to the same topics, their shares differ by at most one partition.
 /// Most partitions change hands in every rebalance.

@@ -1,4 +1,5 @@
-//! The `sticky` and `cooperative-sticky` assignors, which differ only in how they learn the past.
+//! The `sticky` and `cooperative-sticky` assignors, which differ only in where they read each
+//! member's previous assignment.
 
 mod balance;
 mod user_data;
@@ -8,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 
 use self::balance::Balancer;
-use super::claims::{self, Claim};
+use super::previous_owners::{self, PreviousOwner};
 use super::{Assignor, BoxError, Group, Plan};
 use crate::topic::TopicPartition;
 
@@ -32,9 +33,9 @@ impl Assignor for Sticky {
     }
 
     fn assign(&self, group: &Group) -> Result<Plan, BoxError> {
-        let accounts = (group.members().iter())
+        let reported = (group.members().iter())
             .map(|member| member.user_data().and_then(user_data::previous).unwrap_or_default());
-        Ok(assign(group, &claims::resolve(group, accounts)))
+        Ok(assign(group, &previous_owners::resolve(group, reported)))
     }
 }
 
@@ -58,11 +59,11 @@ impl Assignor for CooperativeSticky {
     }
 
     fn assign(&self, group: &Group) -> Result<Plan, BoxError> {
-        let accounts = group.members().iter().map(|member| {
+        let reported = group.members().iter().map(|member| {
             let from_user_data = || user_data::generation(member.user_data()?);
             (member.owned(), member.generation().or_else(from_user_data))
         });
-        Ok(assign(group, &claims::resolve(group, accounts)))
+        Ok(assign(group, &previous_owners::resolve(group, reported)))
     }
 }
 
@@ -71,52 +72,55 @@ impl Assignor for CooperativeSticky {
 #[derive(Default)]
 struct Pool {
     /// Each is the index of a topic and of a partition.
-    unclaimed: Vec<(usize, usize)>,
-    claimed: BTreeMap<usize, Vec<(usize, usize)>>,
+    unowned: Vec<(usize, usize)>,
+    owned: BTreeMap<usize, Vec<(usize, usize)>>,
 }
 
-fn assign(group: &Group, claims: &[Vec<Option<Claim>>]) -> Plan {
+fn assign(group: &Group, previous_owners: &[Vec<Option<PreviousOwner>>]) -> Plan {
     let mut pools: BTreeMap<&[usize], Pool> = BTreeMap::new();
     for (topic, (_, subscribers)) in group.topics_with_subscribers().enumerate() {
         let pool = pools.entry(subscribers).or_default();
-        for (index, claim) in claims[topic].iter().enumerate() {
-            match claim.and_then(|claim| claim.member).filter(|&m| group.is_subscribed(m, topic)) {
-                Some(member) => pool.claimed.entry(member).or_default().push((topic, index)),
-                None => pool.unclaimed.push((topic, index)),
+        for (index, previous) in previous_owners[topic].iter().enumerate() {
+            match previous
+                .and_then(|previous| previous.member)
+                .filter(|&m| group.is_subscribed(m, topic))
+            {
+                Some(member) => pool.owned.entry(member).or_default().push((topic, index)),
+                None => pool.unowned.push((topic, index)),
             }
         }
     }
 
     let mut balancer = Balancer::new(group.members().len());
     for (subscribers, pool) in &pools {
-        let claimed = pool.claimed.iter().map(|(&member, partitions)| (member, partitions.len()));
-        balancer.add_pool(subscribers, pool.unclaimed.len(), claimed);
+        let owned = pool.owned.iter().map(|(&member, partitions)| (member, partitions.len()));
+        balancer.add_pool(subscribers, pool.unowned.len(), owned);
     }
     let mut owners = group.table(None);
-    for (pool, shares) in pools.into_values().zip(balancer.solve()) {
-        pool.hand_out(shares, &mut owners);
+    for (pool, quotas) in pools.into_values().zip(balancer.solve()) {
+        pool.assign(quotas, &mut owners);
     }
     group.plan_from(&owners)
 }
 
 impl Pool {
-    /// Picks the partitions that make up each member's share: its own first.
-    fn hand_out(self, mut shares: BTreeMap<usize, usize>, owners: &mut [Vec<Option<usize>>]) {
-        let mut free = self.unclaimed;
-        for (member, mut partitions) in self.claimed {
-            let share = shares.entry(member).or_default();
+    /// Picks the partitions that fill each member's quota, starting with those that it owned.
+    fn assign(self, mut quotas: BTreeMap<usize, usize>, owners: &mut [Vec<Option<usize>>]) {
+        let mut free = self.unowned;
+        for (member, mut partitions) in self.owned {
+            let quota = quotas.entry(member).or_default();
             // Giving up the highest numbers takes a little of each topic, not one topic whole.
             partitions.sort_unstable_by_key(|&(topic, index)| (index, topic));
-            free.extend(partitions.drain(partitions.len().min(*share)..));
-            *share -= partitions.len();
+            free.extend(partitions.drain(partitions.len().min(*quota)..));
+            *quota -= partitions.len();
             for (topic, index) in partitions {
                 owners[topic][index] = Some(member);
             }
         }
 
-        // Dealing in turn spreads each topic over the members.
+        // Assigning round-robin spreads each topic over the members.
         free.sort_unstable();
-        let mut waiting: VecDeque<_> = shares.into_iter().filter(|&(_, due)| due > 0).collect();
+        let mut waiting: VecDeque<_> = quotas.into_iter().filter(|&(_, due)| due > 0).collect();
         for (topic, index) in free {
             let Some((member, due)) = waiting.pop_front() else { break };
             owners[topic][index] = Some(member);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::consumer::assignor::group::known;
+use crate::consumer::assignor::group::known_generation;
 use crate::consumer::assignor::protocol::by_topic;
 use crate::topic::TopicPartition;
 
@@ -44,13 +44,13 @@ pub(super) fn previous(mut data: &[u8]) -> Option<(Vec<TopicPartition>, Option<i
             partitions.push(TopicPartition::new(topic.clone(), data.try_get_i32().ok()?));
         }
     }
-    Some((partitions, data.try_get_i32().ok().and_then(known)))
+    Some((partitions, data.try_get_i32().ok().and_then(known_generation)))
 }
 
 /// The generation in either layout of `cooperative-sticky`.
 pub(super) fn generation(data: &[u8]) -> Option<i32> {
     match data.try_into() {
-        Ok(alone) => known(i32::from_be_bytes(alone)),
+        Ok(alone) => known_generation(i32::from_be_bytes(alone)),
         Err(_) => previous(data)?.1,
     }
 }

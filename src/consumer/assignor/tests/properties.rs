@@ -1,4 +1,5 @@
-//! What must hold for any group, with unequal subscriptions and members that misremember.
+//! What must hold for any group, with unequal subscriptions and members that report wrong owned
+//! partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +15,11 @@ const STICKY: [&dyn Assignor; 2] = [&Sticky, &CooperativeSticky];
 struct Case {
     /// By topic. Zero stands for a topic that does not exist.
     partition_counts: Vec<i32>,
-    members: Vec<Account>,
+    members: Vec<MemberCase>,
 }
 
 #[derive(Debug, Clone)]
-struct Account {
+struct MemberCase {
     topics: BTreeSet<usize>,
     had: Vec<TopicPartition>,
     generation: i32,
@@ -35,19 +36,20 @@ fn id(member: usize) -> String {
 /// Claims overlap, repeat, and name partitions that do not exist or are not subscribed to.
 fn any_case() -> impl Strategy<Value = Case> {
     let claim = (0..TOPICS, -1..14).prop_map(|(topic, n)| TopicPartition::new(name(topic), n));
-    let account = (btree_set(0..TOPICS, 0..5), vec(claim, 0..25), -1..3)
-        .prop_map(|(topics, had, generation)| Account { topics, had, generation });
-    (vec(0..14, TOPICS), vec(account, 1..12))
+    let entry = (btree_set(0..TOPICS, 0..5), vec(claim, 0..25), -1..3)
+        .prop_map(|(topics, had, generation)| MemberCase { topics, had, generation });
+    (vec(0..14, TOPICS), vec(entry, 1..12))
         .prop_map(|(partition_counts, members)| Case { partition_counts, members })
 }
 
 impl Case {
     fn group(&self, assignor: &dyn Assignor) -> Group {
-        let members = self.members.iter().enumerate().map(|(index, account)| {
-            let mut member = Member::new(id(index), account.topics.iter().map(|&t| name(t)));
-            member.user_data = assignor.user_data(&account.had, group::known(account.generation));
-            let owned = if assignor.is_cooperative() { account.had.clone() } else { Vec::new() };
-            member.with_owned(owned, account.generation)
+        let members = self.members.iter().enumerate().map(|(index, entry)| {
+            let mut member = Member::new(id(index), entry.topics.iter().map(|&t| name(t)));
+            member.user_data =
+                assignor.user_data(&entry.had, group::known_generation(entry.generation));
+            let owned = if assignor.is_cooperative() { entry.had.clone() } else { Vec::new() };
+            member.with_owned(owned, entry.generation)
         });
         let topics = self.partition_counts.iter().enumerate();
         Group::new(members, topics.map(|(topic, &count)| Topic::new(name(topic), count)))
@@ -57,20 +59,20 @@ impl Case {
     fn round(&self, assignor: &dyn Assignor) -> Self {
         let plan = self.group(assignor).assign(assignor).unwrap();
         let mut next = self.clone();
-        for (index, account) in next.members.iter_mut().enumerate() {
-            (account.had, account.generation) = (plan.partitions(&id(index)).to_vec(), 10);
+        for (index, entry) in next.members.iter_mut().enumerate() {
+            (entry.had, entry.generation) = (plan.partitions(&id(index)).to_vec(), 10);
         }
         next
     }
 
     /// The case after a whole rebalance, which takes two rounds if it is cooperative.
-    fn settled(&self, assignor: &dyn Assignor) -> Self {
+    fn rebalanced(&self, assignor: &dyn Assignor) -> Self {
         let first = self.round(assignor);
         if assignor.is_cooperative() { first.round(assignor) } else { first }
     }
 
     fn with_equal_subscriptions(mut self) -> Self {
-        self.members.iter_mut().for_each(|account| account.topics = (0..TOPICS).collect());
+        self.members.iter_mut().for_each(|entry| entry.topics = (0..TOPICS).collect());
         self
     }
 
@@ -79,12 +81,12 @@ impl Case {
     }
 
     fn shares(&self) -> Vec<&[TopicPartition]> {
-        self.members.iter().map(|account| &account.had[..]).collect()
+        self.members.iter().map(|entry| &entry.had[..]).collect()
     }
 
     /// How many partitions the members had here and no longer have in `later`.
     fn taken_away(&self, later: &Self) -> usize {
-        let lost = |(old, new): (&Account, &Account)| {
+        let lost = |(old, new): (&MemberCase, &MemberCase)| {
             old.had.iter().filter(|partition| !new.had.contains(partition)).count()
         };
         self.members.iter().zip(&later.members).map(lost).sum()
@@ -98,15 +100,15 @@ fn spread(counts: impl Iterator<Item = usize> + Clone) -> usize {
 proptest! {
     #[test]
     fn every_partition_ends_with_exactly_one_subscriber(case in any_case()) {
-        let read: BTreeSet<_> = case.members.iter().flat_map(|account| &account.topics).collect();
+        let read: BTreeSet<_> = case.members.iter().flat_map(|entry| &entry.topics).collect();
         let expected: Vec<_> =
             read.iter().flat_map(|&&t| partitions(&name(t), 0..case.partition_counts[t])).collect();
         for assignor in [&Range as &dyn Assignor, &RoundRobin, &Sticky, &CooperativeSticky] {
-            let settled = case.settled(assignor);
-            let mut given = settled.shares().concat();
+            let rebalanced = case.rebalanced(assignor);
+            let mut given = rebalanced.shares().concat();
             given.sort();
             prop_assert_eq!(&given, &expected, "{}", assignor.name());
-            for (member, share) in settled.shares().into_iter().enumerate() {
+            for (member, share) in rebalanced.shares().into_iter().enumerate() {
                 prop_assert!(share.iter().all(|partition| case.subscribes(member, partition)));
             }
         }
@@ -115,10 +117,11 @@ proptest! {
     #[test]
     fn range_and_roundrobin_split_each_topic_evenly(case in any_case()) {
         for assignor in [&Range as &dyn Assignor, &RoundRobin] {
-            let settled = case.settled(assignor);
+            let rebalanced = case.rebalanced(assignor);
             for topic in 0..TOPICS {
-                let subscribers = settled.members.iter().filter(|m| m.topics.contains(&topic));
-                let count = |m: &Account| m.had.iter().filter(|p| p.topic() == name(topic)).count();
+                let subscribers = rebalanced.members.iter().filter(|m| m.topics.contains(&topic));
+                let count =
+                    |m: &MemberCase| m.had.iter().filter(|p| p.topic() == name(topic)).count();
                 prop_assert!(spread(subscribers.map(count)) <= 1, "{}", assignor.name());
             }
         }
@@ -128,8 +131,8 @@ proptest! {
     fn equal_subscriptions_give_equal_shares(case in any_case()) {
         let case = case.with_equal_subscriptions();
         for assignor in [&RoundRobin as &dyn Assignor, &Sticky, &CooperativeSticky] {
-            let settled = case.settled(assignor);
-            prop_assert!(spread(settled.shares().iter().map(|share| share.len())) <= 1);
+            let rebalanced = case.rebalanced(assignor);
+            prop_assert!(spread(rebalanced.shares().iter().map(|share| share.len())) <= 1);
         }
     }
 
@@ -155,8 +158,8 @@ proptest! {
     #[test]
     fn no_chain_of_moves_could_improve_a_sticky_balance(case in any_case()) {
         for assignor in STICKY {
-            let settled = case.settled(assignor);
-            let shares = settled.shares();
+            let rebalanced = case.rebalanced(assignor);
+            let shares = rebalanced.shares();
             for start in 0..shares.len() {
                 let (mut reached, mut next) = (vec![start], 0);
                 while let Some(&giver) = reached.get(next) {
@@ -174,10 +177,10 @@ proptest! {
     fn sticky_takes_nothing_away_if_balance_can_be_had_without(case in any_case(), seed: u64) {
         let mut rng = fastrand::Rng::with_seed(seed);
         for assignor in STICKY {
-            let mut settled = case.settled(assignor);
-            prop_assert_eq!(settled.taken_away(&settled.round(assignor)), 0);
-            settled.members.iter_mut().for_each(|account| account.had.retain(|_| rng.bool()));
-            prop_assert_eq!(settled.taken_away(&settled.round(assignor)), 0);
+            let mut rebalanced = case.rebalanced(assignor);
+            prop_assert_eq!(rebalanced.taken_away(&rebalanced.round(assignor)), 0);
+            rebalanced.members.iter_mut().for_each(|entry| entry.had.retain(|_| rng.bool()));
+            prop_assert_eq!(rebalanced.taken_away(&rebalanced.round(assignor)), 0);
         }
     }
 
@@ -189,9 +192,9 @@ proptest! {
     ) {
         for assignor in STICKY {
             // A past under other subscriptions leaves the shares uneven.
-            let mut before = case.settled(assignor);
+            let mut before = case.rebalanced(assignor);
             before.members.drain(..leaving.min(before.members.len() - 1));
-            let newcomer = Account { topics: BTreeSet::new(), had: Vec::new(), generation: -1 };
+            let newcomer = MemberCase { topics: BTreeSet::new(), had: Vec::new(), generation: -1 };
             before.members.extend(vec![newcomer; joining]);
             let before = before.with_equal_subscriptions();
 
@@ -200,15 +203,15 @@ proptest! {
             let excesses = before.members.iter().map(|m| m.had.len().saturating_sub(share));
             let may_keep_one_more = excesses.clone().filter(|&excess| excess > 0).count();
             let fewest = excesses.sum::<usize>() - may_keep_one_more.min(extras);
-            prop_assert_eq!(before.taken_away(&before.settled(assignor)), fewest);
+            prop_assert_eq!(before.taken_away(&before.rebalanced(assignor)), fewest);
         }
     }
 
     #[test]
     fn a_cooperative_round_hands_over_nothing_that_is_still_read(case in any_case()) {
         let mut readers: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for (member, account) in case.members.iter().enumerate() {
-            for partition in &account.had {
+        for (member, entry) in case.members.iter().enumerate() {
+            for partition in &entry.had {
                 readers.entry(partition).or_default().insert(member);
             }
         }

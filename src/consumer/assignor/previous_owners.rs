@@ -1,15 +1,15 @@
-//! Who had each partition, when the members' accounts disagree.
+//! Finds each partition's previous owner, when several members report having owned it.
 
 use std::cmp::Ordering;
 
 use super::Group;
 use crate::topic::TopicPartition;
 
-/// The strongest claim to one partition.
+/// The member that reports owning a partition in the highest generation.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Claim {
+pub(super) struct PreviousOwner {
     generation: Option<i32>,
-    /// The claimant's index, or `None` if several members are tied.
+    /// The member's index, or `None` if several members are tied.
     pub(super) member: Option<usize>,
 }
 
@@ -17,13 +17,13 @@ pub(super) struct Claim {
 /// partitions. The highest generation wins, and a tie has no winner.
 pub(super) fn resolve(
     group: &Group,
-    accounts: impl Iterator<Item = (impl AsRef<[TopicPartition]>, Option<i32>)>,
-) -> Vec<Vec<Option<Claim>>> {
-    let mut claims = group.table(None::<Claim>);
-    for (member, (partitions, generation)) in accounts.enumerate() {
+    reported: impl Iterator<Item = (impl AsRef<[TopicPartition]>, Option<i32>)>,
+) -> Vec<Vec<Option<PreviousOwner>>> {
+    let mut previous_owners = group.table(None::<PreviousOwner>);
+    for (member, (partitions, generation)) in reported.enumerate() {
         for (topic, index) in partitions.as_ref().iter().filter_map(|p| group.locate(p)) {
-            let new = Claim { generation, member: Some(member) };
-            let best = claims[topic][index].get_or_insert(new);
+            let new = PreviousOwner { generation, member: Some(member) };
+            let best = previous_owners[topic][index].get_or_insert(new);
             match generation.cmp(&best.generation) {
                 Ordering::Greater => *best = new,
                 Ordering::Equal if best.member != new.member => best.member = None,
@@ -31,5 +31,5 @@ pub(super) fn resolve(
             }
         }
     }
-    claims
+    previous_owners
 }
