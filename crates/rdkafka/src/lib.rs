@@ -8,7 +8,7 @@
 //!
 //! Each client does its I/O on a thread of its own, so every call works from any thread and under
 //! any executor. Callbacks run on the thread that polls. `docs/migrating.md` lists the differences
-//! from the original, and what becomes of each librdkafka property.
+//! from rdkafka, and what becomes of each librdkafka property.
 
 pub mod admin;
 pub mod bindings;

@@ -1,4 +1,4 @@
-//! What may cross `catch_unwind` in the original may do so here.
+//! What may cross `catch_unwind` in rdkafka may do so here.
 //!
 //! The compiler cannot see through the boxed closures and tokio's handles inside these types. A
 //! panic leaves none of them half changed, since the application's code never runs under a lock.

@@ -57,7 +57,7 @@ pub fn current_time_millis() -> i64 {
 }
 
 /// A value that can wait in a pointer's worth of space, from a send until its delivery report.
-#[allow(unsafe_code, reason = "the original trait has an unsafe method")]
+#[allow(unsafe_code, reason = "rdkafka's trait has an unsafe method")]
 pub trait IntoOpaque: Send + Sync + Sized {
     /// Gives up the value.
     fn into_ptr(self) -> *mut c_void;

@@ -91,29 +91,30 @@ impl Wake for Parker {
 
 pub(crate) type Callback = Arc<dyn Fn() + Send + Sync>;
 
-/// Tells everyone who waits at a queue that it has something.
+/// Wakes the callers that wait on a queue, and runs its non-empty callback.
 #[derive(Default)]
-pub(crate) struct Bell {
+pub(crate) struct QueueNotifier {
     listeners: Notify,
     callback: Mutex<Option<(Callback, Handle)>>,
 }
 
-impl Bell {
-    /// Ends at the first ring after this call, even one before it is polled.
+impl QueueNotifier {
+    /// The future ends at the first notification after this call, even one that comes before it is
+    /// polled.
     pub(crate) fn listen(&self) -> Notified<'_> {
         self.listeners.notified()
     }
 
-    /// For an addition to a queue that was not empty, of which the callback is not told.
+    /// Wakes the waiting callers without running the callback, for a queue that was not empty.
     pub(crate) fn wake_listeners(&self) {
         self.listeners.notify_waiters();
     }
 
-    pub(crate) fn ring(&self) {
+    pub(crate) fn notify(&self) {
         self.wake_listeners();
         let callback = lock(&self.callback).clone();
         if let Some((callback, runtime)) = callback {
-            // Whoever rings may hold a lock.
+            // The caller may hold a lock, so the application's callback runs in a task.
             runtime.spawn(async move { callback() });
         }
     }
@@ -123,8 +124,8 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for QueueNotifier {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }

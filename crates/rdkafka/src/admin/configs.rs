@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use milena::admin as native;
 
-use super::{AdminClient, AdminOptions, checked, named, verdicts};
+use super::{AdminClient, AdminOptions, checked, item_results, named};
 use crate::client::ClientContext;
 use crate::error::{KafkaResult, RDKafkaErrorCode};
 
@@ -197,7 +197,7 @@ impl<C: ClientContext> AdminClient<C> {
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<ConfigResourceResult>>> + use<C> {
         self.start(opts, resources, |admin, resources| async move {
-            let all = verdicts(admin.describe_configs(resources).await)?.into_iter();
+            let all = item_results(admin.describe_configs(resources).await)?.into_iter();
             Ok(Vec::from_iter(all.map(|(resource, entries)| {
                 Ok(ConfigResource {
                     specifier: OwnedResourceSpecifier::from_native(resource),
@@ -213,9 +213,9 @@ impl<C: ClientContext> AdminClient<C> {
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<AlterConfigsResult>>> + use<C> {
         self.start(opts, configs, |admin, configs| async move {
-            let all = verdicts(admin.replace_configs(configs).await)?.into_iter();
+            let all = item_results(admin.replace_configs(configs).await)?.into_iter();
             Ok(all
-                .map(|(it, verdict)| named((OwnedResourceSpecifier::from_native(it), verdict)))
+                .map(|(it, result)| named((OwnedResourceSpecifier::from_native(it), result)))
                 .collect())
         })
     }

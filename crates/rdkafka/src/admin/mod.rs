@@ -64,7 +64,8 @@ impl<C: ClientContext> AdminClient<C> {
         Call: FnOnce(Admin, Vec<I>) -> F + Send + 'static,
     {
         let native = &self.client.native;
-        // Nothing polls an admin client, so its calls fetch its tokens.
+        // The application never polls an admin client, so each call refreshes the OAUTHBEARER token
+        // if that is due.
         if native.events.take(|event| matches!(event, Event::TokenDue)).is_some() {
             self.client.refresh_token();
         }
@@ -72,8 +73,8 @@ impl<C: ClientContext> AdminClient<C> {
         let task = native.runtime().spawn(async move {
             let items = items?;
             if items.is_empty() {
-                // librdkafka needs a broker even then.
-                admin.describe_cluster().await.map_err(|error| whole_call(&error))?;
+                // librdkafka contacts a broker even for an empty list, and fails if it cannot.
+                admin.describe_cluster().await.map_err(|error| call_error(&error))?;
             }
             call(admin, items).await
         });
@@ -93,7 +94,8 @@ impl<C: ClientContext> FromClientConfigAndContext<C> for AdminClient<C> {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let role = RDKafkaType::RD_KAFKA_PRODUCER;
         let client = Client::new(config, config.create_native_config()?, role, context)?;
-        // The warnings about its properties, and its first token.
+        // Nothing will poll this client, so log the configuration warnings and get the first token
+        // now.
         while let Some(event) = client.native.events.pop() {
             client.serve(event);
         }
@@ -116,17 +118,18 @@ fn checked(name: &str) -> KafkaResult<String> {
     Ok(name.to_owned())
 }
 
-fn whole_call(error: &milena::Error) -> KafkaError {
+fn call_error(error: &milena::Error) -> KafkaError {
     KafkaError::AdminOp(match error.kind() {
         ErrorKind::Timeout => RDKafkaErrorCode::OperationTimedOut,
         _ => code_of(error),
     })
 }
 
-type Verdicts<K, V> = Vec<(K, Result<V, RDKafkaErrorCode>)>;
+type ItemResults<K, V> = Vec<(K, Result<V, RDKafkaErrorCode>)>;
 
-/// What a broker says concerns one item. A call that got no answer at all fails as a whole.
-fn verdicts<K, V>(outcomes: Outcomes<K, V>) -> KafkaResult<Verdicts<K, V>> {
+/// As in librdkafka, a broker's error is reported for its item, while a call that got no response
+/// at all fails as a whole.
+fn item_results<K, V>(outcomes: Outcomes<K, V>) -> KafkaResult<ItemResults<K, V>> {
     let is_unanswered = |error: &milena::Error| {
         matches!(error.kind(), ErrorKind::Authentication | ErrorKind::Tls)
             || (error.code().is_none()
@@ -135,19 +138,17 @@ fn verdicts<K, V>(outcomes: Outcomes<K, V>) -> KafkaResult<Verdicts<K, V>> {
     if outcomes.iter().all(|(_, outcome)| outcome.as_ref().is_err_and(is_unanswered))
         && let Some((_, Err(error))) = outcomes.iter().next()
     {
-        return Err(whole_call(error));
+        return Err(call_error(error));
     }
     Ok(outcomes.into_iter().map(|(key, it)| (key, it.map_err(|error| code_of(&error)))).collect())
 }
 
 fn by_name(outcomes: Outcomes<String>) -> KafkaResult<Vec<TopicResult>> {
-    Ok(verdicts(outcomes)?.into_iter().map(named).collect())
+    Ok(item_results(outcomes)?.into_iter().map(named).collect())
 }
 
-fn named<K>(
-    (name, verdict): (K, Result<(), RDKafkaErrorCode>),
-) -> Result<K, (K, RDKafkaErrorCode)> {
-    match verdict {
+fn named<K>((name, result): (K, Result<(), RDKafkaErrorCode>)) -> Result<K, (K, RDKafkaErrorCode)> {
+    match result {
         Ok(()) => Ok(name),
         Err(code) => Err((name, code)),
     }

@@ -1,6 +1,6 @@
 //! Creating, growing and deleting topics, and deleting their records.
 
-use super::{AdminClient, AdminOptions, TopicResult, by_name, checked, owned, verdicts};
+use super::{AdminClient, AdminOptions, TopicResult, by_name, checked, item_results, owned};
 use crate::client::ClientContext;
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::{Offset, TopicPartitionList};
@@ -9,7 +9,7 @@ use crate::{Offset, TopicPartitionList};
 pub type PartitionAssignment<'a> = &'a [&'a [i32]];
 
 /// A topic, its new number of partitions, and the brokers of each added one.
-type Growth = (String, i32, Vec<Vec<i32>>);
+type PartitionIncrease = (String, i32, Vec<Vec<i32>>);
 
 /// Which brokers hold a new topic's partitions.
 #[derive(Debug)]
@@ -96,7 +96,7 @@ impl<'a> NewPartitions<'a> {
         Self { assignment: Some(assignment), ..self }
     }
 
-    fn to_native(&self) -> KafkaResult<Growth> {
+    fn to_native(&self) -> KafkaResult<PartitionIncrease> {
         let (name, total) = (checked(self.topic_name)?, self.new_partition_count);
         let brokers = self.assignment.unwrap_or_default();
         if brokers.len() > total {
@@ -161,9 +161,9 @@ impl<C: ClientContext> AdminClient<C> {
         let before = offsets.iter().map(|entry| (entry.name().clone(), raw(entry.offset())));
         self.start(opts, Ok(before.collect()), |admin, before| async move {
             let mut list = TopicPartitionList::new();
-            for (name, verdict) in verdicts(admin.delete_records(before).await)? {
-                let entry = list.push(name, verdict.map_or(Offset::Invalid, Offset::from_raw));
-                entry.put_error(verdict.err().map(RDKafkaErrorCode::of_partition));
+            for (name, result) in item_results(admin.delete_records(before).await)? {
+                let entry = list.push(name, result.map_or(Offset::Invalid, Offset::from_raw));
+                entry.put_error(result.err().map(RDKafkaErrorCode::of_partition));
             }
             Ok(list)
         })
@@ -185,7 +185,7 @@ impl<C: ClientContext> AdminClient<C> {
 
     fn grow(
         &self,
-        totals: KafkaResult<Vec<Growth>>,
+        totals: KafkaResult<Vec<PartitionIncrease>>,
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
         self.start(opts, totals, |admin, totals| async move {

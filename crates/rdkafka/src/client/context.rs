@@ -26,12 +26,12 @@ pub trait ClientContext: Send + Sync {
         }
     }
 
-    /// Takes the figures, every `statistics.interval.ms`. The default logs them.
+    /// Takes the metrics, every `statistics.interval.ms`. The default logs them.
     fn stats(&self, statistics: Statistics) {
         info!(target: "rdkafka::client", "Client stats: {statistics:?}");
     }
 
-    /// Takes the figures as JSON. The default passes them on to [`stats`](Self::stats).
+    /// Takes the metrics as JSON. The default passes them on to [`stats`](Self::stats).
     fn stats_raw(&self, statistics: &[u8]) {
         match serde_json::from_slice(statistics) {
             Ok(statistics) => self.stats(statistics),

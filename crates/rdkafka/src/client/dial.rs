@@ -33,7 +33,7 @@ impl Connector for Rewriting {
 }
 
 /// librdkafka lets a client have no brokers, and milena does not. This name is never looked up.
-pub(super) fn nowhere(builder: ClientBuilder) -> ClientBuilder {
+pub(super) fn without_brokers(builder: ClientBuilder) -> ClientBuilder {
     builder.brokers("unset.invalid").connector(|_: String, _: u16| async {
         Err::<TcpStream, _>(io::Error::other("bootstrap.servers names no broker"))
     })

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::TopicPartitionList;
 use crate::config::RDKafkaLogLevel;
 use crate::error::{KafkaResult, RDKafkaErrorCode};
-use crate::wait::{Bell, lock};
+use crate::wait::{QueueNotifier, lock};
 
 pub(crate) enum Event {
     Log(RDKafkaLogLevel, &'static str, String),
@@ -21,8 +21,9 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    /// How many of its kind are kept for an application that does not poll.
-    fn backlog(&self) -> usize {
+    /// How many events of this kind are kept if the application does not poll. The oldest is
+    /// dropped first.
+    fn max_queued(&self) -> usize {
         match self {
             Self::Statistics(_) => 16,
             _ => 1024,
@@ -37,13 +38,13 @@ pub(crate) struct Events {
     fatal: OnceLock<(RDKafkaErrorCode, String)>,
     log_level: RDKafkaLogLevel,
     /// Shared with a consumer's main queue, and with a producer's delivery reports.
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) notifier: Arc<QueueNotifier>,
 }
 
 impl Events {
     pub(super) fn new(log_level: RDKafkaLogLevel) -> Self {
-        let (queue, len, fatal, bell) = Default::default();
-        Self { queue, len, fatal, log_level, bell }
+        let (queue, len, fatal, notifier) = Default::default();
+        Self { queue, len, fatal, log_level, notifier }
     }
 
     #[inline]
@@ -54,20 +55,21 @@ impl Events {
     pub(crate) fn push(&self, event: Event) {
         let mut queue = lock(&self.queue);
         let is_alike = |other: &Event| discriminant(other) == discriminant(&event);
-        if queue.len() >= event.backlog()
-            && queue.iter().filter(|other| is_alike(other)).count() >= event.backlog()
+        if queue.len() >= event.max_queued()
+            && queue.iter().filter(|other| is_alike(other)).count() >= event.max_queued()
             && let Some(oldest) = queue.iter().position(is_alike)
         {
             queue.remove(oldest);
         }
         match event {
-            // Applications poll once for their first token, whatever else is waiting.
+            // Applications poll once at startup to supply the first token, so this goes ahead of
+            // any other event.
             Event::TokenDue => queue.push_front(event),
             _ => queue.push_back(event),
         }
         let was_empty = self.len.swap(queue.len(), SeqCst) == 0;
         drop(queue);
-        if was_empty { self.bell.ring() } else { self.bell.wake_listeners() }
+        if was_empty { self.notifier.notify() } else { self.notifier.wake_listeners() }
     }
 
     #[inline]
@@ -89,7 +91,7 @@ impl Events {
         }
     }
 
-    /// Puts the client beyond use. Only the first call counts, and says so.
+    /// Records a fatal error. Only the first is kept, and only that call returns true.
     pub(crate) fn fail(&self, code: RDKafkaErrorCode, reason: String) -> bool {
         let is_first = self.fatal.set((code, reason.clone())).is_ok();
         if is_first {

@@ -1,4 +1,4 @@
-//! Blocking questions about the cluster.
+//! Blocking queries for metadata, offsets and groups.
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -14,11 +14,12 @@ use crate::metadata::{Metadata, MetadataTopic};
 use crate::wait::Deadline;
 use crate::{Offset, TopicPartitionList};
 
-/// How long a question about a missing topic waits for the brokers to create it.
+/// How long a metadata query for a missing topic waits for the brokers to create it.
 const CREATION_WAIT: Duration = Duration::from_millis(500);
 
-/// Repeats a call that has a timeout of its own, until the caller's has passed. `None` is that.
-pub(crate) fn persist<T>(
+/// Repeats a call each time its own timeout expires. Returns `None` once the caller's deadline has
+/// passed.
+pub(crate) fn retry_until<T>(
     deadline: Deadline,
     call: impl AsyncFn() -> milena::Result<T>,
 ) -> Option<milena::Result<T>> {
@@ -55,11 +56,11 @@ impl NativeClient {
             let (cluster, topics) = join(admin.describe_cluster(), topics(admin)).await;
             Ok(Metadata::new(&cluster?, topics?))
         };
-        self.ask(deadline, both).map_err(KafkaError::MetadataFetch)
+        self.query(deadline, both).map_err(KafkaError::MetadataFetch)
     }
 
-    /// librdkafka's question creates the topic where `allow.auto.create.topics` is on. In milena
-    /// only a producer's does.
+    /// With `allow.auto.create.topics`, librdkafka's metadata request creates the topic. In milena
+    /// only a producer's request does, so this uses a temporary producer.
     async fn describe_or_create(
         &self,
         admin: &Admin,
@@ -82,7 +83,7 @@ impl NativeClient {
     }
 
     pub(super) fn cluster_id(&self, deadline: Deadline) -> Option<String> {
-        let cluster = self.ask(deadline, async |admin| admin.describe_cluster().await).ok()?;
+        let cluster = self.query(deadline, async |admin| admin.describe_cluster().await).ok()?;
         cluster.id().map(str::to_owned)
     }
 
@@ -96,11 +97,12 @@ impl NativeClient {
         let name = TopicPartition::new(topic, partition);
         let ends = async |admin: &Admin| {
             let find = async |at| admin.list_offsets([(&name, at)]).await.all();
-            // Both only rise, so this order keeps the low one below the high one.
+            // Both watermarks only rise, so reading the low one first keeps it at or below the high
+            // one.
             let (low, high) = (find(OffsetAt::Beginning).await?, find(self.end()).await?);
             Ok(low.first().zip(high.first()).map(|(low, high)| (low.offset(), high.offset())))
         };
-        let ends = self.ask(deadline, ends).and_then(|ends| ends.ok_or(Code::BadMessage));
+        let ends = self.query(deadline, ends).and_then(|ends| ends.ok_or(Code::BadMessage));
         ends.map_err(|code| KafkaError::MetadataFetch(code.of_partition()))
     }
 
@@ -110,13 +112,13 @@ impl NativeClient {
         list: TopicPartitionList,
         deadline: Deadline,
     ) -> KafkaResult<TopicPartitionList> {
-        let place = |time| match time {
+        let to_query = |time| match time {
             Offset::Offset(time) => Ok(OffsetAt::Time(time)),
             Offset::Beginning => Ok(OffsetAt::Beginning),
             Offset::End => Ok(self.end()),
             _ => Err(KafkaError::MetadataFetch(Code::InvalidArgument)),
         };
-        let queries = list.iter().map(|entry| Ok((entry.name(), place(entry.offset())?)));
+        let queries = list.iter().map(|entry| Ok((entry.name(), to_query(entry.offset())?)));
         let queries = queries.collect::<KafkaResult<Vec<_>>>()?;
         if queries.is_empty() {
             return Err(KafkaError::MetadataFetch(Code::InvalidArgument));
@@ -126,7 +128,7 @@ impl NativeClient {
             let found = outcomes.map(|(name, found)| Ok((name, found?)));
             found.collect::<milena::Result<std::collections::BTreeMap<_, _>>>()
         };
-        let found = self.ask(deadline, find).map_err(Code::of_partition);
+        let found = self.query(deadline, find).map_err(Code::of_partition);
         let found = found.map_err(KafkaError::MetadataFetch)?;
         for entry in list.iter() {
             let is_exact = !matches!(entry.offset(), Offset::Offset(_));
@@ -149,7 +151,7 @@ impl NativeClient {
             };
             groups.filter(exists).collect()
         };
-        self.ask(deadline, describe).map(GroupList::new).map_err(KafkaError::GroupListFetch)
+        self.query(deadline, describe).map(GroupList::new).map_err(KafkaError::GroupListFetch)
     }
 
     fn end(&self) -> OffsetAt {
@@ -159,13 +161,13 @@ impl NativeClient {
         }
     }
 
-    fn ask<T>(
+    fn query<T>(
         &self,
         deadline: Deadline,
-        question: impl AsyncFn(&Admin) -> milena::Result<T>,
+        request: impl AsyncFn(&Admin) -> milena::Result<T>,
     ) -> Result<T, Code> {
-        let attempt = async || question(&self.admin.with_timeout(deadline.remaining())).await;
-        match persist(deadline, attempt) {
+        let attempt = async || request(&self.admin.with_timeout(deadline.remaining())).await;
+        match retry_until(deadline, attempt) {
             Some(outcome) => outcome.map_err(|error| code_of(&error)),
             None if self.is_connected() => Err(Code::OperationTimedOut),
             None => Err(Code::BrokerTransportFailure),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 pub(crate) use events::{Event, Events};
-pub(crate) use lookup::persist;
+pub(crate) use lookup::retry_until;
 pub use native::NativeClient;
 pub(crate) use native::creation;
 
@@ -95,7 +95,7 @@ impl<C: ClientContext> Client<C> {
         self.native.groups(group, Deadline::after(timeout))
     }
 
-    /// The failure that has put the client beyond use, if one has.
+    /// The fatal error that has made the client unusable, if there is one.
     pub fn fatal_error(&self) -> Option<(RDKafkaErrorCode, String)> {
         self.native.events.fatal().cloned()
     }

@@ -14,13 +14,17 @@ use crate::config::RDKafkaLogLevel;
 use crate::error::{RDKafkaErrorCode as Code, code_of};
 use crate::statistics::{Collector, Statistics};
 
-const LOOK: Duration = Duration::from_millis(200);
-/// How long the same failure of the same broker goes unmentioned.
-const QUIET: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+/// How long before the same failure of the same broker is reported again.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(30);
 
 impl NativeClient {
-    /// Starts the client's reports. `complete` adds a producer's or consumer's own figures.
-    pub(crate) fn watch(&self, mut complete: impl FnMut(&mut Statistics) + Send + 'static) {
+    /// Starts the connection monitor and the statistics timer. `complete` adds a producer's or
+    /// consumer's own metrics.
+    pub(crate) fn start_monitoring(
+        &self,
+        mut complete: impl FnMut(&mut Statistics) + Send + 'static,
+    ) {
         self.debug("INIT", || format!("{} initialized", self.name));
         if self.has_brokers {
             let (kafka, events) = (self.kafka.clone(), self.events.clone());
@@ -48,12 +52,12 @@ impl NativeClient {
 struct Monitor {
     kafka: milena::Client,
     events: Arc<Events>,
-    brokers: BTreeMap<(Option<i32>, String), History>,
+    brokers: BTreeMap<(Option<i32>, String), BrokerErrors>,
 }
 
 #[derive(Default)]
-struct History {
-    /// The count of errors when it was last seen well, or last reported.
+struct BrokerErrors {
+    /// The broker's error count when it was last healthy, or when a failure was last reported.
     errors: u64,
     reported: Option<(Code, Instant)>,
 }
@@ -71,45 +75,45 @@ impl Monitor {
                 let kafka = self.kafka.clone();
                 dial = Some(tokio::spawn(async move { kafka.ping().await }));
             }
-            self.review(brokers);
-            sleep(LOOK).await;
+            self.report_failures(brokers);
+            sleep(CHECK_INTERVAL).await;
         }
     }
 
-    fn review(&mut self, brokers: &[BrokerMetrics]) {
+    fn report_failures(&mut self, brokers: &[BrokerMetrics]) {
         let mut before = std::mem::take(&mut self.brokers);
-        let mut has_news = false;
+        let mut has_new_failure = false;
         for broker in brokers {
             let key = (broker.id(), broker.address().to_owned());
-            let mut history = before.remove(&key).unwrap_or_default();
-            has_news |= history.review(broker, &self.events);
-            self.brokers.insert(key, history);
+            let mut errors = before.remove(&key).unwrap_or_default();
+            has_new_failure |= errors.report_failures(broker, &self.events);
+            self.brokers.insert(key, errors);
         }
         // Some applications exit at this error, so a broker that is being dialled does not count.
         let is_down = |it: &BrokerMetrics| it.open_connections() == 0 && it.last_error().is_some();
-        if has_news && brokers.iter().all(is_down) {
+        if has_new_failure && brokers.iter().all(is_down) {
             let reason = format!("{0}/{0} brokers are down", brokers.len());
             self.events.push(Event::Error(Code::AllBrokersDown, reason));
         }
     }
 }
 
-impl History {
-    /// Says whether it reported a failure.
-    fn review(&mut self, broker: &BrokerMetrics, events: &Events) -> bool {
+impl BrokerErrors {
+    /// Reports a new failure of the broker, and returns whether there was one.
+    fn report_failures(&mut self, broker: &BrokerMetrics, events: &Events) -> bool {
         let Some(error) = broker.last_error().filter(|_| broker.open_connections() == 0) else {
             *self = Self { errors: broker.errors(), reported: None };
             return false;
         };
-        // A connection that breaks is no news until dialling again has failed too.
-        let excused = u64::from(broker.connects() > 0);
+        // A broken connection is reported only once reconnecting has failed too.
+        let tolerated = u64::from(broker.connects() > 0);
         let code = match code_of(error) {
             code @ (Code::Authentication | Code::SSL) => code,
             _ => Code::BrokerTransportFailure,
         };
         let is_repeat =
-            self.reported.is_some_and(|(last, at)| last == code && at.elapsed() < QUIET);
-        if is_repeat || broker.errors() <= self.errors + excused {
+            self.reported.is_some_and(|(last, at)| last == code && at.elapsed() < REPEAT_INTERVAL);
+        if is_repeat || broker.errors() <= self.errors + tolerated {
             return false;
         }
         *self = Self { errors: broker.errors(), reported: Some((code, Instant::now())) };

@@ -60,7 +60,7 @@ impl NativeClient {
         if let Some(mock) = &mock {
             builder = builder.brokers(mock.bootstrap());
         } else if !has_brokers {
-            builder = dial::nowhere(builder);
+            builder = dial::without_brokers(builder);
             let text = "No `bootstrap.servers` configured: client will not be able to connect to \
                         Kafka cluster";
             events.log(RDKafkaLogLevel::Notice, "CONFWARN", text.to_owned());

@@ -42,10 +42,10 @@ impl TokenProvider for Tokens {
     }
 }
 
-/// Asks for the next token when dropped, so that a callback which panics is called again.
-struct Reminder<'a>(&'a NativeClient, Duration);
+/// Schedules the next token refresh when dropped, so that a callback which panics is called again.
+struct RefreshTimer<'a>(&'a NativeClient, Duration);
 
-impl Drop for Reminder<'_> {
+impl Drop for RefreshTimer<'_> {
     fn drop(&mut self) {
         let (events, delay) = (self.0.events.clone(), self.1);
         self.0.runtime().spawn(async move {
@@ -58,14 +58,14 @@ impl Drop for Reminder<'_> {
 impl NativeClient {
     pub(super) fn renew_token(&self, generate: impl FnOnce() -> Result<OAuthToken, String>) {
         let Some(tokens) = &self.tokens else { return };
-        let mut reminder = Reminder(self, RETRY);
+        let mut timer = RefreshTimer(self, RETRY);
         let stored = generate().and_then(|OAuthToken { token, lifetime_ms: expiry, .. }| {
             let life = expiry.saturating_sub(current_time_millis());
             if life <= 0 {
                 return Err(format!("Must supply an unexpired token: exp={expiry}ms"));
             }
             tokens.0.send_replace(Some((Token::new(token), expiry)));
-            reminder.1 = Duration::from_millis(life.unsigned_abs()) / 5 * 4;
+            timer.1 = Duration::from_millis(life.unsigned_abs()) / 5 * 4;
             Ok(())
         });
         if let Err(cause) = stored {
@@ -89,7 +89,7 @@ pub(super) fn unsecured(settings: &str) -> Result<impl TokenProvider + use<>, St
             ("scopeClaimName", _) => scope_claim = value,
             ("scope", _) => scope = Some(Value::from_iter(value.split(','))),
             ("lifeSeconds", _) => {
-                life = value.parse::<u32>().map_err(|_| invalid("lifeSeconds is no number"))?;
+                life = value.parse::<u32>().map_err(|_| invalid("lifeSeconds is not a number"))?;
             }
             (_, Some(name)) => extensions.push((name.to_owned(), value.to_owned())),
             (_, None) => return Err(invalid("a setting is unknown")),

@@ -1,4 +1,5 @@
-//! The rules between properties, in librdkafka's words, and the defaults that depend on others.
+//! The checks across properties, with librdkafka's error messages, and the defaults that depend on
+//! other properties.
 
 use super::NativeClientConfig;
 use crate::types::RDKafkaType;
@@ -10,7 +11,7 @@ fn refuse_if(is_broken: bool, rule: &str) -> Checked {
 }
 
 impl NativeClientConfig {
-    pub(super) fn settle(&mut self, role: RDKafkaType) -> Checked {
+    pub(super) fn finalize(&mut self, role: RDKafkaType) -> Checked {
         refuse_if(
             self.number("reconnect.backoff.max.ms") < self.number("reconnect.backoff.ms"),
             "`reconnect.backoff.max.ms` must be >= `reconnect.backoff.ms`",
@@ -18,18 +19,18 @@ impl NativeClientConfig {
         self.default_to("allow.auto.create.topics", role == RDKafkaType::RD_KAFKA_PRODUCER);
         match role {
             RDKafkaType::RD_KAFKA_PRODUCER => {
-                self.settle_transactions()?;
-                self.settle_idempotence()?;
-                self.settle_batches()
+                self.finalize_transactions()?;
+                self.finalize_idempotence()?;
+                self.finalize_batches()
             }
             RDKafkaType::RD_KAFKA_CONSUMER => {
                 self.check_group()?;
-                self.settle_fetches()
+                self.finalize_fetches()
             }
         }
     }
 
-    fn settle_transactions(&mut self) -> Checked {
+    fn finalize_transactions(&mut self) -> Checked {
         if self.text("transactional.id").is_empty() {
             return Ok(());
         }
@@ -51,7 +52,7 @@ impl NativeClientConfig {
         )
     }
 
-    fn settle_idempotence(&mut self) -> Checked {
+    fn finalize_idempotence(&mut self) -> Checked {
         if !self.flag("enable.idempotence") {
             return Ok(());
         }
@@ -66,7 +67,7 @@ impl NativeClientConfig {
         })
     }
 
-    fn settle_batches(&mut self) -> Checked {
+    fn finalize_batches(&mut self) -> Checked {
         let timeout = self.number("message.timeout.ms") as f64;
         let linger: f64 = self.text("linger.ms").parse().unwrap_or_default();
         refuse_if(
@@ -111,7 +112,7 @@ impl NativeClientConfig {
         refuse_if(names.iter().any(is_eager) && !names.iter().all(is_eager), &mixed)
     }
 
-    fn settle_fetches(&mut self) -> Checked {
+    fn finalize_fetches(&mut self) -> Checked {
         let message = self.number("message.max.bytes");
         let queue = self.number("queued.max.messages.kbytes") * 1024;
         self.default_to("fetch.max.bytes", self.number("fetch.max.bytes").min(queue).max(message));

@@ -1,6 +1,6 @@
-//! Every property of librdkafka 2.16, and what becomes of it.
+//! Every property of librdkafka 2.16, and how this crate supports it.
 
-use Fate::{Harmless, Honoured, Passed, Refused};
+use Support::{Harmless, Honoured, Passed, Refused};
 
 use super::value::Kind::{self, Acks, Bool, Flags, Float, Int, OneOf, Pointer, Text};
 
@@ -9,15 +9,16 @@ pub(super) struct Key {
     pub(super) names: &'static [&'static str],
     pub(super) kind: Kind,
     pub(super) default: &'static str,
-    pub(super) fate: Fate,
+    pub(super) support: Support,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Fate {
+pub(super) enum Support {
     /// milena takes it by the same name.
     Passed,
     /// This crate acts on it. The text says how that differs, if it does.
     Honoured(&'static str),
+    /// It is accepted and has no effect. The text says why.
     Harmless(&'static str),
     /// Any value but the default is an error.
     Refused(&'static str),
@@ -48,7 +49,7 @@ pub(super) const SECTIONS: [(Scope, &[Key]); 8] = [
 ];
 
 /// These may also be written with `topic.` in front.
-const OF_TOPICS: &str = "acks auto.commit.enable auto.offset.reset compression.codec \
+const TOPIC_PROPERTIES: &str = "acks auto.commit.enable auto.offset.reset compression.codec \
     compression.level compression.type consume.callback.max.messages delivery.timeout.ms \
     message.timeout.ms offset.store.method offset.store.path offset.store.sync.interval.ms \
     partitioner produce.offset.report queuing.strategy request.required.acks request.timeout.ms";
@@ -56,15 +57,15 @@ const OF_TOPICS: &str = "acks auto.commit.enable auto.offset.reset compression.c
 pub(super) fn find(name: &str) -> Option<&'static Key> {
     let name = match name.strip_prefix("topic.") {
         Some("enable.auto.commit") => "auto.commit.enable",
-        Some(rest) if OF_TOPICS.split(' ').any(|key| key == rest) => rest,
+        Some(rest) if TOPIC_PROPERTIES.split(' ').any(|key| key == rest) => rest,
         _ => name,
     };
     SECTIONS.iter().flat_map(|(_, keys)| *keys).find(|key| key.names.contains(&name))
 }
 
 macro_rules! keys {
-    ($($($name:literal)|+, $kind:expr, $default:literal, $fate:expr;)*) => {
-        &[$(Key { names: &[$($name),+], kind: $kind, default: $default, fate: $fate },)*]
+    ($($($name:literal)|+, $kind:expr, $default:literal, $support:expr;)*) => {
+        &[$(Key { names: &[$($name),+], kind: $kind, default: $default, support: $support },)*]
     };
 }
 
@@ -73,17 +74,17 @@ const HOUR: i64 = 3_600_000;
 const DAY: i64 = 24 * HOUR;
 const BILLION: i64 = 1_000_000_000;
 
-const AS_THERE: Fate = Honoured("");
-const INTERNAL: Fate = Harmless("It tunes librdkafka's internals.");
-const OBSOLETE: Fate = Harmless("librdkafka no longer uses it.");
-const VERSIONS: Fate = Harmless("Brokers are always asked for their versions.");
-const LEGACY: Fate = Harmless("It belongs to the legacy consumer, which rdkafka does not use.");
-const SHARE: Fate = Harmless("It belongs to share consumers, which rdkafka does not have.");
-const SOFTWARE: Fate = Harmless("Brokers are told `milena` and its version.");
-const C_ONLY: Fate = Refused("It takes a C pointer.");
-const OPENSSL: Fate = Refused("It belongs to OpenSSL.");
-const ASSERTION: Fate = Refused("Get such tokens in `generate_oauth_token`.");
-const NO_KERBEROS: Fate = Refused("Kerberos is not supported.");
+const AS_LIBRDKAFKA: Support = Honoured("");
+const INTERNAL: Support = Harmless("It tunes librdkafka's internals.");
+const OBSOLETE: Support = Harmless("librdkafka no longer uses it.");
+const VERSIONS: Support = Harmless("Brokers are always asked for their versions.");
+const LEGACY: Support = Harmless("It belongs to the legacy consumer, which rdkafka does not use.");
+const SHARE: Support = Harmless("It belongs to share consumers, which rdkafka does not have.");
+const SOFTWARE: Support = Harmless("Brokers are told `milena` and its version.");
+const C_ONLY: Support = Refused("It takes a C pointer.");
+const OPENSSL: Support = Refused("It belongs to OpenSSL.");
+const ASSERTION: Support = Refused("Get such tokens in `generate_oauth_token`.");
+const NO_KERBEROS: Support = Refused("Kerberos is not supported.");
 
 const FEATURES: &str =
     "gzip snappy ssl sasl regex lz4 sasl_plain sasl_scram zstd sasl_oauthbearer http oidc";
@@ -97,7 +98,7 @@ const ALL: &[Key] = keys! {
     "api.version.request.timeout.ms", Int(1, 300_000), "10000",
         Harmless("`socket.connection.setup.timeout.ms` covers it.");
     "background_event_cb", Pointer, "", C_ONLY;
-    "bootstrap.servers" | "metadata.broker.list", Text, "", AS_THERE;
+    "bootstrap.servers" | "metadata.broker.list", Text, "", AS_LIBRDKAFKA;
     "broker.address.family", OneOf("any v4 v6"), "any", Passed;
     "broker.address.ttl", Int(0, DAY), "1000", Harmless("Hosts are resolved at every dial.");
     "broker.version.fallback", Text, "0.10.0", VERSIONS;
@@ -129,7 +130,7 @@ const ALL: &[Key] = keys! {
     "log_cb", Pointer, "", C_ONLY;
     "log_level", Int(0, 7), "6", Harmless("`ClientConfig::log_level` decides, as in rdkafka.");
     "message.copy.max.bytes", Int(0, BILLION), "65535", INTERNAL;
-    "message.max.bytes", Int(1000, BILLION), "1000000", AS_THERE;
+    "message.max.bytes", Int(1000, BILLION), "1000000", AS_LIBRDKAFKA;
     "metadata.max.age.ms", Int(1, DAY), "900000", Harmless("Metadata is kept until replaced.");
     "metadata.recovery.rebootstrap.trigger.ms", Int(0, MAX), "300000", INTERNAL;
     "metadata.recovery.strategy", OneOf("none rebootstrap"), "rebootstrap",
@@ -157,17 +158,17 @@ const ALL: &[Key] = keys! {
     "socket.send.buffer.bytes", Int(0, 100_000_000), "0", Passed;
     "socket.timeout.ms", Int(10, 300_000), "60000", Passed;
     "socket_cb", Pointer, "", C_ONLY;
-    "statistics.interval.ms", Int(0, DAY), "0", AS_THERE;
+    "statistics.interval.ms", Int(0, DAY), "0", AS_LIBRDKAFKA;
     "stats_cb", Pointer, "", C_ONLY;
-    "test.mock.broker.rtt", Int(0, HOUR), "0", AS_THERE;
-    "test.mock.num.brokers", Int(0, 10_000), "0", AS_THERE;
+    "test.mock.broker.rtt", Int(0, HOUR), "0", AS_LIBRDKAFKA;
+    "test.mock.num.brokers", Int(0, 10_000), "0", AS_LIBRDKAFKA;
     "throttle_cb", Pointer, "", C_ONLY;
     "topic.blacklist", Text, "", Refused("Subscribe to a narrower pattern.");
     "topic.metadata.propagation.max.ms", Int(0, HOUR), "30000", Passed;
     "topic.metadata.refresh.fast.cnt", Int(0, 1000), "10", OBSOLETE;
     "topic.metadata.refresh.fast.interval.ms", Int(1, 60_000), "100",
         Harmless("`retry.backoff.ms` paces the search for a leader.");
-    "topic.metadata.refresh.interval.ms", Int(-1, HOUR), "300000", AS_THERE;
+    "topic.metadata.refresh.interval.ms", Int(-1, HOUR), "300000", AS_LIBRDKAFKA;
     "topic.metadata.refresh.sparse", Bool, "true", Harmless("Only topics in use are asked for.");
 };
 
@@ -194,8 +195,8 @@ const PRODUCER: &[Key] = keys! {
     "partitioner_cb", Pointer, "", C_ONLY;
     "produce.offset.report", Bool, "false", OBSOLETE;
     "queue.buffering.backpressure.threshold", Int(1, 1_000_000), "1", INTERNAL;
-    "queue.buffering.max.kbytes", Int(1, MAX), "1048576", AS_THERE;
-    "queue.buffering.max.messages", Int(0, MAX), "100000", AS_THERE;
+    "queue.buffering.max.kbytes", Int(1, MAX), "1048576", AS_LIBRDKAFKA;
+    "queue.buffering.max.messages", Int(0, MAX), "100000", AS_LIBRDKAFKA;
     "queue.buffering.max.ms" | "linger.ms", Float(0.0, 900_000.0), "5", Passed;
     "queuing.strategy", OneOf("fifo lifo"), "fifo", Refused("Messages are sent in order.");
     "request.required.acks" | "acks", Acks, "-1", Honoured("More than 1 counts as `all`.");
@@ -207,11 +208,11 @@ const PRODUCER: &[Key] = keys! {
     "transactional.id", Text, "", Passed;
 };
 
-const FETCH_QUEUE: Fate = Harmless("`queued.max.messages.kbytes` alone limits prefetching.");
+const FETCH_QUEUE: Support = Harmless("`queued.max.messages.kbytes` alone limits prefetching.");
 
 const CONSUMER: &[Key] = keys! {
     "auto.commit.enable", Bool, "true", LEGACY;
-    "auto.commit.interval.ms", Int(0, DAY), "5000", AS_THERE;
+    "auto.commit.interval.ms", Int(0, DAY), "5000", AS_LIBRDKAFKA;
     "auto.offset.reset", OneOf("smallest|earliest|beginning largest|latest|end error"), "largest",
         Passed;
     "check.crcs", Bool, "false", Passed;
@@ -219,8 +220,8 @@ const CONSUMER: &[Key] = keys! {
     "consume_cb", Pointer, "", C_ONLY;
     "coordinator.query.interval.ms", Int(1, HOUR), "600000",
         Harmless("The coordinator is looked up again when it fails or moves.");
-    "enable.auto.commit", Bool, "true", AS_THERE;
-    "enable.auto.offset.store", Bool, "true", AS_THERE;
+    "enable.auto.commit", Bool, "true", AS_LIBRDKAFKA;
+    "enable.auto.offset.store", Bool, "true", AS_LIBRDKAFKA;
     "enable.partition.eof", Bool, "false", Passed;
     "fetch.error.backoff.ms", Int(0, 300_000), "500",
         Harmless("`retry.backoff.ms` paces failed fetches.");
@@ -233,7 +234,7 @@ const CONSUMER: &[Key] = keys! {
     "group.instance.id", Text, "", Passed;
     "group.protocol", OneOf("classic consumer"), "classic", Passed;
     "group.protocol.type", Text, "consumer", Refused("Only consumer groups can be joined.");
-    "group.remote.assignor", Text, "", AS_THERE;
+    "group.remote.assignor", Text, "", AS_LIBRDKAFKA;
     "heartbeat.interval.ms", Int(1, HOUR), "3000",
         Honoured("One as long as the session timeout becomes a third of that.");
     "isolation.level", OneOf("read_uncommitted read_committed"), "read_committed", Passed;
@@ -243,11 +244,11 @@ const CONSUMER: &[Key] = keys! {
     "offset.store.path", Text, ".", LEGACY;
     "offset.store.sync.interval.ms", Int(-1, DAY), "-1", LEGACY;
     "offset_commit_cb", Pointer, "", C_ONLY;
-    "partition.assignment.strategy", Text, "range,roundrobin", AS_THERE;
+    "partition.assignment.strategy", Text, "range,roundrobin", AS_LIBRDKAFKA;
     "queued.max.messages.kbytes", Int(1, 2_097_151), "65536", Passed;
     "queued.min.messages", Int(1, 10_000_000), "100000", FETCH_QUEUE;
     "rebalance_cb", Pointer, "", C_ONLY;
-    "session.timeout.ms", Int(1, HOUR), "45000", AS_THERE;
+    "session.timeout.ms", Int(1, HOUR), "45000", AS_LIBRDKAFKA;
     "share.acknowledgement.mode", Text, "implicit", SHARE;
     "topic.auto.commit.interval.ms", Int(10, DAY), "60000", LEGACY;
 };
@@ -267,10 +268,10 @@ const TLS: &[Key] = keys! {
     "ssl.engine.id", Text, "dynamic", OPENSSL;
     "ssl.engine.location", Text, "", OPENSSL;
     "ssl.key.location", Text, "", Passed;
-    "ssl.key.password", Text, "", AS_THERE;
+    "ssl.key.password", Text, "", AS_LIBRDKAFKA;
     "ssl.key.pem", Text, "", Passed;
     "ssl.keystore.location", Text, "", Passed;
-    "ssl.keystore.password", Text, "", AS_THERE;
+    "ssl.keystore.password", Text, "", AS_LIBRDKAFKA;
     "ssl.providers", Text, "", Harmless("Old ciphers of key stores are read without providers.");
     "ssl.sigalgs.list", Text, "", OPENSSL;
     "ssl_ca", Pointer, "", C_ONLY;
@@ -285,9 +286,9 @@ const PASSWORD: &[Key] = keys! {
 };
 
 const BEARER: &[Key] = keys! {
-    "enable.sasl.oauthbearer.unsecure.jwt", Bool, "false", AS_THERE;
+    "enable.sasl.oauthbearer.unsecure.jwt", Bool, "false", AS_LIBRDKAFKA;
     "oauthbearer_token_refresh_cb", Pointer, "", C_ONLY;
-    "sasl.oauthbearer.config", Text, "", AS_THERE;
+    "sasl.oauthbearer.config", Text, "", AS_LIBRDKAFKA;
     "sasl.oauthbearer.method", OneOf("default oidc"), "default",
         Honoured("`oidc` needs the `curl` feature.");
 };

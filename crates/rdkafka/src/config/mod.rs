@@ -20,7 +20,7 @@ use crate::error::{KafkaError, KafkaResult};
 use crate::logging;
 use crate::types::RDKafkaConfRes;
 
-/// The ones that the original masks in [`ClientConfig::config_map`].
+/// The ones that rdkafka masks in [`ClientConfig::config_map`].
 const PASSWORDS: [&str; 5] = [
     "sasl.oauthbearer.client.secret",
     "sasl.password",

@@ -1,6 +1,6 @@
 //! The table of properties, as the migration page shows it.
 
-use super::keys::{Fate, Key, SECTIONS, Scope};
+use super::keys::{Key, SECTIONS, Scope, Support};
 
 /// Every librdkafka property with its default and what this crate does with it, as Markdown.
 /// rdkafka lacks this.
@@ -27,11 +27,11 @@ fn title(scope: Scope) -> &'static str {
 }
 
 fn row(key: &Key) -> String {
-    let (class, note) = match key.fate {
-        Fate::Passed => ("honoured", ""),
-        Fate::Honoured(note) => ("honoured", note),
-        Fate::Harmless(note) => ("harmless", note),
-        Fate::Refused(note) => ("refused", note),
+    let (class, note) = match key.support {
+        Support::Passed => ("honoured", ""),
+        Support::Honoured(note) => ("honoured", note),
+        Support::Harmless(note) => ("harmless", note),
+        Support::Refused(note) => ("refused", note),
     };
     let default = key.default.replace(',', ", ");
     format!("| `{}` | {default} | {class} | {note} |\n", key.names.join("`, `"))

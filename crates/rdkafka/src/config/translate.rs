@@ -1,11 +1,11 @@
 //! From librdkafka's properties to milena's.
 
 use super::NativeClientConfig;
-use super::keys::{Fate, SECTIONS, Scope};
+use super::keys::{SECTIONS, Scope, Support};
 use crate::error::{KafkaError, KafkaResult};
 use crate::types::{RDKafkaConfRes, RDKafkaType};
 
-/// librdkafka looks for overdue messages once a second, so shorter timeouts seldom strike there.
+/// librdkafka checks for expired messages once a second, so a shorter timeout seldom fires there.
 const SHORTEST_MESSAGE_TIMEOUT_MS: i64 = 500;
 /// milena's limit counts the request around a record, and librdkafka's does not.
 const REQUEST_FRAMING: i64 = 1024;
@@ -33,11 +33,11 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) fn new(mut config: NativeClientConfig, role: RDKafkaType) -> KafkaResult<Self> {
-        config.settle(role).map_err(KafkaError::ClientCreation)?;
+        config.finalize(role).map_err(KafkaError::ClientCreation)?;
         let properties = milena::Config::new();
         let mut setup =
             Self { config, properties, has_brokers: false, tokens: None, warnings: Vec::new() };
-        let mut scopes = setup.secure()?;
+        let mut scopes = setup.translate_security()?;
         scopes.push(Scope::All);
         scopes.push(match role {
             RDKafkaType::RD_KAFKA_PRODUCER => Scope::Producer,
@@ -62,7 +62,7 @@ impl Setup {
     }
 
     /// Chooses the mechanism, and says which groups of security properties are in use.
-    fn secure(&mut self) -> KafkaResult<Vec<Scope>> {
+    fn translate_security(&mut self) -> KafkaResult<Vec<Scope>> {
         let protocol = self.config.text("security.protocol").to_owned();
         let mechanism = self.config.text("sasl.mechanism").to_ascii_uppercase();
         let mut scopes = Vec::new();
@@ -106,13 +106,13 @@ impl Setup {
         Ok(scopes)
     }
 
-    /// milena refuses a password with nothing to unlock, which librdkafka lets pass.
+    /// milena refuses a key password without a key or key store, while librdkafka ignores it.
     fn pass_key_passwords(&mut self) -> KafkaResult<()> {
         let keys = ["ssl.keystore.location", "ssl.key.location", "ssl.key.pem"];
-        for (password, locks) in
+        for (password, key_sources) in
             [("ssl.keystore.password", &keys[..1]), ("ssl.key.password", &keys)]
         {
-            if locks.iter().any(|name| !self.config.text(name).is_empty()) {
+            if key_sources.iter().any(|name| !self.config.text(name).is_empty()) {
                 self.copy(password)?;
             } else if !self.config.text(password).is_empty() {
                 self.warn_of(password);
@@ -128,14 +128,14 @@ impl Setup {
             for key in keys {
                 let (name, value) = (key.names[0], self.config.value_of(key).to_owned());
                 let is_changed = value != key.default && !value.is_empty();
-                match key.fate {
+                match key.support {
                     _ if !applies && is_security && is_changed => self.warn_of(name),
                     _ if !applies => {}
-                    Fate::Passed if is_changed || !is_security => self.set(name, value)?,
-                    Fate::Refused(reason) if is_changed => {
+                    Support::Passed if is_changed || !is_security => self.set(name, value)?,
+                    Support::Refused(reason) if is_changed => {
                         return Err(refusal(name, value, reason));
                     }
-                    Fate::Harmless(reason) if is_changed && is_security => {
+                    Support::Harmless(reason) if is_changed && is_security => {
                         self.warnings.push(format!("`{name}` has no effect. {reason}"));
                     }
                     _ => {}
@@ -188,8 +188,8 @@ impl Setup {
         };
         let names = config.text("client.id").len() + config.text("transactional.id").len();
         let request = config.number("message.max.bytes") + REQUEST_FRAMING + names as i64;
-        // The outbox applies librdkafka's limits, so milena's must not be reached first. Its
-        // buffers may be half empty.
+        // `DeliveryTracker` enforces librdkafka's queue limits, so milena's own limit must not be
+        // reached first. The bytes are doubled because milena's buffers may be half empty.
         let buffer = config.number("queue.buffering.max.kbytes") * 1024 * 2
             + config.number("queue.buffering.max.messages") * BUFFER_PER_MESSAGE
             + BUFFER_MARGIN;

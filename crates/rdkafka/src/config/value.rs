@@ -1,4 +1,4 @@
-//! Reading a value as librdkafka does, and refusing one in its words.
+//! Parses a value as librdkafka does, with the same error messages.
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -8,9 +8,9 @@ pub(super) enum Kind {
     /// An integer that may also be written `all`, for -1.
     Acks,
     Float(f64, f64),
-    /// Choices set apart by spaces. `a|b` are two spellings of one.
+    /// One of these space-separated choices. `a|b` are two spellings of one.
     OneOf(&'static str),
-    /// Any number of these, set apart by commas.
+    /// A comma-separated list of any of these space-separated choices.
     Flags(&'static str),
     /// Only C code can set it.
     Pointer,

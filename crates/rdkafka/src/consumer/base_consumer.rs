@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use milena::TopicPartition;
 
-use super::lane::Lane;
+use super::inner::{CLOSE_LIMIT, ConsumerInner};
+use super::queue::MessageQueue;
 use super::serve::{ASKED_TO_CLOSE, OPEN, Step};
-use super::session::{CLOSE_LIMIT, Session};
 use super::{ConsumerContext, DefaultConsumerContext};
 use crate::client::{Client, creation};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
@@ -30,11 +30,11 @@ pub struct BaseConsumer<C = DefaultConsumerContext>
 where
     C: ConsumerContext,
 {
-    pub(super) main: Lane,
+    pub(super) main: MessageQueue,
     /// As in librdkafka, a partition never goes back to the main queue.
-    splits: Mutex<BTreeMap<TopicPartition, Arc<Lane>>>,
+    partition_queues: Mutex<BTreeMap<TopicPartition, Arc<MessageQueue>>>,
     pub(super) stage: AtomicU8,
-    pub(super) session: Arc<Session>,
+    pub(super) inner: Arc<ConsumerInner>,
     pub(super) client: Client<C>,
 }
 
@@ -43,7 +43,7 @@ impl<C: ConsumerContext> BaseConsumer<C> {
     /// the timeout is [`Never`](Timeout::Never), a rebalance ends the wait early, with `None`.
     #[inline]
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) -> Option<KafkaResult<BorrowedMessage<'_>>> {
-        self.poll_lane(&self.main, timeout.into())
+        self.poll_queue(&self.main, timeout.into())
     }
 
     /// Polls for ever.
@@ -61,28 +61,32 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         if partition < 0 || topic.contains('\0') {
             return None;
         }
-        let mut splits = lock(&self.splits);
-        let lane = splits.entry(TopicPartition::new(topic, partition)).or_insert_with_key(|name| {
-            let queue = self.session.native.queue([name]);
-            Arc::new(Lane::new(self.session.clone(), Arc::default(), move || queue.records()))
-        });
-        Some(PartitionQueue { lane: lane.clone(), consumer: self.clone() })
+        let mut partition_queues = lock(&self.partition_queues);
+        let queue = partition_queues
+            .entry(TopicPartition::new(topic, partition))
+            .or_insert_with_key(|name| {
+                let native = self.inner.native.queue([name]);
+                Arc::new(MessageQueue::new(self.inner.clone(), Arc::default(), move || {
+                    native.records()
+                }))
+            });
+        Some(PartitionQueue { queue: queue.clone(), consumer: self.clone() })
     }
 
     /// Starts to close the consumer. Poll it until it is [`closed`](Self::closed).
     pub fn close_queue(&self) -> KafkaResult<()> {
-        if !self.session.has_group {
+        if !self.inner.has_group {
             return Err(KafkaError::ConsumerQueueClose(RDKafkaErrorCode::UnknownGroup));
         }
         if self.stage.compare_exchange(OPEN, ASKED_TO_CLOSE, SeqCst, SeqCst).is_ok() {
-            self.session.events.bell.ring();
+            self.inner.events.notifier.notify();
         }
         Ok(())
     }
 
     /// Whether it has committed and left its group.
     pub fn closed(&self) -> bool {
-        self.session.is_closed.load(SeqCst)
+        self.inner.is_closed.load(SeqCst)
     }
 
     /// Calls `f` whenever the main queue was empty and gets something. It runs on the client's own
@@ -94,22 +98,28 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         self.call_when_ready(&self.main, Arc::new(f));
     }
 
-    /// An end that a lane has found by looking ahead is no longer one after a seek.
-    pub(super) fn forget_ends(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
-        self.main.forget_end(&is_moved);
-        lock(&self.splits).values().for_each(|lane| lane.forget_end(&is_moved));
+    /// Discards end-of-partition events that a queue has read ahead, since a seek or a new
+    /// assignment makes them stale.
+    pub(super) fn discard_eofs(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
+        self.main.discard_eof(&is_moved);
+        lock(&self.partition_queues).values().for_each(|queue| queue.discard_eof(&is_moved));
     }
 
-    fn call_when_ready(&self, lane: &Lane, callback: Callback) {
-        lane.set_callback(Some((callback, self.session.runtime.clone())));
+    fn call_when_ready(&self, queue: &MessageQueue, callback: Callback) {
+        queue.set_callback(Some((callback, self.inner.runtime.clone())));
     }
 
     #[inline]
-    fn poll_lane(&self, lane: &Lane, timeout: Timeout) -> Option<KafkaResult<BorrowedMessage<'_>>> {
-        // Neither is made for a message that is at hand.
+    fn poll_queue(
+        &self,
+        queue: &MessageQueue,
+        timeout: Timeout,
+    ) -> Option<KafkaResult<BorrowedMessage<'_>>> {
+        // Created lazily, so that a poll which finds a message ready reads no clock and allocates
+        // nothing.
         let (mut deadline, mut wait) = (None, None);
         loop {
-            let is_idle = match self.step(lane) {
+            let is_idle = match self.step(queue) {
                 Step::Item(item) => return Some(item),
                 Step::Rebalanced if timeout != Timeout::Never => return None,
                 Step::Rebalanced | Step::Served => false,
@@ -124,7 +134,7 @@ impl<C: ConsumerContext> BaseConsumer<C> {
             }
             match wait.take() {
                 Some(wait) if is_idle => drop(deadline.block_on(wait)),
-                None if is_idle => wait = Some(lane.wait()),
+                None if is_idle => wait = Some(queue.wait()),
                 _ => {}
             }
         }
@@ -144,11 +154,18 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
         if config.get("group.id") == Some("") {
             return Err(creation("rdkafka consumer queue not available"));
         }
-        let session = Session::start(&client.native)?;
-        let native = session.native.clone();
-        let main =
-            Lane::new(session.clone(), session.events.bell.clone(), move || native.records());
-        Ok(Self { main, splits: Mutex::default(), stage: AtomicU8::new(OPEN), session, client })
+        let inner = ConsumerInner::start(&client.native)?;
+        let native = inner.native.clone();
+        let main = MessageQueue::new(inner.clone(), inner.events.notifier.clone(), move || {
+            native.records()
+        });
+        Ok(Self {
+            main,
+            partition_queues: Mutex::default(),
+            stage: AtomicU8::new(OPEN),
+            inner,
+            client,
+        })
     }
 }
 
@@ -157,12 +174,12 @@ impl<C: ConsumerContext> fmt::Debug for BaseConsumer<C> {
         let client = &self.client.native;
         f.debug_struct("BaseConsumer")
             .field("name", &client.name)
-            .field("group_id", &self.session.has_group.then(|| client.config.text("group.id")))
+            .field("group_id", &self.inner.has_group.then(|| client.config.text("group.id")))
             .finish()
     }
 }
 
-/// Takes no messages, so none is committed unseen.
+/// Closing polls no messages, so it cannot commit one that the application never saw.
 impl<C: ConsumerContext> Drop for BaseConsumer<C> {
     fn drop(&mut self) {
         self.main.set_callback(None);
@@ -172,15 +189,15 @@ impl<C: ConsumerContext> Drop for BaseConsumer<C> {
         surviving_panics(|| _ = self.start_closing());
         let deadline = Deadline::after(CLOSE_LIMIT);
         loop {
-            let news = self.session.events.bell.listen();
+            let notified = self.inner.events.notifier.listen();
             let is_over = self.closed() || deadline.has_passed();
-            for _ in 0..self.session.events.len() {
-                surviving_panics(|| _ = self.session.events.pop().map(|event| self.serve(event)));
+            for _ in 0..self.inner.events.len() {
+                surviving_panics(|| _ = self.inner.events.pop().map(|event| self.serve(event)));
             }
             if is_over {
                 return;
             }
-            deadline.block_on(news);
+            deadline.block_on(notified);
         }
     }
 }
@@ -208,14 +225,14 @@ impl<'a, C: ConsumerContext> IntoIterator for &'a BaseConsumer<C> {
 /// One partition's messages, from [`BaseConsumer::split_partition_queue`]. While there is no such
 /// handle, they wait.
 pub struct PartitionQueue<C: ConsumerContext> {
-    pub(super) lane: Arc<Lane>,
+    pub(super) queue: Arc<MessageQueue>,
     pub(super) consumer: Arc<BaseConsumer<C>>,
 }
 
 impl<C: ConsumerContext> PartitionQueue<C> {
     /// Waits for a message or an error of this partition.
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) -> Option<KafkaResult<BorrowedMessage<'_>>> {
-        self.consumer.poll_lane(&self.lane, timeout.into())
+        self.consumer.poll_queue(&self.queue, timeout.into())
     }
 
     /// See [`BaseConsumer::set_nonempty_callback`].
@@ -223,15 +240,15 @@ impl<C: ConsumerContext> PartitionQueue<C> {
     where
         F: Fn() + Send + Sync + 'static,
     {
-        self.consumer.call_when_ready(&self.lane, Arc::new(f));
+        self.consumer.call_when_ready(&self.queue, Arc::new(f));
     }
 }
 
 impl<C: ConsumerContext> Drop for PartitionQueue<C> {
     fn drop(&mut self) {
         // The other reference is the consumer's. A handle from a later split keeps its callback.
-        if Arc::strong_count(&self.lane) == 2 {
-            self.lane.set_callback(None);
+        if Arc::strong_count(&self.queue) == 2 {
+            self.queue.set_callback(None);
         }
     }
 }

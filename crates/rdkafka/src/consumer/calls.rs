@@ -1,11 +1,11 @@
-//! [`Consumer`] for both consumers, with the error that the original gives for each call.
+//! [`Consumer`] for both consumers, with the error that rdkafka gives for each call.
 
 use std::ffi::CString;
 
 use milena::consumer::Offset as Stored;
 
-use super::offsets::wanted;
-use super::session::Session;
+use super::inner::ConsumerInner;
+use super::offsets::offset_to_store;
 use super::{
     BaseConsumer, CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, RebalanceProtocol,
     StreamConsumer,
@@ -30,22 +30,22 @@ macro_rules! calls {
         }
 
         fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
-            self.session().native.group_metadata().ok().map(ConsumerGroupMetadata)
+            self.inner().native.group_metadata().ok().map(ConsumerGroupMetadata)
         }
 
         fn subscribe(&self, topics: &[&str]) -> KafkaResult<()> {
             CString::new(topics.concat())?;
-            let outcome = self.base().session.subscribe(&self.client().native, topics);
+            let outcome = self.base().inner.subscribe(&self.client().native, topics);
             outcome.map_err(|code| Subscription(code.text().to_owned()))
         }
 
         fn unsubscribe(&self) {
-            self.session().unsubscribe();
+            self.inner().unsubscribe();
         }
 
         fn assign(&self, assignment: &List) -> KafkaResult<()> {
-            self.base().forget_ends(|_| true);
-            self.session().replace(assignment).map_err(|code| Subscription(code.text().to_owned()))
+            self.base().discard_eofs(|_| true);
+            self.inner().replace(assignment).map_err(|code| Subscription(code.text().to_owned()))
         }
 
         fn unassign(&self) -> KafkaResult<()> {
@@ -53,12 +53,12 @@ macro_rules! calls {
         }
 
         fn incremental_assign(&self, assignment: &List) -> KafkaResult<()> {
-            self.session().extend(assignment).map_err(|code| Subscription(code.c_name()))
+            self.inner().extend(assignment).map_err(|code| Subscription(code.c_name()))
         }
 
         fn incremental_unassign(&self, assignment: &List) -> KafkaResult<()> {
-            self.base().forget_ends(|name| assignment.names().contains(name));
-            self.session().reduce(assignment).map_err(|code| Subscription(code.c_name()))
+            self.base().discard_eofs(|name| assignment.names().contains(name));
+            self.inner().reduce(assignment).map_err(|code| Subscription(code.c_name()))
         }
 
         fn seek<T: Into<Timeout>>(
@@ -69,8 +69,8 @@ macro_rules! calls {
             _: T,
         ) -> KafkaResult<()> {
             offset.to_raw().ok_or_else(|| Seek("Local: Unrepresentable offset".to_owned()))?;
-            self.base().forget_ends(|it| it.topic() == topic && it.partition() == partition);
-            let outcome = self.session().seek(topic, partition, offset);
+            self.base().discard_eofs(|it| it.topic() == topic && it.partition() == partition);
+            let outcome = self.inner().seek(topic, partition, offset);
             outcome.map_err(|code| Seek(code.text().to_owned()))
         }
 
@@ -78,52 +78,53 @@ macro_rules! calls {
             if list.count() == 0 {
                 return Err(Seek(Code::InvalidArgument.c_name()));
             }
-            self.base().forget_ends(|name| list.names().contains(name));
+            self.base().discard_eofs(|name| list.names().contains(name));
             for it in list.iter() {
-                it.put_error(self.session().seek(it.topic(), it.partition(), it.offset()).err());
+                it.put_error(self.inner().seek(it.topic(), it.partition(), it.offset()).err());
             }
             Ok(list)
         }
 
         fn commit(&self, list: &List, mode: CommitMode) -> KafkaResult<()> {
-            let offsets = list.iter().filter_map(|it| Some((it.name().clone(), wanted(&it)?)));
-            self.session().commit(Some(offsets.collect()), mode).map_err(ConsumerCommit)
+            let offsets =
+                list.iter().filter_map(|it| Some((it.name().clone(), offset_to_store(&it)?)));
+            self.inner().commit(Some(offsets.collect()), mode).map_err(ConsumerCommit)
         }
 
         fn commit_consumer_state(&self, mode: CommitMode) -> KafkaResult<()> {
-            self.session().commit(None, mode).map_err(ConsumerCommit)
+            self.inner().commit(None, mode).map_err(ConsumerCommit)
         }
 
         fn commit_message(&self, it: &BorrowedMessage<'_>, mode: CommitMode) -> KafkaResult<()> {
             let offsets = vec![((it.topic(), it.partition()).into(), it.next_offset())];
-            self.session().commit(Some(offsets), mode).map_err(ConsumerCommit)
+            self.inner().commit(Some(offsets), mode).map_err(ConsumerCommit)
         }
 
         fn store_offset(&self, topic: &str, partition: i32, offset: i64) -> KafkaResult<()> {
             let next = Stored::new(offset.saturating_add(1));
-            self.session().store(topic, partition, next).map_err(StoreOffset)
+            self.inner().store(topic, partition, next).map_err(StoreOffset)
         }
 
         fn store_offset_from_message(&self, it: &BorrowedMessage<'_>) -> KafkaResult<()> {
-            self.session().store(it.topic(), it.partition(), it.next_offset()).map_err(StoreOffset)
+            self.inner().store(it.topic(), it.partition(), it.next_offset()).map_err(StoreOffset)
         }
 
         fn store_offsets(&self, tpl: &List) -> KafkaResult<()> {
-            self.session().store_all(tpl).map_err(StoreOffset)
+            self.inner().store_all(tpl).map_err(StoreOffset)
         }
 
         fn subscription(&self) -> KafkaResult<List> {
-            let book = self.session().group_book().map_err(MetadataFetch)?;
-            Ok(book.subscription.iter().map(|it| (it.clone(), -1, Offset::Invalid)).collect())
+            let state = self.inner().group_state().map_err(MetadataFetch)?;
+            Ok(state.subscription.iter().map(|it| (it.clone(), -1, Offset::Invalid)).collect())
         }
 
         fn assignment(&self) -> KafkaResult<List> {
-            let book = self.session().group_book().map_err(MetadataFetch)?;
-            Ok(List::of(book.all().map(|it| (it.name.clone(), it.start))))
+            let state = self.inner().group_state().map_err(MetadataFetch)?;
+            Ok(List::of(state.all().map(|it| (it.name.clone(), it.start))))
         }
 
         fn assignment_lost(&self) -> bool {
-            self.session().book().is_lost
+            self.inner().state().is_lost
         }
 
         fn committed<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<List> {
@@ -131,7 +132,7 @@ macro_rules! calls {
         }
 
         fn committed_offsets<T: Into<Timeout>>(&self, tpl: List, timeout: T) -> KafkaResult<List> {
-            self.session().committed(tpl, Deadline::after(timeout)).map_err(MetadataFetch)
+            self.inner().committed(tpl, Deadline::after(timeout)).map_err(MetadataFetch)
         }
 
         fn offsets_for_timestamp<T: Into<Timeout>>(
@@ -153,7 +154,7 @@ macro_rules! calls {
         }
 
         fn position(&self) -> KafkaResult<List> {
-            self.session().positions().map_err(MetadataFetch)
+            self.inner().positions().map_err(MetadataFetch)
         }
 
         fn fetch_metadata<T: Into<Timeout>>(
@@ -182,18 +183,18 @@ macro_rules! calls {
         }
 
         fn pause(&self, partitions: &List) -> KafkaResult<()> {
-            self.session().set_paused(partitions, true);
+            self.inner().set_paused(partitions, true);
             Ok(())
         }
 
         fn resume(&self, partitions: &List) -> KafkaResult<()> {
-            self.session().set_paused(partitions, false);
+            self.inner().set_paused(partitions, false);
             Ok(())
         }
 
         fn rebalance_protocol(&self) -> RebalanceProtocol {
-            let has_joined = self.session().book().rebalances > 0;
-            match (has_joined, self.session().native.is_cooperative()) {
+            let has_joined = self.inner().state().rebalances > 0;
+            match (has_joined, self.inner().native.is_cooperative()) {
                 (false, _) => RebalanceProtocol::None,
                 (true, false) => RebalanceProtocol::Eager,
                 (true, true) => RebalanceProtocol::Cooperative,
@@ -205,11 +206,11 @@ macro_rules! calls {
 trait HasBase<C: ConsumerContext> {
     fn base(&self) -> &BaseConsumer<C>;
 
-    fn session<'a>(&'a self) -> &'a Session
+    fn inner<'a>(&'a self) -> &'a ConsumerInner
     where
         C: 'a,
     {
-        &self.base().session
+        &self.base().inner
     }
 }
 

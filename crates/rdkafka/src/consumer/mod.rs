@@ -7,13 +7,13 @@ pub mod base_consumer;
 pub mod stream_consumer;
 
 mod assignment;
-mod book;
 mod calls;
 mod context;
-mod lane;
+mod inner;
 mod offsets;
+mod queue;
 mod serve;
-mod session;
+mod state;
 
 use std::sync::Arc;
 

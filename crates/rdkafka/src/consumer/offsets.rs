@@ -9,9 +9,9 @@ use milena::consumer::{Offset as Stored, PartitionStatus, Position, Record, Rese
 use milena::{ErrorKind, TopicPartition};
 
 use super::CommitMode;
-use super::book::{Assigned, Book};
-use super::session::Session;
-use crate::client::{Event, persist};
+use super::inner::ConsumerInner;
+use super::state::{Assigned, AssignmentState};
+use crate::client::{Event, retry_until};
 use crate::error::{KafkaError, RDKafkaErrorCode as Code, code_of};
 use crate::topic_partition_list::TopicPartitionListElem;
 use crate::util::Timeout;
@@ -21,20 +21,20 @@ use crate::{Offset, TopicPartitionList};
 pub(super) type Offsets = Vec<(TopicPartition, Stored)>;
 
 /// librdkafka has a position only once something has been read.
-pub(super) fn progress(status: &PartitionStatus) -> Option<i64> {
+pub(super) fn consumed_position(status: &PartitionStatus) -> Option<i64> {
     status.position().filter(|_| status.position() > status.start())
 }
 
-/// What an entry asks to store or commit. The other kinds of offset ask for nothing.
-pub(super) fn wanted(entry: &TopicPartitionListElem<'_>) -> Option<Stored> {
+/// The offset that an entry asks to store or commit. Logical offsets such as `End` give `None`.
+pub(super) fn offset_to_store(entry: &TopicPartitionListElem<'_>) -> Option<Stored> {
     let Offset::Offset(offset) = entry.offset() else { return None };
     Some(Stored::new(offset).with_metadata(entry.metadata()))
 }
 
-impl Session {
+impl ConsumerInner {
     pub(super) fn store(&self, topic: &str, partition: i32, offset: Stored) -> Result<(), Code> {
-        let mut book = self.book();
-        let assigned = book.find(topic, partition).ok_or(Code::State)?;
+        let mut state = self.state();
+        let assigned = state.find(topic, partition).ok_or(Code::State)?;
         assigned.stored = Some(offset).filter(|it| it.offset() >= 0);
         if self.auto_store {
             self.has_overrides.store(true, Relaxed);
@@ -49,7 +49,7 @@ impl Session {
         }
         let mut outcome = None;
         for entry in list.iter() {
-            let offset = wanted(&entry).unwrap_or(Stored::new(-1));
+            let offset = offset_to_store(&entry).unwrap_or(Stored::new(-1));
             let stored = self.store(entry.topic(), entry.partition(), offset);
             entry.put_error(stored.err());
             outcome = Some(outcome.unwrap_or(stored).or(stored));
@@ -57,60 +57,65 @@ impl Session {
         outcome.unwrap_or(Ok(()))
     }
 
-    /// Handing over a record stores its offset, in place of one that the application stored.
+    /// With `enable.auto.offset.store`, delivering a record stores its offset, which replaces one
+    /// that the application stored.
     #[inline]
-    pub(super) fn note_handed_over(&self, record: &Record) {
+    pub(super) fn on_delivered(&self, record: &Record) {
         if self.has_overrides.load(Relaxed)
-            && let Some(assigned) = self.book().find(record.topic(), record.partition())
+            && let Some(assigned) = self.state().find(record.topic(), record.partition())
         {
             assigned.stored = None;
         }
     }
 
-    /// An offset that was stored for one log must not be committed to another.
-    pub(super) fn note_reset(&self, reset: &Reset) {
+    /// Clears the stored offset when the topic was recreated or the cluster replaced, since it
+    /// means nothing in the new log.
+    pub(super) fn on_reset(&self, reset: &Reset) {
         let name = reset.partition();
         let is_replaced = match reset.reason() {
             ResetReason::ClusterChanged => !self.keep_position(name, reset.previous()),
             reason => reason == ResetReason::TopicRecreated,
         };
-        if is_replaced && let Some(assigned) = self.book().find(name.topic(), name.partition()) {
+        if is_replaced && let Some(assigned) = self.state().find(name.topic(), name.partition()) {
             assigned.stored = None;
         }
     }
 
-    /// Under `auto.offset.reset=error`, a change of cluster comes as a missing offset that has a
-    /// position. Says whether the error was one that librdkafka does not give.
-    pub(super) fn absorb(&self, error: &milena::Error) -> bool {
+    /// Under `auto.offset.reset=error`, milena reports a change of cluster as a `NoOffset` error
+    /// that carries the old position. librdkafka gives no error there. Returns whether the position
+    /// was kept, so that the error must be hidden.
+    pub(super) fn recover_from_cluster_change(&self, error: &milena::Error) -> bool {
         let name =
             error.topic().zip(error.partition()).filter(|_| error.kind() == ErrorKind::NoOffset);
         name.is_some_and(|name| self.keep_position(&name.into(), error.offset()))
     }
 
-    /// librdkafka reads on at the same offset in another cluster. A group's partitions are lost
-    /// there as here, and then start from the new cluster's commits.
+    /// In another cluster, librdkafka goes on reading a manually assigned partition at the same
+    /// offset. A group's partitions are lost, in both clients, and then start from the new
+    /// cluster's commits.
     fn keep_position(&self, name: &TopicPartition, position: Option<i64>) -> bool {
-        let is_by_hand = self.book().by_hand.contains(name);
+        let is_manual = self.state().manual.contains(name);
         let seek = |offset| self.native.seek(name, Position::Offset(offset)).is_ok();
-        is_by_hand && position.is_some_and(seek)
+        is_manual && position.is_some_and(seek)
     }
 
     pub(super) fn stored(&self, assigned: &Assigned, status: &PartitionStatus) -> Option<Stored> {
-        let automatic = progress(status).filter(|_| self.auto_store).map(Stored::new);
+        let automatic = consumed_position(status).filter(|_| self.auto_store).map(Stored::new);
         assigned.stored.clone().or(automatic)
     }
 
-    /// As in librdkafka, a stored offset never takes the group's back.
+    /// The stored offsets that are ahead of the committed ones. As in librdkafka, a stored offset
+    /// never moves the group's offset backwards.
     pub(super) fn uncommitted(
         &self,
-        book: &Book,
+        state: &AssignmentState,
         include: impl Fn(&PartitionStatus) -> bool,
     ) -> Offsets {
         let statuses = self.native.status();
         // These have the leader epoch, by which the next reader notices a truncated log.
         let mut positions = BTreeMap::from_iter(self.native.done_offsets());
         let offsets = statuses.iter().filter(|status| include(status)).filter_map(|status| {
-            let assigned = book.get(status.partition())?;
+            let assigned = state.get(status.partition())?;
             let stored = self.stored(assigned, status)?;
             let same = |it: &Stored| assigned.stored.is_none() && it.offset() == stored.offset();
             let stored = positions.remove(&assigned.name).filter(same).unwrap_or(stored);
@@ -122,25 +127,26 @@ impl Session {
     pub(super) async fn commit_every(self: Arc<Self>, interval: Duration) {
         loop {
             tokio::time::sleep(interval).await;
-            let book = self.book();
-            if !book.is_lost && *self.commits.borrow() == 0 {
-                // Leaves out a partition that was lost and is offered again, unseen so far.
-                self.commit_unawaited(&book, self.uncommitted(&book, |it| it.done().is_some()));
+            let state = self.state();
+            if !state.is_lost && *self.commits.borrow() == 0 {
+                // Leave out a partition that was lost and assigned again, if the application has
+                // not polled those events yet.
+                self.commit_async(&state, self.uncommitted(&state, |it| it.done().is_some()));
             }
         }
     }
 
     /// Commits these offsets, or with `None` the stored ones.
     pub(super) fn commit(&self, offsets: Option<Offsets>, mode: CommitMode) -> Result<(), Code> {
-        let book = self.group_book()?;
-        let offsets = offsets.unwrap_or_else(|| self.uncommitted(&book, |_| true));
+        let state = self.group_state()?;
+        let offsets = offsets.unwrap_or_else(|| self.uncommitted(&state, |_| true));
         match mode {
-            CommitMode::Async => self.commit_unawaited(&book, offsets),
-            CommitMode::Sync if book.is_lost => return Err(Code::AssignmentLost),
+            CommitMode::Async => self.commit_async(&state, offsets),
+            CommitMode::Sync if state.is_lost => return Err(Code::AssignmentLost),
             CommitMode::Sync if offsets.is_empty() => return Err(Code::NoOffset),
             CommitMode::Sync => {
-                let commit = self.send(&book, offsets);
-                drop(book);
+                let commit = self.send(&state, offsets);
+                drop(state);
                 // milena gives up after a minute.
                 Deadline::after(Timeout::Never).block_on(commit).transpose()?;
             }
@@ -148,7 +154,7 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn commit_unawaited(&self, book: &Book, offsets: Offsets) {
+    pub(super) fn commit_async(&self, state: &AssignmentState, offsets: Offsets) {
         if offsets.is_empty() {
             return;
         }
@@ -156,7 +162,7 @@ impl Session {
         for (name, it) in &offsets {
             list.push(name.clone(), Offset::Offset(it.offset())).set_metadata(it.metadata());
         }
-        let commit = self.send(book, offsets);
+        let commit = self.send(state, offsets);
         let (events, commits) = (self.events.clone(), self.commits.clone());
         commits.send_modify(|count| *count += 1);
         self.runtime.spawn(async move {
@@ -167,16 +173,17 @@ impl Session {
         });
     }
 
-    /// Called under the book's lock, so that commits leave in the order of their offsets.
+    /// Called with the state locked, so that commits are queued in the order in which their offsets
+    /// were read.
     fn send(
         &self,
-        book: &Book,
+        state: &AssignmentState,
         mut offsets: Offsets,
     ) -> impl Future<Output = Result<(), Code>> + use<> {
         let count = offsets.len();
-        if book.is_lost {
+        if state.is_lost {
             offsets.clear();
-        } else if book.is_subscribed() && count > 1 {
+        } else if state.is_subscribed() && count > 1 {
             // milena would refuse all of them for one that belongs to another member.
             let owned = BTreeSet::from_iter(self.native.assignment());
             offsets.retain(|(name, _)| owned.contains(name));
@@ -193,10 +200,11 @@ impl Session {
     }
 
     pub(super) fn positions(&self) -> Result<TopicPartitionList, Code> {
-        let book = self.group_book()?;
+        let state = self.group_state()?;
         let statuses = self.native.status();
-        let reached = BTreeMap::from_iter(statuses.iter().map(|it| (it.partition(), progress(it))));
-        Ok(TopicPartitionList::of(book.all().map(|it| {
+        let reached =
+            BTreeMap::from_iter(statuses.iter().map(|it| (it.partition(), consumed_position(it))));
+        Ok(TopicPartitionList::of(state.all().map(|it| {
             let offset = reached.get(&it.name).copied().flatten();
             (it.name.clone(), offset.map_or(Offset::Invalid, Offset::Offset))
         })))
@@ -207,11 +215,11 @@ impl Session {
         list: TopicPartitionList,
         deadline: Deadline,
     ) -> Result<TopicPartitionList, Code> {
-        drop(self.group_book()?);
+        drop(self.group_state()?);
         if list.count() == 0 {
             return Ok(list);
         }
-        let found = persist(deadline, async || self.native.committed(list.names()).await);
+        let found = retry_until(deadline, async || self.native.committed(list.names()).await);
         let found = found.ok_or(Code::OperationTimedOut)?.map_err(|error| code_of(&error))?;
         for mut entry in list.iter() {
             let found = found.get(entry.name());

@@ -6,7 +6,7 @@ use std::time::Instant;
 use milena::consumer::Event as Native;
 use milena::{ErrorKind, TopicPartition};
 
-use super::lane::{Item, Lane};
+use super::queue::{Item, MessageQueue};
 use super::{BaseConsumer, ConsumerContext};
 use crate::client::Event;
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, code_of};
@@ -43,21 +43,21 @@ impl<F: FnMut()> Drop for Finally<F> {
 
 impl<C: ConsumerContext> BaseConsumer<C> {
     #[inline]
-    pub(super) fn step(&self, lane: &Lane) -> Step<'_> {
-        let is_main = std::ptr::eq(lane, &self.main);
-        if is_main && let Some(event) = self.session.events.pop() {
+    pub(super) fn step(&self, queue: &MessageQueue) -> Step<'_> {
+        let is_main = std::ptr::eq(queue, &self.main);
+        if is_main && let Some(event) = self.inner.events.pop() {
             return self.serve(event);
         }
         if self.stage.load(SeqCst) != OPEN {
             return if is_main && self.start_closing() { Step::Rebalanced } else { Step::Idle };
         }
-        match lane.take() {
+        match queue.take() {
             Some(Item::Record(record)) => {
-                self.session.note_handed_over(&record);
+                self.inner.on_delivered(&record);
                 Step::Item(Ok(BorrowedMessage::consumed(record)))
             }
-            Some(Item::News(Ok(event))) => self.answer(event),
-            Some(Item::News(Err(error))) => self.report(&error),
+            Some(Item::Event(Ok(event))) => self.on_event(event),
+            Some(Item::Event(Err(error))) => self.report(&error),
             None => Step::Idle,
         }
     }
@@ -76,19 +76,20 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         error.map_or(Step::Served, |error| Step::Item(Err(error)))
     }
 
-    /// Says whether it was this call that did.
+    /// Runs the revoke callback and starts the close, if one was asked for. Returns whether this
+    /// call started it.
     pub(super) fn start_closing(&self) -> bool {
         if self.stage.compare_exchange(ASKED_TO_CLOSE, CLOSING, SeqCst, SeqCst).is_err() {
             return false;
         }
-        let _close = Finally(|| self.session.close());
-        let book = self.session.book();
-        let mut held = book.names();
-        held.retain(|name| book.rebalances > 0 && !book.by_hand.contains(name));
-        drop(book);
+        let _close = Finally(|| self.inner.close());
+        let state = self.inner.state();
+        let mut held = state.names();
+        held.retain(|name| state.rebalances > 0 && !state.manual.contains(name));
+        drop(state);
         if !held.is_empty() {
-            // The group may have moved on without the application's having polled since.
-            let owned = self.session.native.assignment();
+            // The partitions may have been lost since the application last polled.
+            let owned = self.inner.native.assignment();
             let is_lost = held.iter().any(|name| owned.binary_search(name).is_err());
             self.revoke(&held, if is_lost { LOST } else { REVOKE });
         }
@@ -101,18 +102,19 @@ impl<C: ConsumerContext> BaseConsumer<C> {
             _ => code_of(error),
         };
         if error.is_fatal() {
-            self.session.events.fail(code, error.to_string());
+            self.inner.events.fail(code, error.to_string());
             return Step::Served;
         }
-        let was_reported = |topic| self.session.book().missing.remove(topic);
+        let was_reported = |topic| self.inner.state().missing.remove(topic);
         if error.kind() == ErrorKind::UnknownTopic && error.topic().is_some_and(was_reported) {
             return Step::Served;
         }
         self.serve(Event::Error(code, error.to_string()))
     }
 
-    /// Dropping the event is milena's signal to go on.
-    fn answer(&self, event: Native) -> Step<'_> {
+    /// Runs the callback for a rebalance event. milena goes on with the rebalance when the event is
+    /// dropped.
+    fn on_event(&self, event: Native) -> Step<'_> {
         if let Native::EndOfPartition { partition, .. } = &event {
             return Step::Item(Err(KafkaError::PartitionEOF(partition.partition())));
         }
@@ -127,25 +129,25 @@ impl<C: ConsumerContext> BaseConsumer<C> {
     }
 
     fn offer(&self, names: &[TopicPartition]) {
-        self.session.book().offered.extend(names.iter().cloned());
-        let _withhold = Finally(|| self.session.withhold_offered());
+        self.inner.state().offered.extend(names.iter().cloned());
+        let _pause = Finally(|| self.inner.pause_offered());
         self.call_rebalance(names, ASSIGN);
     }
 
     fn revoke(&self, names: &[TopicPartition], reason: &'static str) {
-        self.session.book().is_lost = reason == LOST;
+        self.inner.state().is_lost = reason == LOST;
         let _release = Finally(|| {
-            self.session.release(names);
-            self.session.book().is_lost = false;
+            self.inner.release(names);
+            self.inner.state().is_lost = false;
         });
         self.call_rebalance(names, reason);
     }
 
     fn call_rebalance(&self, names: &[TopicPartition], reason: &'static str) {
-        let mut book = self.session.book();
-        book.rebalances += 1;
-        book.last_rebalance = Some((reason, Instant::now()));
-        drop(book);
+        let mut state = self.inner.state();
+        state.rebalances += 1;
+        state.last_rebalance = Some((reason, Instant::now()));
+        drop(state);
         self.client.native.debug("REBALANCE", || format!("{reason}: {names:?}"));
         let code = match reason {
             ASSIGN => RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS,

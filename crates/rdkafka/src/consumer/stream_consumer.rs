@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::Stream;
 
 use super::base_consumer::PartitionQueue;
-use super::lane::{Lane, Wait};
+use super::queue::{MessageQueue, Wait};
 use super::serve::Step;
 use super::{BaseConsumer, ConsumerContext, DefaultConsumerContext};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
@@ -35,7 +35,7 @@ where
 {
     /// The messages and errors, without end. Several streams may share them.
     pub fn stream(&self) -> MessageStream<'_, C> {
-        MessageStream { consumer: &self.base, lane: &self.base.main, wait: None }
+        MessageStream { consumer: &self.base, queue: &self.base.main, wait: None }
     }
 
     /// The next message or error. It is cancel-safe.
@@ -50,8 +50,8 @@ where
         topic: &str,
         partition: i32,
     ) -> Option<StreamPartitionQueue<C, R>> {
-        let queue = self.base.split_partition_queue(topic, partition)?;
-        Some(StreamPartitionQueue { queue, runtime: PhantomData })
+        let partition_queue = self.base.split_partition_queue(topic, partition)?;
+        Some(StreamPartitionQueue { partition_queue, runtime: PhantomData })
     }
 }
 
@@ -77,14 +77,18 @@ pub struct StreamPartitionQueue<C, R = DefaultRuntime>
 where
     C: ConsumerContext,
 {
-    queue: PartitionQueue<C>,
+    partition_queue: PartitionQueue<C>,
     runtime: PhantomData<R>,
 }
 
 impl<C: ConsumerContext, R> StreamPartitionQueue<C, R> {
     /// See [`StreamConsumer::stream`].
     pub fn stream(&self) -> MessageStream<'_, C> {
-        MessageStream { consumer: &self.queue.consumer, lane: &self.queue.lane, wait: None }
+        MessageStream {
+            consumer: &self.partition_queue.consumer,
+            queue: &self.partition_queue.queue,
+            wait: None,
+        }
     }
 
     /// The next message or error. It is cancel-safe.
@@ -97,7 +101,7 @@ impl<C: ConsumerContext, R> StreamPartitionQueue<C, R> {
 /// A queue's messages and errors. It never ends, and dropping it loses nothing.
 pub struct MessageStream<'a, C: ConsumerContext> {
     consumer: &'a BaseConsumer<C>,
-    lane: &'a Lane,
+    queue: &'a MessageQueue,
     wait: Option<Wait<'a>>,
 }
 
@@ -105,17 +109,18 @@ impl<'a, C: ConsumerContext> MessageStream<'a, C> {
     #[inline]
     fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<KafkaResult<BorrowedMessage<'a>>> {
         loop {
-            match (self.consumer.step(self.lane), &mut self.wait) {
+            match (self.consumer.step(self.queue), &mut self.wait) {
                 (Step::Item(item), wait) => {
                     *wait = None;
                     return Poll::Ready(item);
                 }
-                (Step::Idle, None) => self.wait = Some(self.lane.wait()),
+                (Step::Idle, None) => self.wait = Some(self.queue.wait()),
                 (Step::Idle, Some(wait)) => {
                     ready!(Pin::new(wait).poll(cx));
                     self.wait = None;
                 }
-                // A callback may have woken the task's other work, or be due again already.
+                // Yield after a callback. It may have woken other work of this task, or be due
+                // again at once, and looping here would starve that work.
                 (Step::Rebalanced | Step::Served, _) => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;

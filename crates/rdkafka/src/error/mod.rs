@@ -43,12 +43,12 @@ impl IsError for RDKafkaError {
 #[derive(Clone)]
 pub struct RDKafkaError {
     code: RDKafkaErrorCode,
-    remedy: Remedy,
+    recovery: Recovery,
     text: Arc<str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Remedy {
+pub(crate) enum Recovery {
     None,
     Retry,
     Abort,
@@ -71,23 +71,27 @@ impl RDKafkaError {
         self.text.to_string()
     }
 
-    /// Whether the producer is beyond use.
+    /// Whether the producer can no longer be used.
     pub fn is_fatal(&self) -> bool {
-        self.remedy == Remedy::Close
+        self.recovery == Recovery::Close
     }
 
     /// Whether to make the same call again.
     pub fn is_retriable(&self) -> bool {
-        self.remedy == Remedy::Retry
+        self.recovery == Recovery::Retry
     }
 
     /// Whether the transaction can only be aborted.
     pub fn txn_requires_abort(&self) -> bool {
-        self.remedy == Remedy::Abort
+        self.recovery == Recovery::Abort
     }
 
-    pub(crate) fn new(code: RDKafkaErrorCode, remedy: Remedy, text: impl Into<Arc<str>>) -> Self {
-        Self { code, remedy, text: text.into() }
+    pub(crate) fn new(
+        code: RDKafkaErrorCode,
+        recovery: Recovery,
+        text: impl Into<Arc<str>>,
+    ) -> Self {
+        Self { code, recovery, text: text.into() }
     }
 }
 
@@ -239,7 +243,7 @@ impl fmt::Display for KafkaError {
     }
 }
 
-/// The irregular texts are the original's, which applications put in logs and metric labels.
+/// The irregular texts are rdkafka's, which applications put in logs and metric labels.
 impl fmt::Debug for KafkaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -2,7 +2,7 @@
 
 use milena::{Error, ErrorKind};
 
-use super::{RDKafkaError, RDKafkaErrorCode as Code, Remedy};
+use super::{RDKafkaError, RDKafkaErrorCode as Code, Recovery};
 
 /// The broker's code if there is one, or else the nearest of librdkafka's own.
 pub(crate) fn code_of(error: &Error) -> Code {
@@ -60,18 +60,18 @@ impl Code {
 
 impl RDKafkaError {
     pub(crate) fn from_native(error: &Error) -> Self {
-        let remedy = match () {
-            () if error.is_fatal() => Remedy::Close,
-            () if error.must_abort() => Remedy::Abort,
-            () if error.is_retriable() => Remedy::Retry,
-            () => Remedy::None,
+        let recovery = match () {
+            () if error.is_fatal() => Recovery::Close,
+            () if error.must_abort() => Recovery::Abort,
+            () if error.is_retriable() => Recovery::Retry,
+            () => Recovery::None,
         };
         let code = match error.kind() {
             ErrorKind::Fenced => Code::Fenced,
             ErrorKind::InvalidInput => Code::State,
-            ErrorKind::Timeout if remedy == Remedy::Retry => Code::OperationTimedOut,
+            ErrorKind::Timeout if recovery == Recovery::Retry => Code::OperationTimedOut,
             _ => code_of(error),
         };
-        Self::new(code, remedy, error.to_string())
+        Self::new(code, recovery, error.to_string())
     }
 }

@@ -15,7 +15,7 @@ use crate::topic_partition_list::INVALID;
 /// for long.
 pub struct BorrowedMessage<'a>(Source<'a>);
 
-// As wide as the original, which published crates assert at compile time.
+// As wide as rdkafka, which published crates assert at compile time.
 const _: () = assert!(size_of::<BorrowedMessage<'_>>() == 2 * size_of::<usize>());
 
 enum Source<'a> {

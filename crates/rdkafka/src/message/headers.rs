@@ -200,7 +200,7 @@ impl Clone for OwnedHeaders {
     }
 }
 
-/// Leaves out the values, which the original never shows and which may be credentials.
+/// Leaves out the values, which rdkafka never shows and which may be credentials.
 impl fmt::Debug for OwnedHeaders {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys = Vec::from_iter(self.iter().map(|header| header.key));

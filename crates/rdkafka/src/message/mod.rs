@@ -68,7 +68,7 @@ impl From<SystemTime> for Timestamp {
 }
 
 /// What borrowed and owned messages have in common.
-#[allow(unsafe_code, reason = "the original trait has an unsafe method")]
+#[allow(unsafe_code, reason = "rdkafka's trait has an unsafe method")]
 pub trait Message {
     /// The type of its headers.
     type Headers: Headers;

@@ -8,22 +8,22 @@ use super::borrowed::Consumed;
 /// Enough for an application that holds a batch of messages at a time.
 const MAX_SPARES: usize = 1024;
 
-type Room = Box<Option<Consumed>>;
+type MessageBox = Box<Option<Consumed>>;
 
 thread_local! {
-    static SPARES: RefCell<Vec<Room>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<MessageBox>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Both options are full until it is dropped.
-pub(super) struct Recycled(Option<Room>);
+/// Both options are `Some` until it is dropped.
+pub(super) struct Recycled(Option<MessageBox>);
 
 impl Recycled {
     #[inline]
     pub(super) fn new(message: Consumed) -> Self {
         let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
-        let mut room = spare.ok().flatten().unwrap_or_default();
-        *room = Some(message);
-        Self(Some(room))
+        let mut boxed = spare.ok().flatten().unwrap_or_default();
+        *boxed = Some(message);
+        Self(Some(boxed))
     }
 }
 
@@ -45,13 +45,13 @@ impl DerefMut for Recycled {
 impl Drop for Recycled {
     #[inline]
     fn drop(&mut self) {
-        let Some(mut room) = self.0.take() else { return };
-        *room = None;
+        let Some(mut boxed) = self.0.take() else { return };
+        *boxed = None;
         // A thread that is ending has no spares.
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.len() < MAX_SPARES {
-                spares.push(room);
+                spares.push(boxed);
             }
         });
     }

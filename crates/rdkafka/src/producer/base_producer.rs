@@ -11,10 +11,10 @@ use std::time::Duration;
 use futures_util::future::select;
 use milena::producer::{Delivery, Purge, Unkeyed};
 
-use super::outbox::{Outbox, Outcome, Reporting};
-use super::partitioner::Loan;
+use super::deliveries::{DeliveryTracker, Outcome, Reporting};
+use super::partitioner::BorrowedPartitioner;
 pub use super::record::BaseRecord;
-use super::record::Parts;
+use super::record::RawMessage;
 pub use super::threaded::ThreadedProducer;
 use super::transactions::Transactions;
 use super::{
@@ -43,12 +43,12 @@ where
     C: ProducerContext<Part>,
 {
     native: milena::producer::Producer,
-    outbox: Arc<Outbox>,
+    deliveries: Arc<DeliveryTracker>,
     transactions: Arc<Transactions>,
     reports_successes: bool,
     /// Where callbacks run, if one thread does all the polling.
     pub(super) poller: OnceLock<ThreadId>,
-    _partitioner: Option<Loan>,
+    _partitioner: Option<BorrowedPartitioner>,
     client: Client<C>,
     rule: PhantomData<fn() -> Part>,
 }
@@ -68,7 +68,7 @@ where
 
     /// Copies a message into the queue, without waiting for anything. A message that is refused,
     /// as with `QueueFull`, is handed back and gets no report.
-    #[allow(clippy::result_large_err, clippy::type_complexity, reason = "the original's signature")]
+    #[allow(clippy::result_large_err, clippy::type_complexity, reason = "rdkafka's signature")]
     pub fn send<'a, K, P>(
         &self,
         record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
@@ -79,9 +79,9 @@ where
     {
         let (message, opaque) = record.split();
         let token = opaque.into_ptr().expose_provenance() as u64;
-        match self.enqueue(&message.parts(), token) {
+        match self.enqueue(&message.raw(), token) {
             Ok(_) => Ok(()),
-            Err(error) => Err((error, BaseRecord::joined(message, Self::redeem(token)))),
+            Err(error) => Err((error, BaseRecord::joined(message, Self::opaque_from_token(token)))),
         }
     }
 
@@ -93,35 +93,35 @@ where
         let role = RDKafkaType::RD_KAFKA_PRODUCER;
         let client = Client::new(config, config.create_native_config()?, role, context)?;
         let config = &client.native.config;
-        let outbox = Arc::new(Outbox::new(&client.native, reporting));
-        let (on_success, on_failure) = (outbox.clone(), outbox.clone());
+        let deliveries = Arc::new(DeliveryTracker::new(&client.native, reporting));
+        let (on_success, on_failure) = (deliveries.clone(), deliveries.clone());
         let mut builder = (client.native.kafka.producer())
             .wait_out_refusals(true)
             .allow_uncompressed(true)
-            .on_success(move |batch| on_success.settle(Outcome::Written(batch)))
-            .on_failure(move |batch| on_failure.settle(Outcome::Failed(batch)));
+            .on_success(move |batch| on_success.on_batch_complete(Outcome::Written(batch)))
+            .on_failure(move |batch| on_failure.on_batch_complete(Outcome::Failed(batch)));
 
         let is_sticky = config.number("sticky.partitioning.linger.ms") > 0;
         if !is_sticky && config.text("partitioner").ends_with("random") {
             builder = builder.unkeyed(Unkeyed::Random);
         }
-        // SAFETY: the loan is dropped with the producer, which cannot outlive what `C` borrows.
-        // As with the original, a producer that is leaked must not have a context that borrows.
-        #[allow(unsafe_code, reason = "the original lets a context with a partitioner borrow")]
-        let lend = |_| unsafe { Loan::new(client.context().clone(), is_sticky) };
-        let partitioner = client.context().get_custom_partitioner().map(lend);
-        if let Some(loan) = &partitioner {
-            builder = builder.partitioner(loan.partitioner());
+        // SAFETY: the partitioner is dropped with the producer, which cannot outlive what `C`
+        // borrows. As with rdkafka, a producer that is leaked must not have a context that borrows.
+        #[allow(unsafe_code, reason = "rdkafka lets a context with a partitioner borrow")]
+        let borrow = |_| unsafe { BorrowedPartitioner::new(client.context().clone(), is_sticky) };
+        let partitioner = client.context().get_custom_partitioner().map(borrow);
+        if let Some(borrowed) = &partitioner {
+            builder = builder.partitioner(borrowed.partitioner());
         }
 
         let native = builder.build().map_err(creation)?;
         let transactions =
             Arc::new(Transactions::new(native.clone(), client.native.events.clone()));
         let mut eos = config.flag("enable.idempotence").then(Default::default);
-        let watched = (native.clone(), outbox.clone(), transactions.clone());
-        client.native.watch(move |statistics| {
-            let (native, outbox, transactions) = &watched;
-            outbox.describe(native, statistics);
+        let watched = (native.clone(), deliveries.clone(), transactions.clone());
+        client.native.start_monitoring(move |statistics| {
+            let (native, deliveries, transactions) = &watched;
+            deliveries.describe(native, statistics);
             eos = eos.as_ref().map(|before| transactions.describe(before));
             statistics.eos = eos.clone();
         });
@@ -131,19 +131,19 @@ where
             _partitioner: partitioner,
             rule: PhantomData,
             native,
-            outbox,
+            deliveries,
             transactions,
             client,
         })
     }
 
-    pub(super) fn enqueue(&self, message: &Parts<'_>, token: u64) -> KafkaResult<Delivery> {
-        self.outbox.send(&self.native, message, token)
+    pub(super) fn enqueue(&self, message: &RawMessage<'_>, token: u64) -> KafkaResult<Delivery> {
+        self.deliveries.send(&self.native, message, token)
     }
 
     pub(super) fn serve_until(&self, deadline: Deadline, should_stop: impl Fn() -> bool) {
         loop {
-            let work = self.client.native.events.bell.listen();
+            let work = self.client.native.events.notifier.listen();
             self.serve();
             if should_stop() || deadline.has_passed() {
                 return;
@@ -156,12 +156,12 @@ where
         let events = &self.client.native.events;
         for _ in 0..events.len() {
             if let Some(event) = events.pop() {
-                self.outbox.progress.notify_waiters();
+                self.deliveries.progress.notify_waiters();
                 self.client.serve(event);
             }
         }
-        self.outbox.report(|result, token| {
-            let opaque = Self::redeem(token);
+        self.deliveries.report(|result, token| {
+            let opaque = Self::opaque_from_token(token);
             if self.reports_successes || result.is_err() {
                 self.client.context().delivery(result, opaque);
             }
@@ -169,20 +169,21 @@ where
     }
 
     #[allow(unsafe_code, reason = "`IntoOpaque` gives a value back only through a pointer")]
-    fn redeem(token: u64) -> C::DeliveryOpaque {
+    fn opaque_from_token(token: u64) -> C::DeliveryOpaque {
         let pointer = std::ptr::with_exposed_provenance_mut::<c_void>(token as usize);
         // SAFETY: `send` made the token from this type. It comes here once: from `send` if milena
-        // refused the record, or else from the outbox, which reports each record once. A future
-        // producer's tokens never reach the outbox's reports, and it does not call `send`.
+        // refused the record, or else from the delivery tracker, which reports each record once. A
+        // future producer's tokens never reach those reports, and it does not call `send`.
         unsafe { C::DeliveryOpaque::from_ptr(pointer) }
     }
 
     fn drain(&self, deadline: Deadline) -> KafkaResult<()> {
         let serves = self.poller.get().is_none_or(|poller| *poller == thread::current().id());
         loop {
-            let work = pin!(self.client.native.events.bell.listen());
-            let progress = pin!(self.outbox.progress.notified());
-            // Ends the lingering, of messages that callbacks have sent too.
+            let work = pin!(self.client.native.events.notifier.listen());
+            let progress = pin!(self.deliveries.progress.notified());
+            // Sends without waiting for `linger.ms`. It is repeated because callbacks may have sent
+            // more messages.
             drop(self.native.flush());
             if serves {
                 self.serve();
@@ -224,7 +225,7 @@ where
     }
 
     fn in_flight_count(&self) -> i32 {
-        let count = self.outbox.unreported() + self.client.native.events.len();
+        let count = self.deliveries.unreported() + self.client.native.events.len();
         count.try_into().unwrap_or(i32::MAX)
     }
 
@@ -259,7 +260,7 @@ where
     }
 
     fn commit_transaction<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<()> {
-        // As in the original, each step has the whole time.
+        // As in rdkafka, each step has the whole time.
         let timeout = timeout.into();
         self.flush(timeout)?;
         self.transactions.commit(Deadline::after(timeout))
@@ -287,7 +288,7 @@ where
 {
     fn drop(&mut self) {
         Deadline::after(PURGE_LIMIT).block_on(self.native.abort());
-        // Each panic uses up a report.
-        while !surviving_panics(|| self.serve()) && self.outbox.unreported() > 0 {}
+        // A callback that panics still consumes its report, so this loop ends.
+        while !surviving_panics(|| self.serve()) && self.deliveries.unreported() > 0 {}
     }
 }

@@ -11,7 +11,7 @@ use futures_channel::oneshot;
 use futures_util::FutureExt;
 use milena::producer::{Receipt, Record};
 
-use super::outbox::Reporting;
+use super::deliveries::Reporting;
 pub use super::record::FutureRecord;
 use super::{
     BaseProducer, DeliveryResult, NoCustomPartitioner, PARTITION_UA, Partitioner, Producer,
@@ -90,7 +90,7 @@ where
     }
 
     /// Queues a message now, or hands it back. Dropping the future does not stop the message.
-    #[allow(clippy::result_large_err, reason = "the original's signature")]
+    #[allow(clippy::result_large_err, reason = "rdkafka's signature")]
     pub fn send_result<'a, K, P>(
         &self,
         record: FutureRecord<'a, K, P>,
@@ -99,7 +99,7 @@ where
         K: ToBytes + ?Sized,
         P: ToBytes + ?Sized,
     {
-        match self.base().enqueue(&record.parts(), 0) {
+        match self.base().enqueue(&record.raw(), 0) {
             Ok(delivery) => Ok(DeliveryFuture(Some(delivery))),
             Err(error) => Err((error, record)),
         }

@@ -55,7 +55,7 @@ macro_rules! by_base_producer {
 pub mod base_producer;
 pub mod future_producer;
 
-mod outbox;
+mod deliveries;
 mod partitioner;
 mod record;
 mod threaded;

@@ -34,28 +34,29 @@ impl Partitioner for NoCustomPartitioner {
     }
 }
 
-type Rule<'a> = Box<dyn Fn(Option<&[u8]>, &Partitions) -> Option<i32> + Send + Sync + 'a>;
+type PartitionFn<'a> = Box<dyn Fn(Option<&[u8]>, &Partitions) -> Option<i32> + Send + Sync + 'a>;
 
-/// Lends a context to milena, which wants one that lives for ever. Dropping this takes it back.
-pub(super) struct Loan(Arc<RwLock<Option<Rule<'static>>>>);
+/// Lets milena, which needs a `'static` partitioner, call one in a context that may borrow. After
+/// this is dropped, milena no longer calls it.
+pub(super) struct BorrowedPartitioner(Arc<RwLock<Option<PartitionFn<'static>>>>);
 
-impl Loan {
+impl BorrowedPartitioner {
     /// # Safety
     ///
-    /// The loan must be dropped before anything that the context borrows.
-    #[allow(unsafe_code, reason = "the original lets a context with a partitioner borrow")]
+    /// The result must be dropped before anything that the context borrows.
+    #[allow(unsafe_code, reason = "rdkafka lets a context with a partitioner borrow")]
     pub(super) unsafe fn new<C, Part>(context: Arc<C>, is_sticky: bool) -> Self
     where
         C: ProducerContext<Part>,
         Part: Partitioner,
     {
-        let rule: Rule<'_> = Box::new(move |key, all| {
+        let rule: PartitionFn<'_> = Box::new(move |key, all| {
             let rule = context.get_custom_partitioner().filter(|_| key.is_some() || !is_sticky)?;
             Some(rule.partition(all.topic(), key, all.count(), |it| all.is_available(it)))
         });
         // SAFETY: only the lifetime changes. The rule is called under the read lock, and `drop`
         // removes it under the write lock while the context is still valid.
-        let rule = unsafe { std::mem::transmute::<Rule<'_>, Rule<'static>>(rule) };
+        let rule = unsafe { std::mem::transmute::<PartitionFn<'_>, PartitionFn<'static>>(rule) };
         Self(Arc::new(RwLock::new(Some(rule))))
     }
 
@@ -67,7 +68,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for BorrowedPartitioner {
     fn drop(&mut self) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).take();
     }

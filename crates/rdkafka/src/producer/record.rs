@@ -41,7 +41,7 @@ pub struct FutureRecord<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> {
 }
 
 /// Either kind of message, without its type parameters.
-pub(super) struct Parts<'a> {
+pub(super) struct RawMessage<'a> {
     pub(super) topic: &'a str,
     pub(super) partition: Option<i32>,
     pub(super) payload: Option<&'a [u8]>,
@@ -123,8 +123,8 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> FutureRecord<'a, K, P> {
 
     shared_methods!();
 
-    pub(super) fn parts(&self) -> Parts<'_> {
-        Parts {
+    pub(super) fn raw(&self) -> RawMessage<'_> {
+        RawMessage {
             topic: self.topic,
             partition: self.partition,
             payload: self.payload.map(P::to_bytes),

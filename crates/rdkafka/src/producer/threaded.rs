@@ -8,7 +8,7 @@ use std::thread;
 use futures_channel::oneshot;
 
 use super::base_producer::PURGE_LIMIT;
-use super::outbox::Reporting;
+use super::deliveries::Reporting;
 use super::{
     BaseProducer, BaseRecord, DefaultProducerContext, NoCustomPartitioner, Partitioner, Producer,
     ProducerContext,
@@ -23,11 +23,13 @@ use crate::wait::{Deadline, surviving_panics};
 /// A producer whose callbacks run on a plain thread of its own. Clones share it, and dropping the
 /// last one discards what is not delivered.
 #[must_use = "dropping the producer discards its messages"]
-pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>(Arc<Polled<C, Part>>)
+pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>(
+    Arc<PollingThread<C, Part>>,
+)
 where
     C: ProducerContext<Part> + 'static;
 
-struct Polled<C: ProducerContext<Part>, Part: Partitioner> {
+struct PollingThread<C: ProducerContext<Part>, Part: Partitioner> {
     producer: Arc<BaseProducer<C, Part>>,
     should_stop: Arc<AtomicBool>,
     ended: oneshot::Receiver<()>,
@@ -39,7 +41,7 @@ where
     C: ProducerContext<Part> + 'static,
 {
     /// See [`BaseProducer::send`].
-    #[allow(clippy::result_large_err, clippy::type_complexity, reason = "the original's signature")]
+    #[allow(clippy::result_large_err, clippy::type_complexity, reason = "rdkafka's signature")]
     pub fn send<'a, K, P>(
         &self,
         record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
@@ -72,20 +74,21 @@ where
             let serve =
                 || polled.serve_until(Deadline::after(Timeout::Never), || stop.load(SeqCst));
             while !surviving_panics(serve) {}
-            // In this order, so that whoever waits holds the last reference.
+            // Drop the producer before signalling, so that the thread waiting in `drop` holds the
+            // last reference.
             drop((polled, running));
         };
         let builder = thread::Builder::new().name("producer polling thread".to_owned());
         let thread = builder.spawn(poll).map_err(creation)?;
         producer.poller.get_or_init(|| thread.thread().id());
-        Ok(Self(Arc::new(Polled { producer, should_stop, ended })))
+        Ok(Self(Arc::new(PollingThread { producer, should_stop, ended })))
     }
 }
 
-impl<C: ProducerContext<Part>, Part: Partitioner> Drop for Polled<C, Part> {
+impl<C: ProducerContext<Part>, Part: Partitioner> Drop for PollingThread<C, Part> {
     fn drop(&mut self) {
         self.should_stop.store(true, SeqCst);
-        self.producer.client().native.events.bell.ring();
+        self.producer.client().native.events.notifier.notify();
         // A thread that is held up in a callback is left to drop the producer itself.
         if self.producer.poller.get() != Some(&thread::current().id()) {
             Deadline::after(PURGE_LIMIT).block_on(&mut self.ended);

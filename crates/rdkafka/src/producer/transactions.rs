@@ -1,26 +1,27 @@
-//! librdkafka's transactional calls, which share one hidden transaction.
+//! librdkafka's transactional calls, which act on the producer's current transaction without naming
+//! it.
 
 use std::sync::{Arc, Mutex};
 
 use milena::producer::{GroupOffset, Producer, Transaction};
 
-use super::outbox::note_if_fatal;
-use crate::client::{Events, persist};
+use super::deliveries::note_if_fatal;
+use crate::client::{Events, retry_until};
 use crate::consumer::ConsumerGroupMetadata;
-use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code, Remedy};
+use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code, Recovery};
 use crate::statistics::ExactlyOnceSemantics;
 use crate::util::Timeout;
 use crate::wait::{Deadline, lock};
 use crate::{Offset, TopicPartitionList};
 
 #[derive(Clone)]
-enum Stage {
+enum TransactionState {
     Init,
     Ready,
     Open(Arc<Transaction>),
 }
 
-impl Stage {
+impl TransactionState {
     fn name(&self) -> &'static str {
         match self {
             Self::Init => "Init",
@@ -30,37 +31,45 @@ impl Stage {
     }
 
     fn refusal(&self) -> KafkaError {
-        failure(Code::State, Remedy::None, &format!("Operation not valid in state {}", self.name()))
+        failure(
+            Code::State,
+            Recovery::None,
+            &format!("Operation not valid in state {}", self.name()),
+        )
     }
 }
 
 pub(super) struct Transactions {
     producer: Producer,
     events: Arc<Events>,
-    stage: Mutex<Stage>,
+    state: Mutex<TransactionState>,
 }
 
 impl Transactions {
     pub(super) fn new(producer: Producer, events: Arc<Events>) -> Self {
-        Self { producer, events, stage: Mutex::new(Stage::Init) }
+        Self { producer, events, state: Mutex::new(TransactionState::Init) }
     }
 
     pub(super) fn init(&self, deadline: Deadline) -> KafkaResult<()> {
-        match self.stage()? {
-            Stage::Init => self.wait(deadline, async || self.producer.init_transactions().await)?,
-            stage => return Err(stage.refusal()),
+        match self.state()? {
+            TransactionState::Init => {
+                self.wait(deadline, async || self.producer.init_transactions().await)?
+            }
+            state => return Err(state.refusal()),
         }
-        self.enter(Stage::Ready);
+        self.enter(TransactionState::Ready);
         Ok(())
     }
 
     pub(super) fn begin(&self) -> KafkaResult<()> {
-        let transaction = match self.stage()? {
+        let transaction = match self.state()? {
             // The last one has ended, so this waits only for the producer's task.
-            Stage::Ready => Deadline::after(Timeout::Never).block_on(self.producer.begin()),
-            stage => return Err(stage.refusal()),
+            TransactionState::Ready => {
+                Deadline::after(Timeout::Never).block_on(self.producer.begin())
+            }
+            state => return Err(state.refusal()),
         };
-        self.enter(Stage::Open(Arc::new(self.outcome(transaction)?)));
+        self.enter(TransactionState::Open(Arc::new(self.outcome(transaction)?)));
         Ok(())
     }
 
@@ -83,28 +92,30 @@ impl Transactions {
 
     pub(super) fn commit(&self, deadline: Deadline) -> KafkaResult<()> {
         let transaction = self.open()?;
-        self.wait(deadline, async || transaction.commit().await).map(|()| self.enter(Stage::Ready))
+        self.wait(deadline, async || transaction.commit().await)
+            .map(|()| self.enter(TransactionState::Ready))
     }
 
     pub(super) fn abort(&self, deadline: Deadline) -> KafkaResult<()> {
         let transaction = self.open()?;
-        self.wait(deadline, async || transaction.abort().await).map(|()| self.enter(Stage::Ready))
+        self.wait(deadline, async || transaction.abort().await)
+            .map(|()| self.enter(TransactionState::Ready))
     }
 
     pub(super) fn describe(&self, before: &ExactlyOnceSemantics) -> ExactlyOnceSemantics {
-        let stage = lock(&self.stage).clone();
+        let state = lock(&self.state).clone();
         let (id, epoch) = self.producer.id_and_epoch().map_or((-1, -1), |(id, it)| (id, it.into()));
         let is_same =
             before.epoch_cnt > 0 && (id, epoch) == (before.producer_id, before.producer_epoch);
-        let (idempotence, transaction) = match stage {
+        let (idempotence, transaction) = match state {
             _ if self.events.fatal().is_some() => ("FatalError", "FatalError"),
-            _ if id < 0 => ("Init", stage.name()),
-            _ => ("Assigned", stage.name()),
+            _ if id < 0 => ("Init", state.name()),
+            _ => ("Assigned", state.name()),
         };
         ExactlyOnceSemantics {
             idemp_state: idempotence.to_owned(),
             txn_state: transaction.to_owned(),
-            txn_may_enq: matches!(stage, Stage::Open(_)),
+            txn_may_enq: matches!(state, TransactionState::Open(_)),
             producer_id: id,
             producer_epoch: epoch,
             epoch_cnt: before.epoch_cnt + i64::from(id >= 0 && !is_same),
@@ -112,26 +123,26 @@ impl Transactions {
         }
     }
 
-    fn stage(&self) -> KafkaResult<Stage> {
+    fn state(&self) -> KafkaResult<TransactionState> {
         if !self.producer.is_transactional() {
             let text = "The Transactional API requires transactional.id to be configured";
-            return Err(failure(Code::NotConfigured, Remedy::None, text));
+            return Err(failure(Code::NotConfigured, Recovery::None, text));
         }
         match self.events.fatal() {
-            Some((code, reason)) => Err(failure(*code, Remedy::Close, reason)),
-            None => Ok(lock(&self.stage).clone()),
+            Some((code, reason)) => Err(failure(*code, Recovery::Close, reason)),
+            None => Ok(lock(&self.state).clone()),
         }
     }
 
     fn open(&self) -> KafkaResult<Arc<Transaction>> {
-        match self.stage()? {
-            Stage::Open(transaction) => Ok(transaction),
-            stage => Err(stage.refusal()),
+        match self.state()? {
+            TransactionState::Open(transaction) => Ok(transaction),
+            state => Err(state.refusal()),
         }
     }
 
-    fn enter(&self, stage: Stage) {
-        *lock(&self.stage) = stage;
+    fn enter(&self, state: TransactionState) {
+        *lock(&self.state) = state;
     }
 
     fn wait(
@@ -139,12 +150,13 @@ impl Transactions {
         deadline: Deadline,
         call: impl AsyncFn() -> milena::Result<()>,
     ) -> KafkaResult<()> {
-        self.outcome(persist(deadline, call))
+        self.outcome(retry_until(deadline, call))
     }
 
     fn outcome<T>(&self, outcome: Option<milena::Result<T>>) -> KafkaResult<T> {
         let text = "Timed out waiting for operation to finish, retry call to resume";
-        let outcome = outcome.ok_or_else(|| failure(Code::OperationTimedOut, Remedy::Retry, text));
+        let outcome =
+            outcome.ok_or_else(|| failure(Code::OperationTimedOut, Recovery::Retry, text));
         outcome?.map_err(|error| {
             note_if_fatal(&self.events, &error);
             KafkaError::Transaction(RDKafkaError::from_native(&error))
@@ -152,6 +164,6 @@ impl Transactions {
     }
 }
 
-fn failure(code: Code, remedy: Remedy, text: &str) -> KafkaError {
-    KafkaError::Transaction(RDKafkaError::new(code, remedy, text))
+fn failure(code: Code, recovery: Recovery, text: &str) -> KafkaError {
+    KafkaError::Transaction(RDKafkaError::new(code, recovery, text))
 }

@@ -21,11 +21,11 @@ pub(crate) struct Collector {
     scheme: String,
     started: Instant,
     ages: Ages,
-    /// As of the last report, since which the windows count.
+    /// The metrics at the last report. Windows cover the time since then.
     before: Metrics,
 }
 
-/// Each watched value at the last report, and when a report first had it.
+/// For each tracked field, its value at the last report and when a report first showed that value.
 #[derive(Default)]
 struct Ages(BTreeMap<(String, &'static str), (String, Instant)>);
 
@@ -64,7 +64,7 @@ impl Collector {
     ) -> Statistics {
         let metrics = self.kafka.metrics();
         let brokers = Vec::from_iter(metrics.brokers().iter().map(|broker| self.broker(broker)));
-        let total = |figure: fn(&Broker) -> u64| brokers.iter().map(figure).sum::<u64>() as i64;
+        let total = |metric: fn(&Broker) -> u64| brokers.iter().map(metric).sum::<u64>() as i64;
         let mut all = Statistics {
             ts: EPOCH.elapsed().as_micros() as i64,
             time: current_time_millis() / 1000,
@@ -201,7 +201,7 @@ fn unused_partition(partition: i32) -> Partition {
 fn window(now: &Distribution, before: &Distribution) -> Window {
     const SAMPLES: u32 = 100;
     let values = now.since(before);
-    let at = |share| values.quantile(share) as i64;
+    let at = |quantile| values.quantile(quantile) as i64;
     let mean = values.sum().checked_div(values.count()).unwrap_or(0) as i64;
     let deviation = |n| (at((f64::from(n) + 0.5) / f64::from(SAMPLES)) - mean) as f64;
     let variance = (0..SAMPLES).map(|n| deviation(n).powi(2)).sum::<f64>() / f64::from(SAMPLES);

@@ -1,4 +1,4 @@
-//! The figures that [`ClientContext::stats`](crate::ClientContext::stats) gets.
+//! The metrics that [`ClientContext::stats`](crate::ClientContext::stats) gets.
 //!
 //! Times are in microseconds unless a field says otherwise. An offset that is not known is -1001.
 
@@ -9,7 +9,7 @@ use std::collections::HashMap;
 pub(crate) use collect::Collector;
 use serde::{Deserialize, Serialize};
 
-/// One moment's figures for a client.
+/// A snapshot of a client's metrics.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Statistics {
     /// The client's name in this process, such as `rdkafka#producer-1`.
@@ -65,7 +65,7 @@ pub struct Statistics {
     pub eos: Option<ExactlyOnceSemantics>,
 }
 
-/// The figures for one broker, over all connections to it.
+/// The metrics for one broker, over all connections to it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Broker {
     /// `host:port/id`, after the security protocol if there is one.
@@ -178,7 +178,7 @@ pub struct TopicPartition {
     pub partition: i32,
 }
 
-/// The figures for one topic.
+/// The metrics for one topic.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Topic {
     /// Its name.
@@ -193,7 +193,7 @@ pub struct Topic {
     pub partitions: HashMap<i32, Partition>,
 }
 
-/// The figures for one partition.
+/// The metrics for one partition.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Partition {
     /// Its number.
@@ -264,7 +264,7 @@ pub struct Partition {
     pub acked_msgid: u64,
 }
 
-/// The figures for a consumer's place in its group.
+/// The metrics for a consumer's place in its group.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ConsumerGroup {
     /// `up` while a broker is connected, or else `query-coord`.
@@ -283,7 +283,7 @@ pub struct ConsumerGroup {
     pub assignment_size: i32,
 }
 
-/// The figures for idempotence and transactions.
+/// The metrics for idempotence and transactions.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ExactlyOnceSemantics {
     /// `Assigned` once there is a producer id, `FatalError`, or `Init`.

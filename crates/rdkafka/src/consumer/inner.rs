@@ -9,7 +9,7 @@ use milena::consumer::Consumer;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::book::Book;
+use super::state::AssignmentState;
 use crate::client::{Events, NativeClient, creation};
 use crate::error::{KafkaResult, RDKafkaErrorCode as Code};
 use crate::statistics::{ConsumerGroup, Statistics};
@@ -19,7 +19,16 @@ use crate::wait::lock;
 /// The time for the last commits and for leaving the group.
 pub(super) const CLOSE_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Session {
+/// The state of a consumer, shared by its queues and its background tasks.
+///
+/// Invariants:
+///
+/// - milena's auto-commit is off. Every commit is made here, from the stored offsets or from those
+///   that the application passes.
+/// - Commits are queued with `state` locked, so they reach the coordinator in order.
+/// - The context's callbacks never run with `state` locked, so they may call the consumer.
+///   Background tasks do not run them, but queue an event for the next poll.
+pub(super) struct ConsumerInner {
     pub(super) native: Consumer,
     pub(super) events: Arc<Events>,
     pub(super) runtime: Handle,
@@ -31,16 +40,16 @@ pub(super) struct Session {
     /// How many commits are under way that no caller waits for.
     pub(super) commits: watch::Sender<usize>,
     pub(super) is_closed: AtomicBool,
-    book: Mutex<Book>,
+    state: Mutex<AssignmentState>,
 }
 
-impl Session {
+impl ConsumerInner {
     pub(super) fn start(client: &NativeClient) -> KafkaResult<Arc<Self>> {
         let config = &client.config;
         let native = client.kafka.consumer().build().map_err(creation)?;
         client.consumer.get_or_init(|| native.clone());
         let has_group = !config.text("group.id").is_empty();
-        let session = Arc::new(Self {
+        let inner = Arc::new(Self {
             native,
             events: client.events.clone(),
             runtime: client.runtime().clone(),
@@ -50,50 +59,50 @@ impl Session {
             has_overrides: AtomicBool::new(false),
             commits: watch::Sender::new(0),
             is_closed: AtomicBool::new(false),
-            book: Mutex::default(),
+            state: Mutex::default(),
         });
         if let Some(interval) = config.interval("auto.commit.interval.ms")
-            && session.auto_commit
+            && inner.auto_commit
         {
-            client.runtime().spawn(session.clone().commit_every(interval));
+            client.runtime().spawn(inner.clone().commit_every(interval));
         }
-        let watched = session.clone();
-        client.watch(move |statistics| watched.describe(statistics));
-        Ok(session)
+        let watched = inner.clone();
+        client.start_monitoring(move |statistics| watched.describe(statistics));
+        Ok(inner)
     }
 
-    pub(super) fn book(&self) -> MutexGuard<'_, Book> {
-        lock(&self.book)
+    pub(super) fn state(&self) -> MutexGuard<'_, AssignmentState> {
+        lock(&self.state)
     }
 
-    /// The book, for the calls that librdkafka refuses without a `group.id`.
-    pub(super) fn group_book(&self) -> Result<MutexGuard<'_, Book>, Code> {
-        if self.has_group { Ok(self.book()) } else { Err(Code::UnknownGroup) }
+    /// The state, for the calls that librdkafka refuses without a `group.id`.
+    pub(super) fn group_state(&self) -> Result<MutexGuard<'_, AssignmentState>, Code> {
+        if self.has_group { Ok(self.state()) } else { Err(Code::UnknownGroup) }
     }
 
     /// Gives up all partitions now. Committing and leaving go on in the background.
     pub(super) fn close(self: &Arc<Self>) {
-        let names = self.book().names();
+        let names = self.state().names();
         self.release(&names);
-        let session = self.clone();
+        let inner = self.clone();
         self.runtime.spawn(async move {
-            let mut commits = session.commits.subscribe();
+            let mut commits = inner.commits.subscribe();
             let finish = async {
                 let _ = commits.wait_for(|&count| count == 0).await;
                 // A member that cannot leave is removed when its session times out.
-                let _ = session.native.close().await;
+                let _ = inner.native.close().await;
             };
             let _ = tokio::time::timeout(CLOSE_LIMIT, finish).await;
-            drop(session.native.close_within(Duration::ZERO).await);
-            session.is_closed.store(true, SeqCst);
-            session.events.bell.ring();
+            drop(inner.native.close_within(Duration::ZERO).await);
+            inner.is_closed.store(true, SeqCst);
+            inner.events.notifier.notify();
         });
     }
 
     fn describe(&self, statistics: &mut Statistics) {
-        let book = self.book();
+        let state = self.state();
         for status in self.native.status() {
-            let Some(assigned) = book.get(status.partition()) else { continue };
+            let Some(assigned) = state.get(status.partition()) else { continue };
             let stored = self.stored(assigned, &status).map(|stored| stored.offset());
             let ends = status.watermarks();
             let end = ends.map(|ends| ends.end());
@@ -109,7 +118,7 @@ impl Session {
             it.fetchq_cnt =
                 status.fetched().zip(status.position()).map_or(0, |(to, at)| to.saturating_sub(at));
             it.next_offset = status.fetched().unwrap_or(INVALID);
-            it.app_offset = super::offsets::progress(&status).unwrap_or(INVALID);
+            it.app_offset = super::offsets::consumed_position(&status).unwrap_or(INVALID);
             it.stored_offset = stored.unwrap_or(INVALID);
             it.committed_offset = status.committed().unwrap_or(INVALID);
             it.eof_offset =
@@ -123,8 +132,8 @@ impl Session {
         }
 
         let is_connected = statistics.brokers.values().any(|broker| broker.state == "UP");
-        let join_state = match book.last_rebalance {
-            _ if !book.is_subscribed() => "init",
+        let join_state = match state.last_rebalance {
+            _ if !state.is_subscribed() => "init",
             Some((super::serve::ASSIGN, _)) => "steady",
             _ => "wait-join",
         };
@@ -132,10 +141,12 @@ impl Session {
             state: if is_connected { "up" } else { "query-coord" }.to_owned(),
             stateage: 0,
             join_state: join_state.to_owned(),
-            rebalance_age: book.last_rebalance.map_or(0, |(_, at)| at.elapsed().as_millis() as i64),
-            rebalance_cnt: book.rebalances,
-            rebalance_reason: book.last_rebalance.map_or("", |(reason, _)| reason).to_owned(),
-            assignment_size: book.all().count() as i32,
+            rebalance_age: state
+                .last_rebalance
+                .map_or(0, |(_, at)| at.elapsed().as_millis() as i64),
+            rebalance_cnt: state.rebalances,
+            rebalance_reason: state.last_rebalance.map_or("", |(reason, _)| reason).to_owned(),
+            assignment_size: state.all().count() as i32,
         });
     }
 }

@@ -1,4 +1,4 @@
-//! The consumer as the application has set it up.
+//! The subscription, assignment and stored offsets, as the application has set them.
 //!
 //! In librdkafka a group only offers partitions, and the application assigns them. In milena the
 //! group's partitions are assigned already, so those that the application has not taken are paused.
@@ -11,18 +11,30 @@ use milena::consumer::Offset as Stored;
 
 use crate::Offset;
 
+/// The assignment as librdkafka would report it.
+///
+/// Invariants:
+///
+/// - `assigned` holds exactly the partitions that the application has assigned, and `manual` is a
+///   subset of it.
+/// - milena is told to pause the partitions in `paused`, and those that the rebalance callback left
+///   in `offered`.
+/// - A stored offset belongs to one assignment of its partition. A seek, a new assignment or a
+///   recreated topic clears it.
+/// - While `is_lost` is set, no offset is committed.
 #[derive(Default)]
-pub(super) struct Book {
+pub(super) struct AssignmentState {
     pub(super) subscription: Vec<String>,
     /// Subscribed topics whose absence has been reported, and which milena is yet to report.
     pub(super) missing: BTreeSet<String>,
     /// By topic first, so that a name can be looked up without allocating.
     assigned: BTreeMap<String, BTreeMap<i32, Assigned>>,
-    /// The assigned partitions that no group gave.
-    pub(super) by_hand: BTreeSet<TopicPartition>,
-    /// The group's partitions that the application has not taken yet.
+    /// The partitions that were assigned manually, not by the group.
+    pub(super) manual: BTreeSet<TopicPartition>,
+    /// The partitions that the group has given this member, and the application has not assigned
+    /// yet.
     pub(super) offered: BTreeSet<TopicPartition>,
-    /// By the application. This outlasts assignments.
+    /// The partitions that the application has paused. They stay paused across rebalances.
     pub(super) paused: BTreeSet<TopicPartition>,
     pub(super) is_lost: bool,
     pub(super) rebalances: i64,
@@ -32,11 +44,12 @@ pub(super) struct Book {
 pub(super) struct Assigned {
     pub(super) name: TopicPartition,
     pub(super) start: Offset,
-    /// By the application. What is stored automatically is milena's position.
+    /// The offset that the application stored. With `enable.auto.offset.store`, milena's position
+    /// is used when there is none.
     pub(super) stored: Option<Stored>,
 }
 
-impl Book {
+impl AssignmentState {
     pub(super) fn is_subscribed(&self) -> bool {
         !self.subscription.is_empty()
     }

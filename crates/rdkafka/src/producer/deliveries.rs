@@ -1,4 +1,5 @@
-//! Counts messages from their sending until their report, and holds reports for the next poll.
+//! Counts messages from `send` until their delivery report, and holds the reports for the next
+//! poll.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::CString;
@@ -10,7 +11,7 @@ use milena::producer::{Delivery, Failed, Producer, Record, Written};
 use milena::{ErrorKind, TopicPartition};
 use tokio::sync::Notify;
 
-use super::record::Parts;
+use super::record::RawMessage;
 use crate::client::{Events, NativeClient};
 use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code};
 use crate::error::{code_of, delivery_code};
@@ -36,7 +37,18 @@ pub(super) enum Outcome {
     Failed(Failed),
 }
 
-pub(super) struct Outbox {
+/// A producer's queue limits and pending delivery reports.
+///
+/// Invariants:
+///
+/// - Each accepted message is reported once, by a callback or by its future, even if another
+///   message's callback panics. A refused message is never reported.
+/// - With callbacks, a message counts against `queue.buffering.max.messages` until a poll takes its
+///   batch. With futures, it counts until its batch completes.
+/// - A message counts as [`unreported`](Self::unreported) until its callback has returned, so
+///   `flush` waits for callbacks.
+/// - Callbacks run on the polling thread, with no lock held.
+pub(super) struct DeliveryTracker {
     reporting: Reporting,
     max_message_bytes: usize,
     max_messages: usize,
@@ -46,18 +58,19 @@ pub(super) struct Outbox {
     bytes: AtomicUsize,
     /// Messages whose batch is being reported.
     reporting_now: AtomicUsize,
-    /// Each with how many of its messages have been reported.
+    /// The completed batches that wait for a poll, each with how many of its messages have been
+    /// reported.
     outcomes: Mutex<VecDeque<(Outcome, usize)>>,
-    /// How many those are, so that a poll which finds none takes no lock.
+    /// The length of `outcomes`, so that a poll which finds none takes no lock.
     waiting: AtomicUsize,
     /// Messages and bytes, kept only for statistics.
     written: Option<Mutex<BTreeMap<TopicPartition, (u64, u64)>>>,
     events: Arc<Events>,
-    /// Told when the count of unreported messages and events has fallen.
+    /// Notified when the count of unreported messages and events has fallen.
     pub(super) progress: Notify,
 }
 
-impl Outbox {
+impl DeliveryTracker {
     pub(super) fn new(client: &NativeClient, reporting: Reporting) -> Self {
         let config = &client.config;
         let max_messages = Some(config.size("queue.buffering.max.messages")).filter(|&it| it > 0);
@@ -78,14 +91,15 @@ impl Outbox {
     }
 
     pub(super) fn unreported(&self) -> usize {
-        // In the order in which a message passes through them.
+        // Read in the order in which a message passes through the counters, so that one on the move
+        // is not missed.
         self.messages.load(SeqCst) + self.reporting_now.load(SeqCst)
     }
 
     pub(super) fn send(
         &self,
         producer: &Producer,
-        message: &Parts<'_>,
+        message: &RawMessage<'_>,
         token: u64,
     ) -> KafkaResult<Delivery> {
         let refuse = |code| Err(KafkaError::MessageProduction(code));
@@ -98,7 +112,8 @@ impl Outbox {
         if size.saturating_add(extras + RECORD_FRAMING) > self.max_message_bytes {
             return refuse(Code::MessageSizeTooLarge);
         }
-        // Applications retry a full queue in a tight loop, which should disturb nobody.
+        // Applications retry a full queue in a tight loop, so check it first without writing to the
+        // shared counters.
         if self.messages.load(SeqCst) >= self.max_messages {
             return refuse(Code::QueueFull);
         }
@@ -127,7 +142,7 @@ impl Outbox {
     }
 
     /// Called by milena for each batch.
-    pub(super) fn settle(&self, outcome: Outcome) {
+    pub(super) fn on_batch_complete(&self, outcome: Outcome) {
         match &outcome {
             Outcome::Written(batch) => self.count(batch),
             Outcome::Failed(batch) => note_if_fatal(&self.events, batch.error()),
@@ -141,7 +156,7 @@ impl Outbox {
             }
             (Reporting::Callbacks, _) => {
                 self.change_outcomes(|all| all.push_back((outcome, 0)));
-                self.events.bell.ring();
+                self.events.notifier.notify();
             }
         }
     }
@@ -150,13 +165,13 @@ impl Outbox {
     pub(super) fn report(&self, report: impl Fn(&DeliveryResult<'_>, u64)) {
         for _ in 0..self.waiting.load(SeqCst) {
             let Some((outcome, done)) = self.change_outcomes(VecDeque::pop_front) else { return };
-            let mut round = Round::start(self, &outcome, done);
+            let mut batch_report = BatchReport::start(self, &outcome, done);
             match &outcome {
                 Outcome::Written(batch) => {
                     for (index, record) in batch.records().enumerate().skip(done) {
                         let offset =
                             batch.first_offset().and_then(|it| it.checked_add(index as i64));
-                        round.take(&record);
+                        batch_report.take(&record);
                         let produced = Produced::new(&record, offset, batch.log_append_time());
                         report(&Ok(produced.message()), record.get_token());
                     }
@@ -164,7 +179,7 @@ impl Outbox {
                 Outcome::Failed(batch) => {
                     let error = KafkaError::MessageProduction(delivery_code(batch.error()));
                     for record in batch.records().skip(done) {
-                        round.take(&record);
+                        batch_report.take(&record);
                         let produced = Produced::new(&record, None, None);
                         report(&Err((error.clone(), produced.message())), record.get_token());
                     }
@@ -216,8 +231,8 @@ impl Outbox {
 }
 
 /// The reporting of one batch. If a callback panics, the rest go back for the next poll.
-struct Round<'a> {
-    outbox: &'a Outbox,
+struct BatchReport<'a> {
+    deliveries: &'a DeliveryTracker,
     outcome: &'a Outcome,
     count: usize,
     taken: usize,
@@ -225,16 +240,17 @@ struct Round<'a> {
     bytes: usize,
 }
 
-impl<'a> Round<'a> {
-    fn start(outbox: &'a Outbox, outcome: &'a Outcome, done: usize) -> Self {
+impl<'a> BatchReport<'a> {
+    fn start(deliveries: &'a DeliveryTracker, outcome: &'a Outcome, done: usize) -> Self {
         let count = match outcome {
             Outcome::Written(batch) => batch.count(),
             Outcome::Failed(batch) => batch.count(),
         };
-        // A callback finds room to send again, and a flush still waits for it.
-        outbox.reporting_now.fetch_add(count - done, SeqCst);
-        outbox.messages.fetch_sub(count - done, SeqCst);
-        Self { outbox, outcome, count, taken: count - done, done, bytes: 0 }
+        // Free the queue space first, so that a callback can send again. `reporting_now` keeps a
+        // flush waiting.
+        deliveries.reporting_now.fetch_add(count - done, SeqCst);
+        deliveries.messages.fetch_sub(count - done, SeqCst);
+        Self { deliveries, outcome, count, taken: count - done, done, bytes: 0 }
     }
 
     #[inline]
@@ -244,19 +260,20 @@ impl<'a> Round<'a> {
     }
 }
 
-impl Drop for Round<'_> {
+impl Drop for BatchReport<'_> {
     fn drop(&mut self) {
         if self.done < self.count {
-            self.outbox.messages.fetch_add(self.count - self.done, SeqCst);
-            self.outbox.change_outcomes(|all| all.push_front((self.outcome.clone(), self.done)));
+            self.deliveries.messages.fetch_add(self.count - self.done, SeqCst);
+            self.deliveries
+                .change_outcomes(|all| all.push_front((self.outcome.clone(), self.done)));
         }
-        self.outbox.reporting_now.fetch_sub(self.taken, SeqCst);
-        self.outbox.release(0, self.bytes);
+        self.deliveries.reporting_now.fetch_sub(self.taken, SeqCst);
+        self.deliveries.release(0, self.bytes);
     }
 }
 
 #[cold]
-fn refusal(error: &milena::Error, message: &Parts<'_>) -> KafkaError {
+fn refusal(error: &milena::Error, message: &RawMessage<'_>) -> KafkaError {
     if let Err(nul) = CString::new(message.topic) {
         return nul.into();
     }
