@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-/// Even a setting of zero must not let a failure that returns at once spin.
+/// The shortest delay. With a setting of zero, a request that fails at once would otherwise be
+/// retried in a busy loop.
 const FLOOR: Duration = Duration::from_millis(1);
 
 /// Doubles up to a cap, with 20% of jitter so that clients do not retry in step.

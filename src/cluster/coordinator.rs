@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 
-use super::link::Socket;
-use super::watchdog::Duty;
+use super::link::LazyConnection;
+use super::watchdog::BrokerRole;
 use super::{Broker, Context};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Connection, Endpoint, first_success};
@@ -21,7 +21,7 @@ pub(crate) enum CoordinatorKind {
     Transaction = 1,
 }
 
-/// A socket of its own to a coordinator, so that a waiting JoinGroup holds up nobody else.
+/// A dedicated connection to a coordinator, so that a waiting JoinGroup blocks no other request.
 #[derive(Clone)]
 pub(crate) struct Coordinator(Arc<Inner>);
 
@@ -31,28 +31,30 @@ struct Inner {
     key: Arc<str>,
     /// Once it has closed, the coordinator may be someone else, so it is looked up again.
     found: Mutex<Option<Connection>>,
-    socket: Socket,
+    lazy_connection: LazyConnection,
 }
 
 impl Coordinator {
     pub(super) fn new(context: Arc<Context>, kind: CoordinatorKind, key: &str) -> Self {
         let key = Arc::<str>::from(key);
-        let socket = Socket::new(&context, Duty::Coordinator(kind, key.clone()));
-        Self(Arc::new(Inner { context, kind, key, found: Mutex::default(), socket }))
+        let lazy_connection =
+            LazyConnection::new(&context, BrokerRole::Coordinator(kind, key.clone()));
+        Self(Arc::new(Inner { context, kind, key, found: Mutex::default(), lazy_connection }))
     }
 
     /// The open connection, or the outcome of one attempt to find the coordinator and dial it.
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        let Inner { context, kind, key, found, socket } = &*self.0;
+        let Inner { context, kind, key, found, lazy_connection } = &*self.0;
         let known = lock(found).clone();
         if let Some(connection) = known.filter(|connection| context.can_use(connection)) {
             return Ok(connection);
         }
         let endpoint = find(context, *kind, key).await?.endpoint();
-        let connection = socket.advertised(context, endpoint).await;
+        let connection = lazy_connection.advertised(context, endpoint).await;
         *lock(found) = connection.as_ref().ok().cloned();
-        // The broker that named it may be the one that is out of date.
-        connection.inspect_err(|_| context.pool.move_on())
+        // The broker that answered FindCoordinator may have stale metadata, so ask another next
+        // time.
+        connection.inspect_err(|_| context.pool.switch_broker())
     }
 
     /// Makes the next [`connection`](Self::connection) look for the coordinator again.
@@ -86,11 +88,11 @@ pub(super) async fn has_moved_from(
     others.retain(|other| other.broker != known.broker);
     context.rng().shuffle(&mut others);
     others.sort_by_key(|other| context.suspects.contains(other));
-    let opinions = others.into_iter().map(|other| async move {
-        let socket = context.pool.socket_to(context, &other);
-        ask(socket.connection(context, other).await?, kind, key).await
+    let lookups = others.into_iter().map(|other| async move {
+        let lazy_connection = context.pool.for_endpoint(context, &other);
+        ask(lazy_connection.connection(context, other).await?, kind, key).await
     });
-    first_success(opinions.collect()).await.is_ok_and(|named| named.endpoint() != *known)
+    first_success(lookups.collect()).await.is_ok_and(|named| named.endpoint() != *known)
 }
 
 pub(super) async fn find(
@@ -109,7 +111,8 @@ async fn ask(connection: Connection, kind: CoordinatorKind, key: &str) -> Result
         request.with_key(wire::str_bytes(key))
     };
 
-    // Or the request that waits for this look-up would seem to have been sent.
+    // The caller's own request has not been sent, so its error must not say that it may have been
+    // written.
     let response = connection.call(&request).await.map_err(|error| error.maybe_written(false))?;
     let (code, message, id, host, port) = match response.coordinators.first() {
         Some(c) => (c.error_code, &c.error_message, c.node_id, &c.host, c.port),

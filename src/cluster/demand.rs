@@ -8,20 +8,20 @@ use tokio::sync::Notify;
 use crate::sync::lock;
 
 #[derive(Default)]
-pub(super) struct Demand {
+pub(super) struct MetadataDemand {
     state: Mutex<State>,
     pub(super) changed: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    interests: BTreeMap<Subject, usize>,
+    interests: BTreeMap<Tracked, usize>,
     urgency: Urgency,
     refreshes_begun: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Subject {
+pub(super) enum Tracked {
     AllTopics,
     Topic { name: Arc<str>, auto_create: bool },
 }
@@ -32,11 +32,11 @@ pub(super) enum Urgency {
     None,
     /// Something failed, so the refresh is a retry and backs off.
     AfterBackoff,
-    /// A question that has not been asked yet.
+    /// A first request for something, which need not back off.
     Now,
 }
 
-impl Demand {
+impl MetadataDemand {
     pub(super) fn request_refresh(&self) {
         self.raise(Urgency::AfterBackoff);
     }
@@ -65,38 +65,38 @@ impl Demand {
     }
 
     /// One refresh serves every request made before it began.
-    pub(super) fn begin_refresh(&self) -> (u64, Vec<Subject>) {
+    pub(super) fn begin_refresh(&self) -> (u64, Vec<Tracked>) {
         let mut state = lock(&self.state);
         state.urgency = Urgency::None;
         state.refreshes_begun += 1;
         (state.refreshes_begun, state.interests.keys().cloned().collect())
     }
 
-    pub(super) fn subjects(&self) -> Vec<Subject> {
+    pub(super) fn tracked(&self) -> Vec<Tracked> {
         lock(&self.state).interests.keys().cloned().collect()
     }
 
-    pub(super) fn add(self: &Arc<Self>, subject: Subject) -> Interest {
-        *lock(&self.state).interests.entry(subject.clone()).or_default() += 1;
-        // The refresher may be asleep with no reason to wake.
+    pub(super) fn add(self: &Arc<Self>, item: Tracked) -> Interest {
+        *lock(&self.state).interests.entry(item.clone()).or_default() += 1;
+        // With no topic tracked, the refresher sleeps without a timer. Wake it so that it sets one.
         self.changed.notify_one();
-        Interest { demand: self.clone(), subject }
+        Interest { demand: self.clone(), item }
     }
 }
 
 /// Keeps a topic, or the list of all topics, in the metadata for as long as it lives.
 #[must_use]
 pub(crate) struct Interest {
-    demand: Arc<Demand>,
-    subject: Subject,
+    demand: Arc<MetadataDemand>,
+    item: Tracked,
 }
 
 impl Drop for Interest {
     fn drop(&mut self) {
         let mut state = lock(&self.demand.state);
-        match state.interests.get_mut(&self.subject) {
+        match state.interests.get_mut(&self.item) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(state.interests.remove(&self.subject)),
+            _ => drop(state.interests.remove(&self.item)),
         }
     }
 }

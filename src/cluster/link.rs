@@ -7,29 +7,33 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::demand::Urgency;
-use super::watchdog::{Duty, Watchdog, switched_cluster};
+use super::watchdog::{BrokerRole, Watchdog, switched_cluster};
 use super::{Backoff, Context};
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Endpoint, Expected};
+use crate::net::{Connection, Endpoint, ExpectedIds};
 
-/// One socket to one broker, wherever the metadata says that broker is now.
+/// A connection to one broker id, at whichever address the metadata now gives for it.
 #[derive(Clone)]
 pub(crate) struct Link {
     broker: i32,
     context: Arc<Context>,
-    socket: Arc<Socket>,
+    lazy_connection: Arc<LazyConnection>,
 }
 
 impl Link {
-    pub(super) fn new(broker: i32, context: Arc<Context>, socket: Arc<Socket>) -> Self {
-        Self { broker, context, socket }
+    pub(super) fn new(
+        broker: i32,
+        context: Arc<Context>,
+        lazy_connection: Arc<LazyConnection>,
+    ) -> Self {
+        Self { broker, context, lazy_connection }
     }
 
     /// The open connection, or the outcome of one attempt to open it.
     pub(crate) async fn connection(&self) -> Result<Connection> {
         let endpoint = self.context.metadata().broker(self.broker).map(|broker| broker.endpoint());
         let connection = match endpoint {
-            Some(endpoint) => self.socket.advertised(&self.context, endpoint).await,
+            Some(endpoint) => self.lazy_connection.advertised(&self.context, endpoint).await,
             None => Err(Error::new(
                 ErrorKind::Connection,
                 format!("broker {} is not in the cluster at the moment", self.broker),
@@ -39,9 +43,10 @@ impl Link {
     }
 }
 
-/// Holds a connection, and spaces out the dials that replace it.
-pub(super) struct Socket {
-    duty: Duty,
+/// Holds at most one connection, which is dialled on demand. One caller dials at a time, with the
+/// reconnect backoff between dials.
+pub(super) struct LazyConnection {
+    role: BrokerRole,
     state: Mutex<State>,
 }
 
@@ -52,13 +57,13 @@ struct State {
     next_dial: Instant,
 }
 
-impl Socket {
-    pub(super) fn new(context: &Context, duty: Duty) -> Self {
+impl LazyConnection {
+    pub(super) fn new(context: &Context, role: BrokerRole) -> Self {
         let settings = context.settings();
         let backoff =
             Backoff::new(settings.reconnect_backoff, settings.reconnect_backoff_max, context.rng());
         let state = State { connection: None, failure: None, backoff, next_dial: Instant::now() };
-        Self { duty, state: Mutex::new(state) }
+        Self { role, state: Mutex::new(state) }
     }
 
     /// Like [`connection`](Self::connection), for a caller that no other broker can serve. If the
@@ -75,8 +80,8 @@ impl Socket {
             outcome => return outcome,
         };
         context.pool.rebootstrap();
-        // Once the advertised addresses have worked, a wrong one is a name that has yet to follow
-        // its broker.
+        // If an advertised address has worked before, the listeners are set up correctly. This is
+        // probably a DNS name that still points to the broker's old host, so it stays retriable.
         if context.has_reached_a_broker.load(Relaxed) {
             context.demand.request_refresh();
             return Err(error);
@@ -105,7 +110,8 @@ impl Socket {
         if let Some(connection) = &state.connection {
             return Ok(connection.clone());
         }
-        // Those who queued behind a dial share its failure, rather than each wait out another.
+        // Callers that waited for a dial share its failure, so that each does not wait for a
+        // timeout of its own.
         if let Some((_, error)) = state.failure.as_ref().filter(|(at, _)| *at > asked) {
             return Err(error.clone());
         }
@@ -133,9 +139,9 @@ impl Socket {
         let broker = endpoint.broker.filter(|&id| Some(id) == sole);
         let cluster_id =
             metadata.cluster_id.as_deref().filter(|_| context.settings().check_identity);
-        let expected = cluster_id.map(|cluster_id| Expected { cluster_id, broker });
+        let expected = cluster_id.map(|cluster_id| ExpectedIds { cluster_id, broker });
 
-        let watchdog = Watchdog::new(context, &endpoint, &self.duty);
+        let watchdog = Watchdog::new(context, &endpoint, &self.role);
         let connection = watchdog.watch_dial(context.dialer.dial(endpoint, expected)).await?;
         if context.metadata().cluster_epoch != metadata.cluster_epoch {
             return Err(switched_cluster());

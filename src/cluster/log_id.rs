@@ -1,7 +1,8 @@
-//! Which log an offset counts in.
+//! Which log an offset belongs to.
 //!
-//! A topic's name can come to mean another log. The old log's offsets are valid numbers there too,
-//! so a broker would store them, and the group would skip records.
+//! After a topic is recreated or the cluster is replaced, the same name means another log. The old
+//! log's offsets are valid numbers there too, so a broker would store them, and the group would
+//! skip records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -47,7 +48,8 @@ impl LogId {
         Self { topic: None, ..self }
     }
 
-    /// Keeps what `earlier` knew of the same log, as while brokers deny that the topic exists.
+    /// Fills the unknown parts from `earlier`. The topic id is unknown, for example, while brokers
+    /// report that the topic does not exist.
     pub(crate) fn or(self, earlier: Self) -> Self {
         Self { cluster: self.cluster.or(earlier.cluster), topic: self.topic.or(earlier.topic) }
     }
@@ -73,14 +75,14 @@ impl LogChange {
     /// Why an offset of the old log is not committed.
     pub(crate) fn refusal(self) -> Error {
         let text = match self {
-            Self::TopicRecreated => "the offset is of a topic that was deleted and made again",
+            Self::TopicRecreated => "the offset is of a topic that was deleted and recreated",
             Self::ClusterChanged => "the offset is of another cluster, which the client has left",
         };
         Error::new(ErrorKind::NotAssigned, text)
     }
 }
 
-/// What some topics' names mean to the broker that is asked to store their offsets.
+/// The cluster id and topic ids as the broker that will store the offsets knows them.
 #[derive(Default)]
 pub(crate) struct BrokerLogs {
     cluster: Option<u64>,
@@ -100,7 +102,8 @@ impl BrokerLogs {
         let request = MetadataRequest::default()
             .with_topics(Some(names.into_iter().map(topic).collect()))
             .with_allow_auto_topic_creation(false);
-        // Or the commit that waits for this would seem to have been sent.
+        // The commit itself has not been sent, so its error must not say that it may have been
+        // written.
         let response = connection.call(&request).await.map_err(|it| it.maybe_written(false))?;
         Error::check(response.error_code).map_err(|error| error.retriable(true))?;
         let topics = response.topics.into_iter().filter_map(|topic| {
@@ -111,7 +114,7 @@ impl BrokerLogs {
         Ok(Self { cluster, topics: topics.collect() })
     }
 
-    /// Fails unless the broker's topic of this name is the one that `log` counts in.
+    /// Fails unless the broker's topic of this name is the one that `log` identifies.
     pub(crate) fn check(&self, topic: &str, log: LogId) -> Result<()> {
         // A producer may keep offsets in another cluster than their consumer reads.
         if log.topic.is_none() || differ(log.cluster, self.cluster) {

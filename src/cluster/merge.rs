@@ -1,4 +1,4 @@
-//! Folds brokers' answers into the metadata without letting a lagging broker turn it back.
+//! Merges Metadata responses into the snapshot, without letting a lagging broker roll it back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const RELIABLE_EPOCHS: i16 = 9;
 
 /// What one broker said, in one or more responses.
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct MetadataUpdate {
     cluster_id: Option<String>,
     controller: Option<i32>,
     brokers: BTreeMap<i32, Broker>,
@@ -26,7 +26,7 @@ pub(super) struct Report {
     pub(super) lists_all_topics: bool,
 }
 
-impl Report {
+impl MetadataUpdate {
     pub(super) fn add(&mut self, response: MetadataResponse, version: i16) -> Result<()> {
         Error::check(response.error_code)?;
         self.brokers = (response.brokers.iter())
@@ -51,7 +51,7 @@ impl Report {
         Ok(())
     }
 
-    /// The id of the cluster that gave the report and that of the known one, if they differ.
+    /// The id of the cluster that gave the update and that of the known one, if they differ.
     pub(super) fn other_cluster_than<'a>(
         &'a self,
         known: &'a Metadata,
@@ -60,8 +60,8 @@ impl Report {
         ids.filter(|(reported, known)| reported != known)
     }
 
-    /// Takes silence about a topic as a denial of it.
-    pub(super) fn expect(&mut self, name: &Arc<str>) {
+    /// Treats a topic that the responses leave out as UNKNOWN_TOPIC_OR_PARTITION.
+    pub(super) fn mark_unknown_if_absent(&mut self, name: &Arc<str>) {
         self.topics.entry(name.clone()).or_insert_with(|| {
             Err(Error::from_code(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None)
                 .in_topic(name.clone()))
@@ -98,23 +98,24 @@ impl Report {
 }
 
 impl Metadata {
-    /// Topics that the report does not mention are forgotten: nobody asked for them.
-    pub(super) fn merged(&self, report: Report, now: Instant, grace: Duration) -> Self {
-        let same_cluster = report.other_cluster_than(self).is_none();
+    /// The snapshot with `update` applied. Topics that it does not mention are dropped, since
+    /// nobody tracks them any more.
+    pub(super) fn merged(&self, update: MetadataUpdate, now: Instant, grace: Duration) -> Self {
+        let same_cluster = update.other_cluster_than(self).is_none();
         let mut merged = Self {
-            cluster_id: report.cluster_id.or_else(|| self.cluster_id.clone()),
+            cluster_id: update.cluster_id.or_else(|| self.cluster_id.clone()),
             cluster_epoch: self.cluster_epoch.wrapping_add(u32::from(!same_cluster)),
             former_cluster_id: match same_cluster {
                 true => self.former_cluster_id.clone(),
                 false => self.cluster_id.clone(),
             },
-            controller: report.controller,
-            brokers: report.brokers,
-            lists_all_topics: report.lists_all_topics,
+            controller: update.controller,
+            brokers: update.brokers,
+            lists_all_topics: update.lists_all_topics,
             lost_leadership_at: self.lost_leadership_at.clone(),
             ..Self::default()
         };
-        for (name, answer) in report.topics {
+        for (name, answer) in update.topics {
             let known = self.topics.get(&name).filter(|_| same_cluster);
             let entry = merge_topic(known, answer, now, grace);
             if let (Some(Ok(old)), Ok(new)) = (known.map(|it| &it.view), &entry.view) {
@@ -136,15 +137,17 @@ impl Metadata {
         merged
     }
 
-    /// Whether a refresh could still change anything for the better.
-    pub(super) fn is_settled(&self, name: &str) -> bool {
+    /// Whether the topic exists, every partition has a leader, and the last response agreed with
+    /// the snapshot. Until then, refreshes repeat.
+    pub(super) fn is_fully_known(&self, name: &str) -> bool {
         self.topics.get(name).is_some_and(|entry| {
             let led = |topic: &Arc<Topic>| topic.partitions.iter().all(|p| p.leader.is_some());
             entry.doubted_since.is_none() && entry.view.as_ref().is_ok_and(led)
         })
     }
 
-    /// Adopts the leader that a produce or fetch response named, if it is news.
+    /// Adopts the leader that a Produce or Fetch response named, if its epoch is newer. Returns
+    /// whether it did.
     pub(super) fn hint_leader(
         &mut self,
         partition: &TopicPartition,
@@ -207,7 +210,7 @@ fn merge_topic(
             if newest.partitions == new.partitions {
                 trusted(newest, former_id)
             } else if new.id.is_none() && !in_grace {
-                // Without ids, only time tells a lagging broker from a topic that was made again.
+                // Without ids, only time tells a lagging broker from a topic that was recreated.
                 trusted(new, former_id)
             } else {
                 doubted(Ok(Arc::new(newest)))
@@ -216,7 +219,8 @@ fn merge_topic(
     }
 }
 
-/// The new view, but for partitions that it lacks or for which it has a lower leader epoch.
+/// The new view, except that it keeps the old state of partitions that it lacks or for which it has
+/// a lower leader epoch.
 fn newest_of(old: &Topic, new: &Topic) -> Topic {
     let mut newest = Topic { id: new.id.or(old.id), ..new.clone() };
     for (new, old) in newest.partitions.iter_mut().zip(&old.partitions) {
@@ -251,7 +255,7 @@ mod tests {
         })
     }
 
-    fn denial(code: ErrorCode) -> Result<Topic> {
+    fn topic_error(code: ErrorCode) -> Result<Topic> {
         Err(Error::from_code(code, None))
     }
 
@@ -299,7 +303,7 @@ mod tests {
 
     #[test]
     fn a_denied_topic_is_kept_for_the_grace_period() {
-        let unknown = || denial(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        let unknown = || topic_error(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         let answers = |last| [(0, topic(1, &[(1, 0)])), (1, unknown()), (last, unknown())];
         assert_view(after(answers(30)), topic(1, &[(1, 0)]));
         let entry = after(answers(31));
@@ -308,8 +312,10 @@ mod tests {
 
     #[test]
     fn a_refusal_of_access_shows_at_once() {
-        let entry =
-            after([(0, topic(1, &[(1, 0)])), (1, denial(ErrorCode::TOPIC_AUTHORIZATION_FAILED))]);
+        let entry = after([
+            (0, topic(1, &[(1, 0)])),
+            (1, topic_error(ErrorCode::TOPIC_AUTHORIZATION_FAILED)),
+        ]);
         assert_eq!(entry.view.unwrap_err().kind(), ErrorKind::Authorization);
     }
 }

@@ -11,13 +11,24 @@ use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::Endpoint;
 use crate::topic::TopicPartition;
 
+/// One snapshot of the cluster's brokers and of the tracked topics.
+///
+/// Invariants:
+///
+/// - A topic's partitions are numbered from 0 without a gap, and there is at least one.
+/// - Under one topic id, a lower leader epoch and a shorter list of partitions are ignored. Without
+///   topic ids they are accepted after `topic.metadata.propagation.max.ms`.
+/// - A tracked topic's view is dropped only after brokers have called it unknown for that long, or
+///   at once on an error that is not retriable.
+/// - A failed refresh changes only `refresh` and `last_error`.
+/// - No topic state is carried over into a new `cluster_epoch`.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Metadata {
     /// The number of the last refresh, failed or not. They are counted from 1.
     pub(super) refresh: u64,
     pub(super) cluster_id: Option<String>,
     pub(super) cluster_epoch: u32,
-    /// The cluster that the client was last led away from.
+    /// The id of the cluster before the last change of `cluster_epoch`.
     pub(super) former_cluster_id: Option<String>,
     pub(super) controller: Option<i32>,
     pub(super) brokers: BTreeMap<i32, Broker>,
@@ -72,11 +83,11 @@ pub(crate) struct Partition {
 #[derive(Debug, Clone)]
 pub(super) struct TopicEntry {
     pub(super) view: Result<Arc<Topic>>,
-    /// The id before the topic was made again, which a lagging broker may still report.
+    /// The id before the topic was recreated, which a lagging broker may still report.
     pub(super) former_id: Option<Uuid>,
-    /// Since when every answer has denied the topic or been behind `view`.
+    /// Since when every response has given an error for the topic, or been older than `view`.
     pub(super) doubted_since: Option<Instant>,
-    /// Denied for longer than a new topic takes to reach every broker.
+    /// Brokers have called the topic unknown for longer than a new topic takes to reach them all.
     pub(super) missing: bool,
 }
 
@@ -120,7 +131,7 @@ impl Metadata {
     }
 
     /// Why a topic that was asked for has no view. A retriable error may pass, as it does just
-    /// after the topic is made.
+    /// after the topic is created.
     pub(crate) fn topic_error(&self, name: &str) -> Option<&Error> {
         self.topics.get(name)?.view.as_ref().err()
     }

@@ -24,16 +24,16 @@ use tokio::time::Instant;
 pub(crate) use backoff::Backoff;
 pub(crate) use coordinator::{Coordinator, CoordinatorKind};
 pub(crate) use demand::Interest;
-use demand::{Demand, Subject, Urgency};
+use demand::{MetadataDemand, Tracked, Urgency};
+use link::LazyConnection;
 pub(crate) use link::Link;
-use link::Socket;
 pub(crate) use log_id::{BrokerLogs, LogChange, LogId};
 pub(crate) use metadata::{Broker, Metadata, Partition, Topic};
 pub(crate) use offsets::OffsetQuery;
-use pool::Pool;
+use pool::ConnectionPool;
 use refresh::Refresher;
 use suspects::Suspects;
-use watchdog::Duty;
+use watchdog::BrokerRole;
 pub(crate) use watchdog::switched_cluster;
 
 use crate::config::ClientSettings;
@@ -44,7 +44,17 @@ use crate::sync::{AbortOnDrop, lock};
 use crate::topic::TopicPartition;
 use crate::watch;
 
-/// A handle to one cluster. Metadata is refreshed until the last handle is dropped.
+/// A handle to one cluster: its metadata, and the connections to its brokers.
+///
+/// Invariants:
+///
+/// - One task, the [`Refresher`], reads metadata for all clones, until the last is dropped. A
+///   leader hint from a Produce or Fetch response is the only other change to the metadata.
+/// - Nothing is dialled until something is asked for.
+/// - A connection is handed out only under the current cluster epoch, and its watchdog closes it
+///   when that epoch ends.
+/// - Shared connections are for quick requests only, because a broker answers each connection in
+///   order. Requests that can wait use [`link`](Self::link) or [`coordinator`](Self::coordinator).
 #[derive(Clone)]
 pub(crate) struct Cluster {
     context: Arc<Context>,
@@ -56,8 +66,8 @@ struct Context {
     dialer: Dialer,
     rng: Mutex<Rng>,
     metadata: watch::Sender<Arc<Metadata>>,
-    demand: Arc<Demand>,
-    pool: Pool,
+    demand: Arc<MetadataDemand>,
+    pool: ConnectionPool,
     suspects: Suspects,
     /// Whether an address that the cluster advertises has ever led to the right broker.
     has_reached_a_broker: AtomicBool,
@@ -84,8 +94,8 @@ impl Context {
         connection.is_open() && connection.cluster_epoch() == self.metadata.borrow().cluster_epoch
     }
 
-    /// The urgency for a caller that is not retrying. During an outage it still backs off.
-    fn soonest(&self) -> Urgency {
+    /// The urgency for a caller that is not retrying: at once, unless the last refresh failed.
+    fn first_attempt_urgency(&self) -> Urgency {
         if self.metadata().last_error.is_none() { Urgency::Now } else { Urgency::AfterBackoff }
     }
 
@@ -99,20 +109,20 @@ impl Context {
         metadata.last_error.clone().map_or(Ok(metadata), Err)
     }
 
-    /// Asks some broker a quick question that any can answer.
+    /// Sends a quick request that any broker can answer.
     async fn look_up<T, F: Future<Output = Result<T>>>(
         self: &Arc<Self>,
-        question: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F,
     ) -> Result<T> {
         // Until metadata has told which cluster this is, no connection can be checked against it.
         let known = self.metadata();
         if !known.has_brokers() {
             match self.demand.has_begun_after(known.refresh) {
                 true => self.outcome_of_refresh(known.refresh + 1).await?,
-                false => self.refreshed(self.soonest()).await?,
+                false => self.refreshed(self.first_attempt_urgency()).await?,
             };
         }
-        self.pool.ask(self, question).await.inspect_err(|error| {
+        self.pool.ask(self, send_request).await.inspect_err(|error| {
             if error.is_wrong_cluster() {
                 self.demand.request_refresh();
             }
@@ -128,7 +138,7 @@ impl Cluster {
             rng: Mutex::new(rng),
             metadata: watch::Sender::default(),
             demand: Arc::default(),
-            pool: Pool::default(),
+            pool: ConnectionPool::default(),
             suspects: Suspects::default(),
             has_reached_a_broker: AtomicBool::new(false),
         });
@@ -193,9 +203,9 @@ impl Cluster {
     /// Keeps the topic in the metadata. While it is unknown or lacks a leader, refreshes repeat.
     pub(crate) fn track(&self, topic: &str, auto_create: bool) -> Interest {
         let demand = &self.context.demand;
-        let interest = demand.add(Subject::Topic { name: topic.into(), auto_create });
+        let interest = demand.add(Tracked::Topic { name: topic.into(), auto_create });
         let metadata = self.metadata();
-        if !metadata.is_settled(topic) {
+        if !metadata.is_fully_known(topic) {
             let retry = metadata.topics.contains_key(topic) || metadata.last_error.is_some();
             demand.raise(if retry { Urgency::AfterBackoff } else { Urgency::Now });
         }
@@ -204,15 +214,15 @@ impl Cluster {
 
     /// The topics that are tracked by name.
     pub(crate) fn tracked_topics(&self) -> impl Iterator<Item = Arc<str>> {
-        self.context.demand.subjects().into_iter().filter_map(|subject| match subject {
-            Subject::Topic { name, .. } => Some(name),
-            Subject::AllTopics => None,
+        self.context.demand.tracked().into_iter().filter_map(|item| match item {
+            Tracked::Topic { name, .. } => Some(name),
+            Tracked::AllTopics => None,
         })
     }
 
     /// Keeps every topic of the cluster in the metadata.
     pub(crate) fn track_all(&self) -> Interest {
-        let interest = self.context.demand.add(Subject::AllTopics);
+        let interest = self.context.demand.add(Tracked::AllTopics);
         self.request_refresh();
         interest
     }
@@ -229,7 +239,7 @@ impl Cluster {
 
     /// Like [`refresh`](Self::refresh), for a caller that is not retrying, and that others wait for.
     pub(crate) async fn refresh_at_once(&self) -> Result<Arc<Metadata>> {
-        self.context.refreshed(self.context.soonest()).await
+        self.context.refreshed(self.context.first_attempt_urgency()).await
     }
 
     /// Refreshes until one succeeds, fails for good, or fails after `give_up`.
@@ -265,23 +275,27 @@ impl Cluster {
         });
     }
 
-    /// A socket of the caller's own, for requests that would hold up others.
+    /// A connection of the caller's own, for requests that would hold up others.
     pub(crate) fn link(&self, broker: i32) -> Link {
-        Link::new(broker, self.context.clone(), Arc::new(Socket::new(&self.context, Duty::Leader)))
+        Link::new(
+            broker,
+            self.context.clone(),
+            Arc::new(LazyConnection::new(&self.context, BrokerRole::Leader)),
+        )
     }
 
-    /// The socket that quick requests to this broker share.
+    /// The connection that quick requests to this broker share.
     pub(crate) fn shared_link(&self, broker: i32) -> Link {
-        Link::new(broker, self.context.clone(), self.context.pool.socket(&self.context, broker))
+        Link::new(broker, self.context.clone(), self.context.pool.for_broker(&self.context, broker))
     }
 
-    /// Asks some broker a quick question that any can answer. If it is slow, another is asked as
-    /// well, so it must do no harm to ask twice.
+    /// Sends a quick request that any broker can answer. If one broker is slow, another gets it as
+    /// well, so it must be safe to send twice.
     pub(crate) async fn look_up<T, F: Future<Output = Result<T>>>(
         &self,
-        question: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F,
     ) -> Result<T> {
-        self.context.look_up(question).await
+        self.context.look_up(send_request).await
     }
 
     /// One look-up of a coordinator's broker id.

@@ -52,7 +52,9 @@ impl Cluster {
                 if fresh || queries.keys().all(|partition| metadata.leader(partition).is_ok()) {
                     answers.extend(self.list_offsets_once(&queries, read_committed).await);
                     queries.retain(|partition, _| match answers.get(partition) {
-                        Some(Err(_)) if is_denied(&self.metadata(), partition.topic()) => false,
+                        Some(Err(_)) if is_unknown_topic(&self.metadata(), partition.topic()) => {
+                            false
+                        }
                         Some(Err(error)) => error.is_retriable(),
                         _ => false,
                     });
@@ -114,7 +116,7 @@ impl Cluster {
     }
 }
 
-fn is_denied(metadata: &Metadata, topic: &str) -> bool {
+fn is_unknown_topic(metadata: &Metadata, topic: &str) -> bool {
     metadata.topic_error(topic).is_some_and(|error| error.kind() == ErrorKind::UnknownTopic)
 }
 

@@ -8,52 +8,60 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
 use super::Context;
-use super::link::Socket;
+use super::link::LazyConnection;
 use super::metadata::{Broker, Metadata};
-use super::watchdog::Duty;
+use super::watchdog::BrokerRole;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Endpoint, PATIENCE, first_success};
+use crate::net::{Connection, Endpoint, OVERDUE_AFTER, first_success};
 use crate::sync::lock;
 
 /// How many of the failed brokers an error names.
 const NAMED_FAILURES: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Pool(Mutex<State>);
+pub(super) struct ConnectionPool(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    brokers: BTreeMap<i32, Arc<Socket>>,
-    bootstrap: BTreeMap<Address, Arc<Socket>>,
+    brokers: BTreeMap<i32, Arc<LazyConnection>>,
+    bootstrap: BTreeMap<Address, Arc<LazyConnection>>,
     current: Option<Connection>,
     /// Tried last in the next search.
     previous: Option<Endpoint>,
     bootstrap_first: bool,
 }
 
-impl Pool {
-    pub(super) fn socket(&self, context: &Context, broker: i32) -> Arc<Socket> {
-        lock(&self.0).brokers.entry(broker).or_insert_with(|| new_socket(context)).clone()
+impl ConnectionPool {
+    pub(super) fn for_broker(&self, context: &Context, broker: i32) -> Arc<LazyConnection> {
+        lock(&self.0).brokers.entry(broker).or_insert_with(|| new_lazy_connection(context)).clone()
     }
 
-    pub(super) fn socket_to(&self, context: &Context, endpoint: &Endpoint) -> Arc<Socket> {
+    pub(super) fn for_endpoint(
+        &self,
+        context: &Context,
+        endpoint: &Endpoint,
+    ) -> Arc<LazyConnection> {
         if let Some(broker) = endpoint.broker {
-            return self.socket(context, broker);
+            return self.for_broker(context, broker);
         }
         let bootstrap = &mut lock(&self.0).bootstrap;
-        bootstrap.entry(endpoint.address.clone()).or_insert_with(|| new_socket(context)).clone()
+        bootstrap
+            .entry(endpoint.address.clone())
+            .or_insert_with(|| new_lazy_connection(context))
+            .clone()
     }
 
-    /// Stays with one broker while it answers. Whenever the answer is slow to come, one more is
-    /// asked, and the first outcome counts.
+    /// Sends a request to any broker, keeping to the same one while it answers. If no response
+    /// comes within [`OVERDUE_AFTER`], one more broker gets the request, and the first result
+    /// counts.
     pub(super) async fn ask<T, F: Future<Output = Result<T>>>(
         &self,
         context: &Arc<Context>,
-        question: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F,
     ) -> Result<T> {
-        let put = |connection: Connection| {
-            let answer = question(connection.clone());
+        let send = |connection: Connection| {
+            let answer = send_request(connection.clone());
             async move { (answer.await, connection) }
         };
         let current = lock(&self.0).current.clone();
@@ -67,31 +75,32 @@ impl Pool {
         let (mut asked, mut answers) = (Vec::new(), FuturesUnordered::new());
         let failure = loop {
             asked.push(next.endpoint().address.clone());
-            answers.push(put(next));
+            answers.push(send(next));
             let another = async {
-                sleep(PATIENCE).await;
+                sleep(OVERDUE_AFTER).await;
                 self.search(context, &asked).await
             };
             tokio::select! {
                 biased;
-                Some((answer, from)) = answers.next() => return self.conclude(answer, from),
+                Some((answer, from)) = answers.next() => return self.record_outcome(answer, from),
                 found = another => match found {
                     Ok(connection) => next = connection,
                     Err(failures) => break unreachable(failures),
                 },
             }
         };
-        // Where the other addresses lead to another cluster, this one's silence is probably final.
+        // If the other addresses lead to another cluster, this cluster has probably been replaced.
+        // Then do not wait the whole request timeout for its brokers.
         let last_chance = match failure.is_wrong_cluster() {
             true => {
                 timeout(context.settings().connect_timeout, answers.next()).await.ok().flatten()
             }
             false => answers.next().await,
         };
-        last_chance.map_or(Err(failure), |(answer, from)| self.conclude(answer, from))
+        last_chance.map_or(Err(failure), |(answer, from)| self.record_outcome(answer, from))
     }
 
-    fn conclude<T>(&self, answer: Result<T>, from: Connection) -> Result<T> {
+    fn record_outcome<T>(&self, answer: Result<T>, from: Connection) -> Result<T> {
         let mut state = lock(&self.0);
         state.previous = Some(from.endpoint().clone());
         state.current = answer.is_ok().then_some(from);
@@ -108,7 +117,7 @@ impl Pool {
         let mut candidates = self.candidates(context);
         candidates.retain(|endpoint| !except.contains(&endpoint.address));
         let dials = candidates.into_iter().map(|endpoint| async move {
-            self.socket_to(context, &endpoint).connection(context, endpoint).await
+            self.for_endpoint(context, &endpoint).connection(context, endpoint).await
         });
         let connection = first_success(dials.collect()).await?;
         lock(&self.0).bootstrap_first = false;
@@ -116,7 +125,7 @@ impl Pool {
     }
 
     /// Leaves the current broker, whose answers may be stale.
-    pub(super) fn move_on(&self) {
+    pub(super) fn switch_broker(&self) {
         lock(&self.0).current = None;
     }
 
@@ -125,7 +134,7 @@ impl Pool {
         *lock(&self.0) = State { bootstrap_first: true, ..State::default() };
     }
 
-    /// Closes the sockets of brokers that have left.
+    /// Closes the connections of brokers that have left.
     pub(super) fn prune(&self, metadata: &Metadata) {
         lock(&self.0).brokers.retain(|&id, _| metadata.broker(id).is_some());
     }
@@ -156,8 +165,8 @@ impl Pool {
     }
 }
 
-fn new_socket(context: &Context) -> Arc<Socket> {
-    Arc::new(Socket::new(context, Duty::Leader))
+fn new_lazy_connection(context: &Context) -> Arc<LazyConnection> {
+    Arc::new(LazyConnection::new(context, BrokerRole::Leader))
 }
 
 pub(super) fn bootstrap_endpoints(context: &Context) -> impl Iterator<Item = Endpoint> {
@@ -165,13 +174,13 @@ pub(super) fn bootstrap_endpoints(context: &Context) -> impl Iterator<Item = End
     addresses.map(|address| Endpoint { broker: None, address: address.clone() })
 }
 
-/// A failure that waiting cannot cure, such as a wrong password, says more than those around it.
-/// So does an address that leads to another cluster.
+/// One error for several failed dials. A wrong cluster, or a permanent failure such as a wrong
+/// password, is returned alone because it explains the most.
 pub(super) fn unreachable(mut failures: Vec<Error>) -> Error {
-    let is_telling = |error: &Error| !error.is_retriable() || error.is_wrong_cluster();
+    let is_decisive = |error: &Error| !error.is_retriable() || error.is_wrong_cluster();
     failures.sort_by_key(|error| (!error.is_wrong_cluster(), error.is_retriable()));
     match failures.as_slice() {
-        [first, rest @ ..] if rest.is_empty() || is_telling(first) => first.clone(),
+        [first, rest @ ..] if rest.is_empty() || is_decisive(first) => first.clone(),
         _ => {
             let named: Vec<_> =
                 failures.iter().take(NAMED_FAILURES).map(Error::to_string).collect();

@@ -1,18 +1,18 @@
-//! The brokers that may have gone silent.
+//! The brokers that have stopped responding and may be down.
 
 use std::collections::BTreeMap;
 
 use crate::net::Endpoint;
 use crate::watch;
 
-/// Each suspect, with the number of [`Suspicion`]s against it.
+/// Each suspect, with the number of [`SuspectGuard`]s against it.
 #[derive(Default)]
 pub(super) struct Suspects(watch::Sender<BTreeMap<Endpoint, usize>>);
 
 impl Suspects {
-    pub(super) fn add<'a>(&'a self, endpoint: &'a Endpoint) -> Suspicion<'a> {
+    pub(super) fn add<'a>(&'a self, endpoint: &'a Endpoint) -> SuspectGuard<'a> {
         self.0.send_modify(|suspects| *suspects.entry(endpoint.clone()).or_default() += 1);
-        Suspicion { suspects: self, endpoint }
+        SuspectGuard { suspects: self, endpoint }
     }
 
     pub(super) fn contains(&self, endpoint: &Endpoint) -> bool {
@@ -31,12 +31,12 @@ impl Suspects {
 
 /// Keeps a broker among the suspects for as long as it lives.
 #[must_use]
-pub(super) struct Suspicion<'a> {
+pub(super) struct SuspectGuard<'a> {
     suspects: &'a Suspects,
     endpoint: &'a Endpoint,
 }
 
-impl Drop for Suspicion<'_> {
+impl Drop for SuspectGuard<'_> {
     fn drop(&mut self) {
         self.suspects.0.send_modify(|suspects| match suspects.get_mut(self.endpoint) {
             Some(count) if *count > 1 => *count -= 1,

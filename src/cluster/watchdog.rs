@@ -6,8 +6,8 @@
 //!
 //! 1. When a request is overdue, the broker is asked something trivial on another connection.
 //! 2. If that goes unanswered too, or if a request times out, the broker is a suspect. Look-ups go
-//!    to other brokers, which are asked every second who has the suspect's duties now.
-//! 3. Once someone else has the duty that a connection or a dial is for, it is given up.
+//!    to other brokers, which are asked every second who has the suspect's roles now.
+//! 3. Once someone else has the role that a connection or a dial is for, it is given up.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Context, CoordinatorKind, Metadata, coordinator};
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Endpoint, Monitor, PATIENCE};
+use crate::net::{Connection, Endpoint, Monitor, OVERDUE_AFTER};
 use crate::wire;
 
 /// How long a broker has for a trivial request, and how often others are asked about a suspect.
@@ -27,7 +27,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a connection's broker is wanted for.
 #[derive(Clone)]
-pub(super) enum Duty {
+pub(super) enum BrokerRole {
     /// Leading partitions, or just being in the cluster.
     Leader,
     Coordinator(CoordinatorKind, Arc<str>),
@@ -37,14 +37,14 @@ pub(super) enum Duty {
 pub(super) struct Watchdog {
     context: Arc<Context>,
     endpoint: Endpoint,
-    duty: Duty,
+    role: BrokerRole,
     began: Instant,
 }
 
 impl Watchdog {
-    pub(super) fn new(context: &Arc<Context>, endpoint: &Endpoint, duty: &Duty) -> Self {
-        let (context, endpoint, duty) = (context.clone(), endpoint.clone(), duty.clone());
-        Self { context, endpoint, duty, began: Instant::now() }
+    pub(super) fn new(context: &Arc<Context>, endpoint: &Endpoint, role: &BrokerRole) -> Self {
+        let (context, endpoint, role) = (context.clone(), endpoint.clone(), role.clone());
+        Self { context, endpoint, role, began: Instant::now() }
     }
 
     pub(super) async fn watch_dial(
@@ -54,7 +54,7 @@ impl Watchdog {
         tokio::select! {
             biased;
             outcome = dial => outcome,
-            never = self.suspect_after(PATIENCE) => match never {},
+            never = self.suspect_after(OVERDUE_AFTER) => match never {},
             reason = self.replaced() => Err(reason.at_broker(&self.endpoint)),
         }
     }
@@ -87,13 +87,13 @@ impl Watchdog {
     }
 
     async fn after_failure(&self, error: &Error) {
-        // Closing the connection is all that a broker can do to refuse records sent without acks,
-        // and it is the first sign that a broker is leaving.
+        // Refresh the metadata. Under acks=0, closing the connection is a broker's only way to say
+        // that it is no longer the leader. It is also the first sign of a shutdown.
         if self.context.demand.has_interests() {
             self.context.demand.request_refresh();
         }
         if error.kind() == ErrorKind::Timeout {
-            self.suspect_for(PATIENCE).await;
+            self.suspect_for(OVERDUE_AFTER).await;
         }
     }
 
@@ -106,38 +106,38 @@ impl Watchdog {
                 never = self.suspect_after(INTERVAL) => match never {},
             };
             if outcome.is_err() {
-                self.suspect_for(PATIENCE).await;
+                self.suspect_for(OVERDUE_AFTER).await;
             }
         }
     }
 
     async fn probe(&self) -> Result<()> {
         let Self { context, endpoint, .. } = self;
-        let socket = context.pool.socket_to(context, endpoint);
-        let connection = socket.connection(context, endpoint.clone()).await?;
+        let lazy_connection = context.pool.for_endpoint(context, endpoint);
+        let connection = lazy_connection.connection(context, endpoint.clone()).await?;
         connection.call(&wire::api_versions_request()).await.map(drop)
     }
 
     async fn suspect_after(&self, time: Duration) -> Infallible {
         sleep(time).await;
-        let _suspicion = self.context.suspects.add(&self.endpoint);
+        let _suspect = self.context.suspects.add(&self.endpoint);
         pending().await
     }
 
     async fn suspect_for(&self, time: Duration) {
-        let _suspicion = self.context.suspects.add(&self.endpoint);
+        let _suspect = self.context.suspects.add(&self.endpoint);
         sleep(time).await;
     }
 
-    /// Waits until the broker is a suspect and another has its duty. It is boxed because asking
-    /// about that may take a dial, which is watched in turn.
+    /// Waits until the broker is a suspect and another has its role. The future is boxed because it
+    /// is recursive: asking other brokers may need a dial, which has a watchdog too.
     fn replaced(&self) -> BoxFuture<'_, Error> {
         Box::pin(async move {
-            // Nobody takes over from a bootstrap address.
+            // A bootstrap address has no broker id, and so no role that could move.
             let Some(broker) = self.endpoint.broker else { return pending().await };
             loop {
                 self.context.suspects.wait_for(&self.endpoint).await;
-                if self.has_lost_duty(broker).await
+                if self.has_lost_role(broker).await
                     && self.context.suspects.contains(&self.endpoint)
                 {
                     let reason = "the broker has gone silent, and another has taken over";
@@ -148,18 +148,19 @@ impl Watchdog {
         })
     }
 
-    /// Says no only after an [`INTERVAL`].
-    async fn has_lost_duty(&self, broker: i32) -> bool {
+    /// Whether another broker has this one's role. It returns `false` only after an [`INTERVAL`],
+    /// which paces the caller's loop.
+    async fn has_lost_role(&self, broker: i32) -> bool {
         let Self { context, endpoint, .. } = self;
-        match &self.duty {
-            Duty::Coordinator(kind, key) => {
+        match &self.role {
+            BrokerRole::Coordinator(kind, key) => {
                 let has_moved = coordinator::has_moved_from(context, *kind, key, endpoint).await;
                 if !has_moved {
                     sleep(INTERVAL).await;
                 }
                 has_moved
             }
-            Duty::Leader => {
+            BrokerRole::Leader => {
                 context.demand.request_refresh();
                 // An election long ago says nothing about the requests that are waiting now.
                 let is_recent = |at: &Instant| {
@@ -176,5 +177,5 @@ impl Watchdog {
 }
 
 pub(crate) fn switched_cluster() -> Error {
-    Error::new(ErrorKind::Connection, "the client has been led to another cluster")
+    Error::new(ErrorKind::Connection, "the client has switched to another cluster")
 }

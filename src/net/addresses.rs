@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use futures_util::TryFutureExt;
 
-use super::PATIENCE;
+use super::OVERDUE_AFTER;
 use super::race::{HEAD_START, first_success_after};
 use crate::config::Address;
 use crate::error::{Error, ErrorKind, Result};
@@ -13,15 +13,15 @@ use crate::sync::lock;
 
 /// How many failed addresses an error names.
 const NAMED_FAILURES: usize = 8;
-/// Brokers that come and go under new names must not make the record grow without end.
+/// Brokers that come and go under new names must not make the map grow without end.
 const REMEMBERED_HOSTS: usize = 1024;
 
 /// Where the next dial of each host name begins.
 #[derive(Default)]
-pub(super) struct Addresses(Mutex<BTreeMap<Address, Start>>);
+pub(super) struct Addresses(Mutex<BTreeMap<Address, FirstAddress>>);
 
 #[derive(Clone)]
-struct Start {
+struct FirstAddress {
     address: String,
     has_worked: bool,
 }
@@ -37,28 +37,29 @@ impl Addresses {
         let start = lock(&self.0).get(host).cloned();
         let mut head_start = HEAD_START;
         if let Some(start) = start
-            && let Some(place) = addresses.iter().position(|address| *address == start.address)
+            && let Some(index) = addresses.iter().position(|address| *address == start.address)
         {
-            addresses.rotate_left(place);
+            addresses.rotate_left(index);
             // A handshake over a long link is slow, and should not start a second one each time.
-            head_start = if start.has_worked { PATIENCE } else { HEAD_START };
+            head_start = if start.has_worked { OVERDUE_AFTER } else { HEAD_START };
         }
 
-        let attempts = addresses.iter().enumerate().map(|(place, address)| {
+        let attempts = addresses.iter().enumerate().map(|(index, address)| {
             let attempt = &attempt;
             let started = async move { attempt(address.clone()).await };
-            started.map_ok(move |ready| (place, ready)).map_err(move |error| (place, error))
+            started.map_ok(move |ready| (index, ready)).map_err(move |error| (index, error))
         });
         match first_success_after(head_start, attempts.collect()).await {
-            Ok((place, ready)) => {
-                self.begin_next_at(host, addresses.get(place), true);
+            Ok((index, ready)) => {
+                self.begin_next_at(host, addresses.get(index), true);
                 Ok(ready)
             }
             Err(mut failures) => {
-                // The last addresses had the least time, if they had any.
+                // The later addresses got the least time before the deadline, so start halfway down
+                // the list next time.
                 self.begin_next_at(host, addresses.get(addresses.len() / 2), false);
-                failures.sort_by_key(|(place, _)| *place);
-                let named = failures.into_iter().map(|(place, error)| (&*addresses[place], error));
+                failures.sort_by_key(|(index, _)| *index);
+                let named = failures.into_iter().map(|(index, error)| (&*addresses[index], error));
                 Err(combine(host, named.collect()))
             }
         }
@@ -69,12 +70,13 @@ impl Addresses {
         if starts.len() >= REMEMBERED_HOSTS {
             starts.clear();
         }
-        let start = address.map(|address| Start { address: address.clone(), has_worked });
+        let start = address.map(|address| FirstAddress { address: address.clone(), has_worked });
         starts.extend(start.map(|start| (host.clone(), start)));
     }
 }
 
-/// The failure that says the most decides the kind, and the others are named before it.
+/// The most specific failure decides the error's kind: a permanent one, or else one with a broker's
+/// code. The others are listed in its text.
 fn combine(host: &Address, mut failures: Vec<(&str, Error)>) -> Error {
     failures.sort_by_key(|(_, error)| (!error.is_retriable(), error.code().is_some()));
     let Some((address, error)) = failures.pop() else {

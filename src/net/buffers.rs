@@ -29,7 +29,7 @@ impl BufferPool {
         if let Some(index) = spares.iter().position(fits) {
             return Ok(spares.swap_remove(index));
         }
-        // Each miss costs a spare, so the pool follows the traffic and empties when it stops.
+        // Free one spare on each miss, so that the pool adapts when the size of responses changes.
         let _unfit = spares.pop();
         drop(spares);
 
@@ -45,22 +45,22 @@ impl BufferPool {
         if buffer.len() < LARGE {
             return buffer.into();
         }
-        Bytes::from_owner(Loan { buffer, pool: Arc::downgrade(&self.0) })
+        Bytes::from_owner(PooledBuffer { buffer, pool: Arc::downgrade(&self.0) })
     }
 }
 
-struct Loan {
+struct PooledBuffer {
     buffer: Vec<u8>,
     pool: Weak<Spares>,
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.buffer
     }
 }
 
-impl Drop for Loan {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         let Some(pool) = self.pool.upgrade() else { return };
         let mut spares = lock(&pool);
@@ -75,7 +75,7 @@ impl Drop for Loan {
 mod tests {
     use super::*;
 
-    fn lend(pool: &BufferPool, size: usize) -> Bytes {
+    fn shared_buffer(pool: &BufferPool, size: usize) -> Bytes {
         let mut buffer = pool.take(size).unwrap();
         buffer.resize(size, 7);
         pool.share(buffer)
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn a_buffer_comes_back_with_its_last_slice() {
         let pool = BufferPool::default();
-        let slice = lend(&pool, LARGE).slice(..1);
+        let slice = shared_buffer(&pool, LARGE).slice(..1);
         assert!(lock(&pool.0).is_empty());
         drop(slice);
         assert_eq!(lock(&pool.0).len(), 1);
@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn a_small_response_never_holds_a_large_buffer() {
         let pool = BufferPool::default();
-        drop(lend(&pool, 10 * LARGE));
+        drop(shared_buffer(&pool, 10 * LARGE));
         assert!(pool.take(LARGE).unwrap().capacity() < 2 * LARGE);
         assert!(lock(&pool.0).is_empty());
     }

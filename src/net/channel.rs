@@ -23,10 +23,11 @@ pub(super) struct Channel {
     stream: Stream,
     reader: FrameReader,
     writer: FrameWriter,
-    /// Some services answer acks=0 all the same, so a response may then belong to no request.
-    strays_possible: bool,
+    /// Set once a request with acks=0 has been sent. Some services answer those anyway, so a
+    /// response with an unknown correlation id is then skipped.
+    ignores_unknown_ids: bool,
     next_id: i32,
-    /// The pause that the last [`call`](Self::call) was asked to keep.
+    /// The throttle time in the response to the last [`call`](Self::call).
     pub(super) throttle: Duration,
     pub(super) settings: Arc<ClientSettings>,
     pub(super) meter: Arc<BrokerMeter>,
@@ -42,7 +43,7 @@ impl Channel {
             stream,
             reader: FrameReader::new(settings.max_frame_bytes),
             writer: FrameWriter::default(),
-            strays_possible: false,
+            ignores_unknown_ids: false,
             next_id: FIRST_HANDSHAKE_ID,
             throttle: Duration::ZERO,
             settings,
@@ -50,9 +51,9 @@ impl Channel {
         }
     }
 
-    pub(super) fn push(&mut self, frame: Vec<Bytes>, answered: bool) {
+    pub(super) fn push(&mut self, frame: Vec<Bytes>, expects_response: bool) {
         self.meter.sent(frame.iter().map(Bytes::len).sum());
-        self.strays_possible |= !answered;
+        self.ignores_unknown_ids |= !expects_response;
         self.writer.push(frame);
     }
 
@@ -68,7 +69,7 @@ impl Channel {
         wanted: Option<i32>,
     ) -> Poll<Result<Bytes>> {
         loop {
-            let is_expected = |id| Some(id) == wanted || self.strays_possible;
+            let is_expected = |id| Some(id) == wanted || self.ignores_unknown_ids;
             let (id, frame) = ready!(self.reader.poll_frame(cx, &mut self.stream, is_expected))?;
             self.meter.received(frame.len() + 4);
             if Some(id) == wanted {
@@ -89,7 +90,8 @@ impl Channel {
 
         let (sent, limit) = (Instant::now(), self.settings.request_timeout);
         let round_trip = poll_fn(|cx| {
-            // A peer that refuses the write may have said why.
+            // Read even if the write failed, since the peer may have sent the reason before it
+            // closed.
             let written = self.poll_write(cx);
             match (self.poll_response(cx, Some(id)), written) {
                 (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),

@@ -10,29 +10,37 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::Endpoint;
-use super::driver::{Call, Waiter};
-use super::monitor::{Monitor, PATIENCE, Signals};
+use super::driver::{QueuedRequest, ResponseHandler};
+use super::monitor::{Monitor, OVERDUE_AFTER, Signals};
 use crate::config::{ClientSettings, bounded};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::queue;
 use crate::wire::{self, Request, Versions};
 
-/// A connection that has finished its handshake. It closes when its last handle and its last
-/// [`Reply`] are dropped.
+/// A handle to a connection that has finished its handshake. A
+/// [`ConnectionDriver`](super::driver::ConnectionDriver) task owns the socket.
+///
+/// Invariants:
+///
+/// - Requests are written in the order of the calls to [`send`](Self::send), whether or not their
+///   replies are polled.
+/// - Every [`Reply`] resolves, with the response or with an error that says whether the request may
+///   have reached the broker.
+/// - A closed connection never reopens. It closes on a failure, when it is idle for too long, or
+///   when its last handle and its last [`Reply`] are dropped.
 #[derive(Clone)]
 pub(crate) struct Connection {
-    pipe: Arc<Pipe>,
+    request_sender: Arc<RequestSender>,
     versions: Arc<Versions>,
     cluster_epoch: u32,
 }
 
 impl Connection {
-    pub(super) fn new(pipe: Arc<Pipe>, versions: Arc<Versions>) -> Self {
-        Self { pipe, versions, cluster_epoch: 0 }
+    pub(super) fn new(request_sender: Arc<RequestSender>, versions: Arc<Versions>) -> Self {
+        Self { request_sender, versions, cluster_epoch: 0 }
     }
 
-    /// Which of the clusters that the client has been led to this connection belongs to. It counts
-    /// as the metadata's `cluster_epoch` does.
+    /// The metadata's `cluster_epoch` at the time when this connection was dialled and checked.
     pub(crate) fn cluster_epoch(&self) -> u32 {
         self.cluster_epoch
     }
@@ -42,7 +50,7 @@ impl Connection {
     }
 
     pub(crate) fn monitor(&self) -> Monitor {
-        Monitor::new(self.pipe.signals.clone(), Arc::downgrade(&self.pipe))
+        Monitor::new(self.request_sender.signals.clone(), Arc::downgrade(&self.request_sender))
     }
 
     pub(crate) fn versions(&self) -> &Versions {
@@ -50,22 +58,22 @@ impl Connection {
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.pipe.endpoint
+        &self.request_sender.endpoint
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.pipe.calls.is_closed()
+        !self.request_sender.requests.is_closed()
     }
 
-    /// Queues the request behind those sent before it. `timeout` runs from its turn at the broker,
-    /// and closes the connection when it passes.
+    /// Queues the request behind those sent before it. `timeout` starts when the earlier requests
+    /// have been answered, and closes the connection when it passes.
     pub(crate) fn send<R: Request + 'static>(
         &self,
         request: &R,
         version: i16,
         timeout: Duration,
     ) -> Reply<R::Response> {
-        self.pipe.request(request, version, timeout)
+        self.request_sender.request(request, version, timeout)
     }
 
     /// For a request that the broker does not answer. It is complete once it is written.
@@ -75,7 +83,7 @@ impl Connection {
         version: i16,
         timeout: Duration,
     ) -> Reply<()> {
-        self.pipe.send(request, version, timeout, false, |_| Ok(((), Duration::ZERO)))
+        self.request_sender.send(request, version, timeout, false, |_| Ok(((), Duration::ZERO)))
     }
 
     /// The best version that both sides know.
@@ -85,33 +93,34 @@ impl Connection {
 
     /// Sends at the best version, with the usual timeout.
     pub(crate) async fn call<R: Request + 'static>(&self, request: &R) -> Result<R::Response> {
-        self.send(request, self.version::<R>()?, self.pipe.settings.request_timeout).await
+        self.send(request, self.version::<R>()?, self.request_sender.settings.request_timeout).await
     }
 }
 
 /// The sending end of a connection.
-pub(super) struct Pipe {
+pub(super) struct RequestSender {
     endpoint: Endpoint,
     settings: Arc<ClientSettings>,
-    /// Unbounded, because each sender bounds what it has in flight, and a stuck call fails all.
-    calls: queue::Sender<Call>,
+    /// Unbounded, because each caller limits what it has in flight, and one request's timeout fails
+    /// them all.
+    requests: queue::Sender<QueuedRequest>,
     signals: Arc<Signals>,
     next_id: AtomicI32,
 }
 
-impl Pipe {
+impl RequestSender {
     pub(super) fn new(
         endpoint: Endpoint,
         settings: Arc<ClientSettings>,
-        calls: queue::Sender<Call>,
+        requests: queue::Sender<QueuedRequest>,
         signals: Arc<Signals>,
     ) -> Arc<Self> {
-        // Far from the ids of the handshakes, which are counted apart.
-        Arc::new(Self { endpoint, settings, calls, signals, next_id: AtomicI32::new(1 << 30) })
+        // Start far from the correlation ids of handshakes, which `Channel` counts separately.
+        Arc::new(Self { endpoint, settings, requests, signals, next_id: AtomicI32::new(1 << 30) })
     }
 
     pub(super) fn close(&self) {
-        self.calls.close();
+        self.requests.close();
     }
 
     fn request<R: Request + 'static>(
@@ -132,24 +141,34 @@ impl Pipe {
         request: &R,
         version: i16,
         timeout: Duration,
-        answered: bool,
+        expects_response: bool,
         decode: impl FnOnce(Bytes) -> Result<(T, Duration)> + Send + 'static,
     ) -> Reply<T> {
         let (sender, outcome) = oneshot::channel();
-        let waiter = Box::new(Decoder { decode, sender });
+        let handler = Box::new(Decoder { decode, sender });
         let id = self.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         match wire::encode(request, version, id, &self.settings.client_id) {
             Ok(frame) => {
                 let timeout = bounded(timeout);
-                let patience = request.requested_wait() + PATIENCE.min(timeout / 3);
-                let call = Call { name: R::NAME, id, frame, timeout, patience, answered, waiter };
-                if let Err(call) = self.calls.send(call) {
-                    call.waiter.fail(Error::new(ErrorKind::Connection, "the connection is closed"));
+                let overdue_after = request.requested_wait() + OVERDUE_AFTER.min(timeout / 3);
+                let queued = QueuedRequest {
+                    name: R::NAME,
+                    id,
+                    frame,
+                    timeout,
+                    overdue_after,
+                    expects_response,
+                    handler,
+                };
+                if let Err(queued) = self.requests.send(queued) {
+                    queued
+                        .handler
+                        .fail(Error::new(ErrorKind::Connection, "the connection is closed"));
                 }
             }
-            Err(error) => waiter.fail(error),
+            Err(error) => handler.fail(error),
         }
-        Reply { outcome, pipe: self.clone() }
+        Reply { outcome, request_sender: self.clone() }
     }
 }
 
@@ -158,8 +177,8 @@ struct Decoder<T, F> {
     sender: oneshot::Sender<Result<T>>,
 }
 
-impl<T: Send, F: FnOnce(Bytes) -> Result<(T, Duration)> + Send> Waiter for Decoder<T, F> {
-    fn answer(self: Box<Self>, frame: Bytes) -> Result<Duration> {
+impl<T: Send, F: FnOnce(Bytes) -> Result<(T, Duration)> + Send> ResponseHandler for Decoder<T, F> {
+    fn on_response(self: Box<Self>, frame: Bytes) -> Result<Duration> {
         let (outcome, throttle) = match (self.decode)(frame) {
             Ok((response, throttle)) => (Ok(response), Ok(throttle)),
             Err(error) => (Err(error.clone().maybe_written(true)), Err(error)),
@@ -176,7 +195,7 @@ impl<T: Send, F: FnOnce(Bytes) -> Result<(T, Duration)> + Send> Waiter for Decod
 /// The outcome of one request. Dropping it abandons only the wait.
 pub(crate) struct Reply<T> {
     outcome: oneshot::Receiver<Result<T>>,
-    pipe: Arc<Pipe>,
+    request_sender: Arc<RequestSender>,
 }
 
 impl<T> Future for Reply<T> {
@@ -190,9 +209,9 @@ impl<T> Future for Reply<T> {
                         .maybe_written(true))
                 })
                 .map_err(|error| {
-                    // Garbage has closed this connection, and the next one may be sound.
+                    // A malformed response has closed this connection, but a new one may work.
                     let retriable = error.is_retriable() || error.kind() == ErrorKind::Protocol;
-                    error.retriable(retriable).at_broker(&self.pipe.endpoint)
+                    error.retriable(retriable).at_broker(&self.request_sender.endpoint)
                 })
         })
     }

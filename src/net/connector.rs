@@ -1,4 +1,4 @@
-//! The seam between the client and the network.
+//! How the client opens byte streams, which applications and tests can replace.
 
 use std::io;
 

@@ -11,14 +11,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::addresses::Addresses;
 use super::channel::Channel;
-use super::connection::Pipe;
+use super::connection::RequestSender;
 use super::connector::Stream;
-use super::driver::Driver;
-use super::mismatch::Evidence;
+use super::driver::ConnectionDriver;
+use super::mismatch::MismatchDetector;
 use super::monitor::Reporter;
-use super::sasl::{Sasl, Session};
+use super::sasl::{Sasl, SaslSession};
 use super::security::Security;
-use super::{Connection, DynConnector, Expected};
+use super::{Connection, DynConnector, ExpectedIds};
 use crate::config::{Address, ClientSettings};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::metrics::{BrokerMeter, Meters};
@@ -53,7 +53,7 @@ pub(crate) struct Dialer {
     runtime: Handle,
     meters: Meters,
     rng: Mutex<Rng>,
-    evidence: Arc<Evidence>,
+    mismatch_detector: Arc<MismatchDetector>,
     addresses: Addresses,
     /// Whether the last broker that was reached checks ids, as the next then probably does.
     brokers_check_ids: AtomicBool,
@@ -64,7 +64,7 @@ struct Attempt<'a> {
     endpoint: &'a Endpoint,
     /// What the connector is given as the host.
     address: String,
-    expected: Option<Expected<'a>>,
+    expected: Option<ExpectedIds<'a>>,
     meter: &'a Arc<BrokerMeter>,
     /// What it is doing, for the error if the time runs out.
     stage: &'static str,
@@ -98,7 +98,7 @@ impl Dialer {
             runtime,
             meters: Meters::default(),
             rng: Mutex::new(rng),
-            evidence: Arc::default(),
+            mismatch_detector: Arc::default(),
             addresses: Addresses::default(),
             brokers_check_ids: AtomicBool::new(false),
         }
@@ -125,7 +125,7 @@ impl Dialer {
     pub(crate) async fn dial(
         &self,
         endpoint: Endpoint,
-        expected: Option<Expected<'_>>,
+        expected: Option<ExpectedIds<'_>>,
     ) -> Result<Connection> {
         let meter = self.meters.broker(endpoint.broker, &endpoint.address);
         self.try_addresses(&endpoint, expected, &meter).await.map_err(|error| {
@@ -139,7 +139,7 @@ impl Dialer {
     async fn try_addresses(
         &self,
         endpoint: &Endpoint,
-        expected: Option<Expected<'_>>,
+        expected: Option<ExpectedIds<'_>>,
         meter: &Arc<BrokerMeter>,
     ) -> Result<Connection> {
         let limit = self.settings.connect_timeout;
@@ -174,7 +174,7 @@ impl Dialer {
         };
         let mut lower = VERSIONS_AFTER_RESET.into_iter();
         loop {
-            match self.shake_hands(attempt, version).await {
+            match self.handshake(attempt, version).await {
                 Ok(connection) => return Ok(connection),
                 Err(Failure::Other(error)) => return Err(error),
                 Err(Failure::Reset(error)) => {
@@ -188,7 +188,7 @@ impl Dialer {
         }
     }
 
-    async fn shake_hands(
+    async fn handshake(
         &self,
         attempt: &mut Attempt<'_>,
         version: i16,
@@ -208,10 +208,10 @@ impl Dialer {
         let session = match &self.security.sasl {
             Some(sasl) => {
                 let rng = lock(&self.rng).fork();
-                Some(Session::open(sasl, &mut channel, host, &versions, rng).await?)
+                Some(SaslSession::open(sasl, &mut channel, host, &versions, rng).await?)
             }
             None => {
-                self.evidence.check_need_for_sasl(&mut channel, &versions).await?;
+                self.mismatch_detector.check_need_for_sasl(&mut channel, &versions).await?;
                 None
             }
         };
@@ -227,20 +227,30 @@ impl Dialer {
     fn start_driver(
         &self,
         channel: Channel,
-        session: Option<Session>,
+        session: Option<SaslSession>,
         attempt: &Attempt<'_>,
-    ) -> Arc<Pipe> {
-        let ((calls, queue), reporter) = (queue::channel(), Reporter::default());
-        let pipe =
-            Pipe::new(attempt.endpoint.clone(), self.settings.clone(), calls, reporter.signals());
-        let driver =
-            Driver::new(channel, session, queue, &self.settings, self.evidence.clone(), reporter);
+    ) -> Arc<RequestSender> {
+        let ((requests, receiver), reporter) = (queue::channel(), Reporter::default());
+        let request_sender = RequestSender::new(
+            attempt.endpoint.clone(),
+            self.settings.clone(),
+            requests,
+            reporter.signals(),
+        );
+        let driver = ConnectionDriver::new(
+            channel,
+            session,
+            receiver,
+            &self.settings,
+            self.mismatch_detector.clone(),
+            reporter,
+        );
         let counted_as_open = attempt.meter.connected();
         self.runtime.spawn(async move {
             driver.run().await;
             drop(counted_as_open);
         });
-        pipe
+        request_sender
     }
 
     async fn open(&self, attempt: &Attempt<'_>) -> Result<Stream> {
@@ -254,7 +264,7 @@ impl Dialer {
         attempt.stage = "setting up TLS";
         let outcome = tls.connect(&attempt.endpoint.address.host, stream).await;
         if let Err(error) = &outcome
-            && self.evidence.may_be_mismatch(error)
+            && self.mismatch_detector.may_be_mismatch(error)
             && let Ok(stream) = self.open(attempt).await
         {
             super::mismatch::check_not_plaintext(stream, attempt.meter).await?;
@@ -276,7 +286,7 @@ async fn negotiate(
 ) -> Result<(Versions, i16), Failure> {
     loop {
         let expected = attempt.expected.filter(|_| version == IdentityRequest::VERSION);
-        let response = match expected.as_ref().and_then(Expected::request) {
+        let response = match expected.as_ref().and_then(ExpectedIds::request) {
             Some(request) => channel.call(&request, version).await,
             None => channel.call(&wire::api_versions_request(), version).await,
         };
@@ -285,7 +295,7 @@ async fn negotiate(
             _ => Failure::Other(error),
         })?;
         if let Some(expected) = expected {
-            expected.check_verdict(&response, channel, &attempt.endpoint.address).await?;
+            expected.check_rejection(&response, channel, &attempt.endpoint.address).await?;
         }
         match Error::check(response.error_code) {
             Ok(()) => return Ok((Versions::from_response(&response), version)),

@@ -11,58 +11,71 @@ use bytes::Bytes;
 use tokio::time::{Instant, Sleep};
 
 use super::channel::Channel;
-use super::mismatch::Evidence;
-use super::monitor::{PATIENCE, Reporter};
-use super::sasl::Session;
+use super::mismatch::MismatchDetector;
+use super::monitor::{OVERDUE_AFTER, Reporter};
+use super::sasl::SaslSession;
 use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::InFlight;
 use crate::sync::queue;
 
-/// A broken broker must not silence a connection for the 24 days that the field can hold.
+/// Caps `throttle_time_ms`, with which a faulty broker could otherwise pause a connection for 24
+/// days.
 pub(super) const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
 /// A request on its way to the socket.
-pub(super) struct Call {
+pub(super) struct QueuedRequest {
     pub(super) name: &'static str,
     pub(super) id: i32,
     pub(super) frame: Vec<Bytes>,
     pub(super) timeout: Duration,
     /// After this long without an answer, it is reported as overdue.
-    pub(super) patience: Duration,
+    pub(super) overdue_after: Duration,
     /// False for a produce with acks=0, which is complete once it is written.
-    pub(super) answered: bool,
-    pub(super) waiter: Box<dyn Waiter>,
+    pub(super) expects_response: bool,
+    pub(super) handler: Box<dyn ResponseHandler>,
 }
 
-pub(super) trait Waiter: Send {
-    /// Decodes the response and hands it over. Gives the pause that the broker asks for.
-    fn answer(self: Box<Self>, frame: Bytes) -> Result<Duration>;
+pub(super) trait ResponseHandler: Send {
+    /// Decodes the response and hands it over. Returns the response's throttle time.
+    fn on_response(self: Box<Self>, frame: Bytes) -> Result<Duration>;
 
     fn fail(self: Box<Self>, error: Error);
 }
 
 struct Sent {
-    call: Call,
+    request: QueuedRequest,
     at: Instant,
     _counted: InFlight,
 }
 
-pub(super) struct Driver {
+/// The task that writes one connection's requests and reads its responses.
+///
+/// Invariants:
+///
+/// - A broker answers in order, so each response belongs to the oldest request that expects one.
+/// - Only the oldest request's timeout runs, counted from `free_at` at the earliest. When it passes
+///   the connection closes, since all later responses would be stuck behind it.
+/// - No new request is sent during a throttle. The SASL session is renewed only with nothing in
+///   flight.
+/// - Every request's handler is called before `run` returns. If the connection fails, requests
+///   that were passed to the channel may have been written, and the others were not.
+pub(super) struct ConnectionDriver {
     channel: Channel,
-    session: Option<Session>,
-    calls: queue::Receiver<Call>,
+    session: Option<SaslSession>,
+    requests: queue::Receiver<QueuedRequest>,
     /// Held back by a throttle, or until the SASL session is renewed.
-    unsent: VecDeque<Call>,
+    unsent: VecDeque<QueuedRequest>,
     awaiting_response: VecDeque<Sent>,
     awaiting_write: Vec<Sent>,
     /// When the broker could turn to the next request: its last response, plus any throttle.
     free_at: Instant,
     throttled: bool,
     max_idle: Option<Duration>,
-    evidence: Arc<Evidence>,
+    mismatch_detector: Arc<MismatchDetector>,
     reporter: Reporter,
-    /// Since when requests have been written that get no answer, and so would not show a silence.
+    /// When the first request with acks=0 since the last overdue report was sent. Those get no
+    /// response, so the watchdog has to probe whether the broker is still there.
     unconfirmed_since: Option<Instant>,
     next_report: Instant,
 }
@@ -81,13 +94,13 @@ impl From<Error> for Stop {
     }
 }
 
-impl Driver {
+impl ConnectionDriver {
     pub(super) fn new(
         channel: Channel,
-        session: Option<Session>,
-        calls: queue::Receiver<Call>,
+        session: Option<SaslSession>,
+        requests: queue::Receiver<QueuedRequest>,
         settings: &ClientSettings,
-        evidence: Arc<Evidence>,
+        mismatch_detector: Arc<MismatchDetector>,
         reporter: Reporter,
     ) -> Self {
         Self {
@@ -95,12 +108,12 @@ impl Driver {
             throttled: !channel.throttle.is_zero(),
             channel,
             session,
-            calls,
+            requests,
             unsent: VecDeque::new(),
             awaiting_response: VecDeque::new(),
             awaiting_write: Vec::new(),
             max_idle: settings.max_idle,
-            evidence,
+            mismatch_detector,
             reporter,
             unconfirmed_since: None,
             next_report: Instant::now(),
@@ -131,12 +144,13 @@ impl Driver {
         self.fail_all(error);
     }
 
-    /// What was held meanwhile leaves at once, so that even the shortest session does some work.
+    /// Renews the SASL session, and sends the waiting requests at once. Otherwise a very short
+    /// session could be due again before any request was sent.
     async fn renew_session(&mut self) -> Result<()> {
         if let Some(session) = &mut self.session {
             session.renew(&mut self.channel).await?;
         }
-        self.unsent.extend(self.calls.drain());
+        self.unsent.extend(self.requests.drain());
         self.release_unsent();
         Ok(())
     }
@@ -146,8 +160,8 @@ impl Driver {
         loop {
             // Reading comes first, so that a request is not written to a peer known to be gone.
             self.read_responses(cx)?;
-            while let Poll::Ready(call) = self.calls.poll_recv(cx) {
-                self.unsent.push_back(call.ok_or(Stop::Unused)?);
+            while let Poll::Ready(request) = self.requests.poll_recv(cx) {
+                self.unsent.push_back(request.ok_or(Stop::Unused)?);
             }
             self.write_requests(cx)?;
 
@@ -172,12 +186,12 @@ impl Driver {
 
     fn read_responses(&mut self, cx: &mut Context<'_>) -> Result<()> {
         loop {
-            let next = self.awaiting_response.front().map(|sent| sent.call.id);
+            let next = self.awaiting_response.front().map(|sent| sent.request.id);
             let Poll::Ready(frame) = self.channel.poll_response(cx, next)? else { return Ok(()) };
             if let Some(sent) = self.awaiting_response.pop_front() {
                 let now = Instant::now();
-                let throttle = sent.call.waiter.answer(frame)?.min(MAX_THROTTLE);
-                self.evidence.served();
+                let throttle = sent.request.handler.on_response(frame)?.min(MAX_THROTTLE);
+                self.mismatch_detector.served();
                 self.channel.meter.answered(now - sent.at, throttle);
                 self.free_at = self.free_at.max(now + throttle);
                 self.throttled |= !throttle.is_zero();
@@ -187,25 +201,27 @@ impl Driver {
 
     fn write_requests(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
         let wanted = !self.throttled && !self.unsent.is_empty();
-        // An idle session is left to expire: a broker minds only at the next request.
-        let session_due = wanted && self.session.as_ref().is_some_and(Session::is_due);
+        // An idle session may expire. A broker closes the connection for that only when the next
+        // request arrives, and the session is renewed before it.
+        let session_due = wanted && self.session.as_ref().is_some_and(SaslSession::is_due);
         if wanted && !session_due {
             self.release_unsent();
         }
         if self.channel.poll_write(cx)?.is_ready() {
             for sent in self.awaiting_write.drain(..) {
                 self.free_at = self.free_at.max(Instant::now());
-                sent.call.waiter.answer(Bytes::new())?;
+                sent.request.handler.on_response(Bytes::new())?;
             }
         }
         if session_due && self.oldest().is_none() { Err(Stop::SessionDue) } else { Ok(()) }
     }
 
     fn release_unsent(&mut self) {
-        for mut call in self.unsent.drain(..) {
-            self.channel.push(std::mem::take(&mut call.frame), call.answered);
-            let sent = Sent { call, at: Instant::now(), _counted: self.channel.meter.in_flight() };
-            if sent.call.answered {
+        for mut request in self.unsent.drain(..) {
+            self.channel.push(std::mem::take(&mut request.frame), request.expects_response);
+            let sent =
+                Sent { request, at: Instant::now(), _counted: self.channel.meter.in_flight() };
+            if sent.request.expects_response {
                 self.awaiting_response.push_back(sent);
             } else {
                 self.unconfirmed_since.get_or_insert(sent.at);
@@ -222,15 +238,17 @@ impl Driver {
     fn next_deadline(&self) -> Option<Instant> {
         match self.oldest() {
             _ if self.throttled => Some(self.free_at),
-            Some(sent) => Some(sent.at.max(self.free_at) + sent.call.timeout),
+            Some(sent) => Some(sent.at.max(self.free_at) + sent.request.timeout),
             None => self.max_idle.map(|idle| self.free_at + idle),
         }
     }
 
     fn overdue_at(&self) -> Option<Instant> {
         let at = match self.oldest() {
-            Some(sent) if sent.call.answered => sent.at.max(self.free_at) + sent.call.patience,
-            unwritten => self.unconfirmed_since.or(unwritten.map(|sent| sent.at))? + PATIENCE,
+            Some(sent) if sent.request.expects_response => {
+                sent.at.max(self.free_at) + sent.request.overdue_after
+            }
+            unwritten => self.unconfirmed_since.or(unwritten.map(|sent| sent.at))? + OVERDUE_AFTER,
         };
         Some(at.max(self.next_report))
     }
@@ -238,24 +256,24 @@ impl Driver {
     fn report_overdue(&mut self) {
         self.reporter.overdue();
         self.unconfirmed_since = None;
-        self.next_report = Instant::now() + PATIENCE;
+        self.next_report = Instant::now() + OVERDUE_AFTER;
     }
 
     fn on_deadline(&mut self) -> Result<(), Stop> {
         if std::mem::take(&mut self.throttled) {
             return Ok(());
         }
-        let Call { name, timeout, .. } = self.oldest().ok_or(Stop::Unused)?.call;
+        let QueuedRequest { name, timeout, .. } = self.oldest().ok_or(Stop::Unused)?.request;
         Err(Error::new(ErrorKind::Timeout, format!("no answer to {name} within {timeout:?}"))
             .into())
     }
 
     fn fail_all(mut self, mut error: Error) {
         if self.session.is_none() && !self.awaiting_response.is_empty() {
-            error = self.evidence.lost_without_sasl(error);
+            error = self.mismatch_detector.lost_without_sasl(error);
         }
         // Closed first, so that whoever sees the failure no longer sees an open connection.
-        self.unsent.extend(self.calls.close());
+        self.unsent.extend(self.requests.close());
         self.reporter.failed(&error);
         // Brokers close idle connections as a matter of course.
         if self.oldest().is_some() {
@@ -263,14 +281,17 @@ impl Driver {
             self.channel.meter.failed(&error);
         }
         for sent in self.awaiting_response.drain(..).chain(self.awaiting_write.drain(..)) {
-            sent.call.waiter.fail(error.clone().maybe_written(true));
+            sent.request.handler.fail(error.clone().maybe_written(true));
         }
         self.fail_unsent(&error);
     }
 
     fn fail_unsent(mut self, error: &Error) {
-        let queued = self.calls.close();
-        self.unsent.into_iter().chain(queued).for_each(|call| call.waiter.fail(error.clone()));
+        let queued = self.requests.close();
+        self.unsent
+            .into_iter()
+            .chain(queued)
+            .for_each(|request| request.handler.fail(error.clone()));
     }
 }
 

@@ -92,9 +92,10 @@ impl FrameReader {
     }
 }
 
-/// Both openings would be sizes of over 350 MB, which no broker sends.
-fn other_protocol(opening: &[u8]) -> Option<Error> {
-    match opening {
+/// Recognises an HTTP or TLS peer. Read as a Kafka frame's size, either start would be over 350 MB,
+/// which no broker sends.
+fn other_protocol(first_bytes: &[u8]) -> Option<Error> {
+    match first_bytes {
         [b'H', b'T', b'T', b'P', ..] => {
             Some(Error::protocol("the peer answered in HTTP").advise("use a Kafka listener's port"))
         }
@@ -118,7 +119,7 @@ fn poll_read(
 }
 
 fn broken(cause: io::Error) -> Error {
-    // In TLS 1.3 the verdict on a client's certificate comes after the handshake.
+    // In TLS 1.3, a broker's rejection of the client's certificate arrives after the handshake.
     #[cfg(feature = "tls")]
     if let Some(refusal) = super::tls::refusal_of_client(&cause) {
         return refusal;

@@ -25,15 +25,15 @@ fn empty_responses() -> Vec<Vec<u8>> {
     let cases = (0..).zip(DECODERS).flat_map(|(api, (versions, _))| {
         (0..versions.len() as u8).map(move |version| [&[api, version][..], &[0; 64]].concat())
     });
-    let make_sound = |mut seed: Vec<u8>| {
+    let make_valid = |mut seed: Vec<u8>| {
         let mut rng = fastrand::Rng::with_seed(1);
         (0..200).find_map(|_| {
-            let sound = respond(&seed).then(|| seed.clone());
+            let valid = respond(&seed).then(|| seed.clone());
             seed[7..].fill_with(|| u8::from(rng.u8(..3) == 0));
-            sound
+            valid
         })
     };
-    cases.filter_map(make_sound).collect()
+    cases.filter_map(make_valid).collect()
 }
 
 fn respond(input: &[u8]) -> bool {

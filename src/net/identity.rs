@@ -10,21 +10,22 @@ use crate::config::Address;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::wire::{IdentityRequest, Request, Versions};
 
-/// Who should be at the far end.
+/// The cluster id and broker id that a new connection should lead to.
 #[derive(Clone, Copy)]
-pub(crate) struct Expected<'a> {
+pub(crate) struct ExpectedIds<'a> {
     pub(crate) cluster_id: &'a str,
     /// `None` where any broker of the cluster will do.
     pub(crate) broker: Option<i32>,
 }
 
-impl Expected<'_> {
+impl ExpectedIds<'_> {
     /// The request with which a broker of Kafka 4.4 or later does the check itself.
     pub(super) fn request(&self) -> Option<IdentityRequest<'_>> {
         Some(IdentityRequest { cluster_id: self.cluster_id, broker: self.broker? })
     }
 
-    /// For a connection that has logged in. Before that, Kafka takes the ids without looking.
+    /// Checks the ids after SASL authentication. Before it, Kafka accepts any ids without checking
+    /// them.
     pub(super) async fn check(
         &self,
         channel: &mut Channel,
@@ -33,7 +34,7 @@ impl Expected<'_> {
     ) -> Result<()> {
         if let (Some(request), Ok(version)) = (self.request(), versions.pick::<IdentityRequest>()) {
             let response = channel.call(&request, version).await?;
-            self.check_verdict(&response, channel, address).await?;
+            self.check_rejection(&response, channel, address).await?;
             return Error::check(response.error_code);
         }
         let metadata = describe(channel, versions.pick::<MetadataRequest>()?).await?;
@@ -41,7 +42,7 @@ impl Expected<'_> {
     }
 
     /// Fails if the broker has refused the ids. Its refusal does not say what its own are.
-    pub(super) async fn check_verdict(
+    pub(super) async fn check_rejection(
         &self,
         response: &ApiVersionsResponse,
         channel: &mut Channel,

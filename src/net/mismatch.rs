@@ -1,8 +1,8 @@
 //! Telling a wrong `security.protocol` from an outage.
 //!
 //! A listener that wants SASL, or that does not speak TLS, just closes the connection. So does a
-//! proxy whose broker is down. One more question tells them apart. It is asked only until the
-//! client has had a request served, after which its settings are known to be right.
+//! proxy whose broker is down. One more request tells them apart. It is sent only until the client
+//! has had a request served, after which its settings are known to be right.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,12 +15,12 @@ use crate::wire::Versions;
 
 /// What a client's connections have shown so far.
 #[derive(Default)]
-pub(super) struct Evidence {
+pub(super) struct MismatchDetector {
     served: AtomicBool,
     lost_without_sasl: AtomicBool,
 }
 
-impl Evidence {
+impl MismatchDetector {
     pub(super) fn served(&self) {
         if !self.served.load(Relaxed) {
             self.served.store(true, Relaxed);
@@ -62,7 +62,7 @@ impl Evidence {
     }
 }
 
-/// Fails if a peer that closed a TLS handshake answers ApiVersions in the clear. The question holds
+/// Fails if a peer that closed a TLS handshake answers ApiVersions in the clear. The request holds
 /// none of the application's settings, and the connection is used for nothing else.
 #[cfg(feature = "tls")]
 pub(super) async fn check_not_plaintext(

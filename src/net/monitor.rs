@@ -3,12 +3,13 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::connection::Pipe;
+use super::connection::RequestSender;
 use crate::error::Error;
 use crate::sync::{Flag, Notify};
 
-/// How long a broker may keep the client waiting before the client looks into why.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a response may take before the client checks whether the broker is alive, or tries
+/// another.
+pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Signals {
@@ -48,12 +49,12 @@ impl Drop for Reporter {
 
 pub(crate) struct Monitor {
     signals: Arc<Signals>,
-    pipe: Weak<Pipe>,
+    request_sender: Weak<RequestSender>,
 }
 
 impl Monitor {
-    pub(super) fn new(signals: Arc<Signals>, pipe: Weak<Pipe>) -> Self {
-        Self { signals, pipe }
+    pub(super) fn new(signals: Arc<Signals>, request_sender: Weak<RequestSender>) -> Self {
+        Self { signals, request_sender }
     }
 
     /// Waits until the broker has given no sign of life for a while, though one is due. That repeats
@@ -71,8 +72,8 @@ impl Monitor {
     /// Closes the connection, and fails its requests with `reason`.
     pub(crate) fn close(&self, reason: Error) {
         self.signals.failure.get_or_init(|| reason);
-        if let Some(pipe) = self.pipe.upgrade() {
-            pipe.close();
+        if let Some(request_sender) = self.request_sender.upgrade() {
+            request_sender.close();
         }
     }
 }

@@ -68,7 +68,7 @@ async fn a_transaction_commits_no_offset_to_a_topic_made_again() {
     let transaction = producer.begin().await.unwrap();
     let group = consumer.group_metadata().unwrap();
     let error = transaction.send_offsets([(partition, 1000)], &group).await.unwrap_err();
-    assert!(error.must_abort() && error.to_string().contains("made again"), "{error}");
+    assert!(error.must_abort() && error.to_string().contains("recreated"), "{error}");
     transaction.abort().await.unwrap();
     assert!(consumer.committed([partition]).await.unwrap().is_empty());
 }

@@ -95,15 +95,17 @@ impl<P: TokenProvider> Mechanism for Bearer<P> {
 }
 
 async fn present(token: &Token, broker: &mut Exchange<'_>) -> Result<()> {
-    let objection = broker.send(token.message()?).await?;
-    if objection.is_empty() {
+    let error_challenge = broker.send(token.message()?).await?;
+    if error_challenge.is_empty() {
         return Ok(());
     }
-    // The broker gives its error code once the objection is acknowledged.
+    // A non-empty reply is an error challenge. The broker sends its error code only after the
+    // client has acknowledged that with 0x01.
     match broker.send("\x01").await {
         Err(error) if error.code().is_some() => Err(error.context("the token was refused")),
         _ => {
-            let reason: String = String::from_utf8_lossy(&objection).chars().take(300).collect();
+            let reason: String =
+                String::from_utf8_lossy(&error_challenge).chars().take(300).collect();
             Err(Error::new(ErrorKind::Authentication, format!("the token was refused: {reason}")))
         }
     }

@@ -95,7 +95,7 @@ impl Endpoint {
                 None => {}
             }
         }
-        Err(garbled("the answer is over a megabyte"))
+        Err(malformed_response("the answer is over a megabyte"))
     }
 }
 
@@ -138,11 +138,11 @@ fn join_chunks(mut rest: &[u8]) -> Result<Option<Vec<u8>>> {
 }
 
 fn not_http() -> Error {
-    garbled("the answer is not HTTP")
+    malformed_response("the answer is not HTTP")
 }
 
 /// Retriable, since a proxy may answer with a page of its own while the endpoint is down.
-pub(super) fn garbled(how: &'static str) -> Error {
+pub(super) fn malformed_response(how: &'static str) -> Error {
     Error::new(ErrorKind::Connection, how)
 }
 

@@ -64,7 +64,8 @@ impl Words<'_> {
         let mut value = String::new();
         loop {
             value.push(match self.0.next()? {
-                // What follows at once is the rest of a value with a bare quote in it.
+                // If more text follows the closing quote directly, the value had an unescaped quote
+                // in it, and is refused.
                 c if c == quote => {
                     let ends = self.0.peek().is_none_or(|&c| c == ';' || c.is_whitespace());
                     return ends.then_some(value);

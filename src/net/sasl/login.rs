@@ -20,7 +20,7 @@ impl Credentials {
         Self { username: username.to_owned(), password: Secret::new(password) }
     }
 
-    /// PLAIN sets its fields apart with NUL.
+    /// PLAIN separates its fields with NUL, so they cannot contain one.
     fn check(&self) -> Result<()> {
         for (what, text) in [("user name", &*self.username), ("password", self.password.expose())] {
             if text.is_empty() || text.contains('\0') {

@@ -73,7 +73,7 @@ pub struct Exchange<'a> {
     address: &'a Address,
     version: i16,
     /// The outcome of the last message: the session's lifetime, if it is limited.
-    verdict: Option<Result<Option<Duration>>>,
+    last_outcome: Option<Result<Option<Duration>>>,
 }
 
 impl<'a> Exchange<'a> {
@@ -90,10 +90,10 @@ impl<'a> Exchange<'a> {
     /// Sends a message and gives the broker's answer. A refusal is an error. Not cancel-safe: the
     /// authentication fails if this is dropped.
     pub async fn send(&mut self, message: impl Into<Bytes>) -> Result<Bytes> {
-        if let Some(Err(error)) = &self.verdict {
+        if let Some(Err(error)) = &self.last_outcome {
             return Err(error.clone());
         }
-        self.verdict = Some(Err(Error::new(ErrorKind::Handler, "a message was abandoned")));
+        self.last_outcome = Some(Err(Error::new(ErrorKind::Handler, "a message was abandoned")));
         let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
         let response = self.channel.call(&request, self.version).await.and_then(|response| {
             Error::check_with(response.error_code, response.error_message.as_deref())?;
@@ -103,13 +103,13 @@ impl<'a> Exchange<'a> {
             Ok(millis @ 1..) => Some(bounded(Duration::from_millis(millis))),
             _ => None,
         };
-        self.verdict =
+        self.last_outcome =
             Some(response.as_ref().map(|r| lifetime(r.session_lifetime_ms)).map_err(Error::clone));
         Ok(response?.auth_bytes)
     }
 
     pub(super) fn new(channel: &'a mut Channel, address: &'a Address, version: i16) -> Self {
-        Self { channel, address, version, verdict: None }
+        Self { channel, address, version, last_outcome: None }
     }
 
     /// Gives the session's lifetime, if it is limited.
@@ -119,11 +119,13 @@ impl<'a> Exchange<'a> {
         let cause = match outcome {
             Err(_) => return Err(handler("the mechanism or its token provider panicked")),
             Ok(Ok(())) => {
-                return self.verdict.unwrap_or_else(|| Err(handler("the mechanism sent nothing")));
+                return self
+                    .last_outcome
+                    .unwrap_or_else(|| Err(handler("the mechanism sent nothing")));
             }
             Ok(Err(cause)) => cause,
         };
-        Err(match (cause.downcast::<Error>(), self.verdict) {
+        Err(match (cause.downcast::<Error>(), self.last_outcome) {
             (Ok(error), _) => *error,
             (Err(cause), None) => {
                 handler("cannot get credentials").caused_by(cause).retriable(true)

@@ -26,7 +26,7 @@ pub use mechanism::{BoxError, Exchange, Mechanism};
 pub use msk::{AwsCredentials, MskIam};
 #[cfg(feature = "oidc")]
 pub use oidc::Oidc;
-pub(super) use session::{Session, handshake_request, offered};
+pub(super) use session::{SaslSession, handshake_request, offered};
 
 /// How a client proves who it is. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::http::{Endpoint, Response, garbled};
+use super::http::{Endpoint, Response, malformed_response};
 use super::properties::Sources;
 use super::{BoxError, Token, TokenProvider, url_encode};
 use crate::config::{Secret, bounded};
@@ -18,13 +18,13 @@ use crate::net::tls::Tls;
 use crate::sync::lock;
 
 /// A session is renewed at 85% of its life or later, and should find a new token by then.
-const KEPT_FOR: f64 = 0.8;
+const CACHED_FRACTION: f64 = 0.8;
 /// For a token that does not say when it expires.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 /// Spares the endpoint a request per dial while it fails, or while brokers refuse its tokens.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 /// How long a new token is waited for while the old one would still do.
-const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_REFRESH_WAIT: Duration = Duration::from_secs(3);
 
 /// A [`TokenProvider`] that fetches tokens with OpenID Connect client credentials. Each is kept
 /// for 80% of its life, and to its end if the endpoint is down. Clones share the token.
@@ -51,13 +51,13 @@ pub struct Oidc {
 
 #[derive(Default)]
 struct State {
-    kept: Mutex<Option<Kept>>,
+    cached: Mutex<Option<CachedToken>>,
     /// Held during a fetch, so that connections share one.
     last_fetch: tokio::sync::Mutex<Option<(Instant, Result<Secret>)>>,
 }
 
 #[derive(Clone)]
-struct Kept {
+struct CachedToken {
     token: Secret,
     stale_at: Instant,
     expires_at: Instant,
@@ -127,18 +127,19 @@ impl Oidc {
     }
 
     async fn current(&self) -> Result<Secret> {
-        let kept = lock(&self.state.kept).clone().filter(|kept| Instant::now() < kept.expires_at);
-        let Some(kept) = kept else { return self.shared_fetch().await };
-        if Instant::now() < kept.stale_at {
-            return Ok(kept.token);
+        let cached =
+            lock(&self.state.cached).clone().filter(|cached| Instant::now() < cached.expires_at);
+        let Some(cached) = cached else { return self.shared_fetch().await };
+        if Instant::now() < cached.stale_at {
+            return Ok(cached.token);
         }
-        let patience = PATIENCE.min((kept.expires_at - Instant::now()) / 2);
-        match tokio::time::timeout(patience, self.shared_fetch()).await {
+        let max_wait = MAX_REFRESH_WAIT.min((cached.expires_at - Instant::now()) / 2);
+        match tokio::time::timeout(max_wait, self.shared_fetch()).await {
             Ok(Ok(token)) => return Ok(token),
             Ok(Err(error)) => tracing::warn!(%error, "using the old token while it lasts"),
             Err(_) => tracing::warn!("the token endpoint is slow; using the old token"),
         }
-        Ok(kept.token)
+        Ok(cached.token)
     }
 
     async fn shared_fetch(&self) -> Result<Secret> {
@@ -162,9 +163,9 @@ impl Oidc {
         let asked = Instant::now();
         let authorization = format!("Basic {}", BASE64_STANDARD.encode(login));
         let (token, lifetime) = read(&self.endpoint.post_form(&authorization, &form).await?)?;
-        *lock(&self.state.kept) = Some(Kept {
+        *lock(&self.state.cached) = Some(CachedToken {
             token: token.clone(),
-            stale_at: asked + lifetime.mul_f64(KEPT_FOR),
+            stale_at: asked + lifetime.mul_f64(CACHED_FRACTION),
             expires_at: asked + lifetime,
         });
         Ok(token)
@@ -178,7 +179,7 @@ impl TokenProvider for Oidc {
     }
 
     fn refused(&self, token: &Token) {
-        lock(&self.state.kept).take_if(|kept| kept.token == token.value);
+        lock(&self.state.cached).take_if(|cached| cached.token == token.value);
     }
 }
 
@@ -220,7 +221,7 @@ fn read(response: &Response) -> Result<(Secret, Duration)> {
         return Err(Error::new(kind, format!("it answered HTTP {status}{code}")));
     }
     let token = json["access_token"].as_str().or(json["id_token"].as_str());
-    let token = token.ok_or_else(|| garbled("the answer has no access_token"))?.trim();
+    let token = token.ok_or_else(|| malformed_response("the answer has no access_token"))?.trim();
     let stated = &json["expires_in"];
     let stated = stated.as_u64().or_else(|| stated.as_str()?.parse().ok());
     let lifetime = stated.map(Duration::from_secs).or_else(|| claimed_lifetime(token));

@@ -17,10 +17,10 @@ use crate::wire::{self, Versions};
 
 /// Brokers refuse a second renewal within a second.
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
-/// A request is judged when the broker reads it, which can be after a wait behind others.
+/// The broker checks the session when it reads a request, which can be some time after it was sent.
 const LEAST_MARGIN: Duration = Duration::from_secs(5);
 
-pub(in crate::net) struct Session {
+pub(in crate::net) struct SaslSession {
     sasl: Arc<Sasl>,
     address: Address,
     handshake_version: i16,
@@ -30,7 +30,7 @@ pub(in crate::net) struct Session {
     last_renewal: Option<Instant>,
 }
 
-impl Session {
+impl SaslSession {
     pub(in crate::net) async fn open(
         sasl: &Arc<Sasl>,
         channel: &mut Channel,
@@ -56,7 +56,8 @@ impl Session {
     }
 
     /// Nothing may be in flight. Any failure only costs the connection: some services refuse a
-    /// renewal to credentials that they accept on a new one, so the next dial has the last word.
+    /// renewal to credentials that they accept on a new one, so only the next dial can show that
+    /// they are wrong.
     pub(in crate::net) async fn renew(&mut self, channel: &mut Channel) -> Result<()> {
         if let Some(last) = self.last_renewal {
             tokio::time::sleep_until(last + BETWEEN_RENEWALS).await;

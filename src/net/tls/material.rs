@@ -155,12 +155,15 @@ fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// What changes when a file is rewritten, or a link to it is swapped as Kubernetes does.
-pub(super) type Stamp = Option<(PathBuf, u64, Option<SystemTime>)>;
+pub(super) type FileVersion = Option<(PathBuf, u64, Option<SystemTime>)>;
 
-pub(super) fn stamps<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Stamp> {
-    let stamp = |path: PathBuf| {
+pub(super) fn file_versions<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<FileVersion> {
+    let file_version = |path: PathBuf| {
         let metadata = fs::metadata(&path).ok()?;
         Some((fs::canonicalize(&path).unwrap_or(path), metadata.len(), metadata.modified().ok()))
     };
-    paths.flat_map(|path| files_in(path).unwrap_or_else(|_| vec![path.into()])).map(stamp).collect()
+    paths
+        .flat_map(|path| files_in(path).unwrap_or_else(|_| vec![path.into()]))
+        .map(file_version)
+        .collect()
 }

@@ -16,7 +16,7 @@ mod trust;
 use std::sync::{Arc, Mutex};
 
 pub(super) use errors::refusal_of_client;
-use material::Stamp;
+use material::FileVersion;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
@@ -39,13 +39,13 @@ pub(super) struct TlsConnector {
 
 struct Loaded {
     config: Arc<ClientConfig>,
-    stamps: Vec<Stamp>,
+    file_versions: Vec<FileVersion>,
 }
 
 impl TlsConnector {
     pub(super) fn new(settings: Tls) -> Result<Self> {
-        let stamps = material::stamps(settings.files());
-        let loaded = Loaded { config: configure(&settings)?, stamps };
+        let file_versions = material::file_versions(settings.files());
+        let loaded = Loaded { config: configure(&settings)?, file_versions };
         if settings.skips_verification {
             tracing::warn!("TLS certificates are not checked, so anyone can pose as a broker");
         }
@@ -72,14 +72,15 @@ impl TlsConnector {
         })
     }
 
-    /// A renewal replaces one file after another, so a set that does not load is not final.
+    /// Reloads the files if they have changed. A renewal replaces them one at a time, so if they do
+    /// not load, the old ones stay in use until the next try.
     fn reload(&self) {
-        let stamps = material::stamps(self.settings.files());
-        if lock(&self.loaded).stamps == stamps {
+        let file_versions = material::file_versions(self.settings.files());
+        if lock(&self.loaded).file_versions == file_versions {
             return;
         }
         match configure(&self.settings) {
-            Ok(config) => *lock(&self.loaded) = Loaded { config, stamps },
+            Ok(config) => *lock(&self.loaded) = Loaded { config, file_versions },
             Err(error) => tracing::warn!(%error, "keeping the certificates that were read before"),
         }
     }

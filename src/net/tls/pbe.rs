@@ -43,16 +43,16 @@ impl Algorithm {
             "1.2.840.113549.1.12.1.6" => Cipher::Rc2With40Bits,
             _ => return Err(self.unsupported()),
         };
-        let stretch = yasna::parse_ber(&self.parameters, |reader| {
+        let kdf = yasna::parse_ber(&self.parameters, |reader| {
             reader.read_sequence(|fields| {
                 let salt = fields.next().read_bytes()?;
-                Ok(Stretch { salt, iterations: fields.next().read_u32()? })
+                Ok(KdfParams { salt, iterations: fields.next().read_u32()? })
             })
         });
-        let stretch = stretch.map_err(damaged)?.checked()?;
+        let kdf = kdf.map_err(damaged)?.checked()?;
         let attempt = |password: &Vec<u8>| {
-            let key = stretch.pkcs12::<Sha1>(password, Purpose::Key, cipher.key_size());
-            cipher.decrypt(&key, &stretch.pkcs12::<Sha1>(password, Purpose::Iv, 8), data)
+            let key = kdf.pkcs12::<Sha1>(password, Purpose::Key, cipher.key_size());
+            cipher.decrypt(&key, &kdf.pkcs12::<Sha1>(password, Purpose::Iv, 8), data)
         };
         pkcs12_passwords(password).iter().find_map(attempt).ok_or_else(wrong_password)
     }
@@ -78,12 +78,12 @@ impl Algorithm {
         if self.oid != "1.2.840.113549.1.5.12" {
             return Err(self.unsupported());
         }
-        let (stretch, hash) = yasna::parse_ber(&self.parameters, |reader| {
+        let (kdf, hash) = yasna::parse_ber(&self.parameters, |reader| {
             reader.read_sequence(|fields| {
                 let salt = fields.next().read_bytes()?;
-                let stretch = Stretch { salt, iterations: fields.next().read_u32()? };
+                let kdf = KdfParams { salt, iterations: fields.next().read_u32()? };
                 let _key_size = fields.read_optional(|field| field.read_u32())?;
-                Ok((stretch, fields.read_optional(Self::read)?))
+                Ok((kdf, fields.read_optional(Self::read)?))
             })
         })
         .map_err(damaged)?;
@@ -94,7 +94,7 @@ impl Algorithm {
             Some("1.2.840.113549.2.11") => pbkdf2::pbkdf2_hmac::<Sha512>,
             Some(other) => return Err(unsupported(other)),
         };
-        let Stretch { salt, iterations } = stretch.checked()?;
+        let KdfParams { salt, iterations } = kdf.checked()?;
         let mut key = vec![0; size];
         derive(password.as_bytes(), &salt, iterations, &mut key);
         Ok(key)
@@ -103,20 +103,20 @@ impl Algorithm {
     /// Checks a PKCS#12 store's MAC, of which this is the hash.
     pub(super) fn check_mac(
         &self,
-        stretch: Stretch,
+        kdf: KdfParams,
         data: &[u8],
         mac: &[u8],
         password: &str,
     ) -> Result<()> {
         let matches = match &*self.oid {
-            "1.3.14.3.2.26" => Stretch::mac_matches::<Sha1>,
-            "2.16.840.1.101.3.4.2.1" => Stretch::mac_matches::<Sha256>,
-            "2.16.840.1.101.3.4.2.2" => Stretch::mac_matches::<Sha384>,
-            "2.16.840.1.101.3.4.2.3" => Stretch::mac_matches::<Sha512>,
+            "1.3.14.3.2.26" => KdfParams::mac_matches::<Sha1>,
+            "2.16.840.1.101.3.4.2.1" => KdfParams::mac_matches::<Sha256>,
+            "2.16.840.1.101.3.4.2.2" => KdfParams::mac_matches::<Sha384>,
+            "2.16.840.1.101.3.4.2.3" => KdfParams::mac_matches::<Sha512>,
             _ => return Err(self.unsupported()),
         };
-        let stretch = stretch.checked()?;
-        let is_right = pkcs12_passwords(password).iter().any(|p| matches(&stretch, p, data, mac));
+        let kdf = kdf.checked()?;
+        let is_right = pkcs12_passwords(password).iter().any(|p| matches(&kdf, p, data, mac));
         if is_right { Ok(()) } else { Err(wrong_password()) }
     }
 }
@@ -190,7 +190,7 @@ impl Cipher {
 }
 
 /// How a password is made into a key.
-pub(super) struct Stretch {
+pub(super) struct KdfParams {
     pub(super) salt: Vec<u8>,
     pub(super) iterations: u32,
 }
@@ -202,7 +202,7 @@ enum Purpose {
     Mac = 3,
 }
 
-impl Stretch {
+impl KdfParams {
     fn checked(self) -> Result<Self> {
         if (1..=MAX_ITERATIONS).contains(&self.iterations) {
             return Ok(self);

@@ -4,7 +4,7 @@ use rustls::pki_types::PrivateKeyDer;
 use yasna::{ASN1Result, BERReader, Tag};
 
 use super::material::{Contents, Wanted};
-use super::pbe::{self, Algorithm, Stretch, damaged};
+use super::pbe::{self, Algorithm, KdfParams, damaged};
 use crate::error::{Error, Result};
 
 const DATA: &str = "1.2.840.113549.1.7.1";
@@ -26,11 +26,12 @@ pub(super) fn is_store(bytes: &[u8]) -> bool {
 
 pub(super) fn read(bytes: &[u8], password: &str, wanted: Wanted<'_>) -> Result<Contents> {
     let mut contents = Contents::default();
-    for part in Typed::list(&checked_payload(bytes, password)?)? {
-        for bag in Typed::list(&part.payload(password)?)? {
+    for part in TypedValue::list(&checked_payload(bytes, password)?)? {
+        for bag in TypedValue::list(&part.payload(password)?)? {
             match (&*bag.kind, wanted) {
                 (CERTIFICATE_BAG, _) => {
-                    let wrapper = yasna::parse_ber(&bag.value, Typed::read).map_err(damaged)?;
+                    let wrapper =
+                        yasna::parse_ber(&bag.value, TypedValue::read).map_err(damaged)?;
                     let certificate = wrapper.octets()?.into();
                     if bag.has(LOCAL_KEY_ID) {
                         contents.certificates.insert(0, certificate);
@@ -66,31 +67,31 @@ fn checked_payload(bytes: &[u8], password: &str) -> Result<Vec<u8>> {
                 .read_sequence(|f| Ok((Algorithm::read(f.next())?, f.next().read_bytes()?)))?;
             let salt = fields.next().read_bytes()?;
             let iterations = fields.read_optional(|field| field.read_u32())?.unwrap_or(1);
-            Ok((hash, mac, Stretch { salt, iterations }))
+            Ok((hash, mac, KdfParams { salt, iterations }))
         })
     };
     let (content, mac) = yasna::parse_ber(bytes, |reader| {
         reader.read_sequence(|fields| {
             let _version = fields.next().read_u8()?;
-            Ok((Typed::read(fields.next())?, fields.read_optional(read_mac)?))
+            Ok((TypedValue::read(fields.next())?, fields.read_optional(read_mac)?))
         })
     })
     .map_err(damaged)?;
     let payload = content.octets()?;
-    if let Some((hash, mac, stretch)) = mac {
-        hash.check_mac(stretch, &payload, &mac, password)?;
+    if let Some((hash, mac, kdf)) = mac {
+        hash.check_mac(kdf, &payload, &mac, password)?;
     }
     Ok(payload)
 }
 
 /// The shape that parts, bags and certificates share: a type, a value, and perhaps attributes.
-struct Typed {
+struct TypedValue {
     kind: String,
     value: Vec<u8>,
     attributes: Vec<String>,
 }
 
-impl Typed {
+impl TypedValue {
     fn read(reader: BERReader<'_, '_>) -> ASN1Result<Self> {
         let attribute = |reader: BERReader<'_, '_>| {
             reader.read_sequence(|fields| {

@@ -1,4 +1,4 @@
-//! The RustCrypto provider, with its gaps closed.
+//! The RustCrypto provider, with the checks and limits that it lacks.
 
 use std::sync::{Arc, LazyLock};
 
@@ -24,11 +24,12 @@ pub(super) fn provider() -> CryptoProvider {
         );
         let base = rustls_rustcrypto::provider();
         let WebPkiSupportedAlgorithms { all, mapping } = base.signature_verification_algorithms;
-        let mapping = mapping.iter().map(|&(scheme, algorithms)| (scheme, floored(algorithms)));
+        let mapping =
+            mapping.iter().map(|&(scheme, algorithms)| (scheme, with_min_rsa_size(algorithms)));
         CryptoProvider {
             cipher_suites: base.cipher_suites.iter().copied().filter_map(vetted).collect(),
             signature_verification_algorithms: WebPkiSupportedAlgorithms {
-                all: floored(all),
+                all: with_min_rsa_size(all),
                 mapping: mapping.collect::<Vec<_>>().leak(),
             },
             key_provider: &Keys,
@@ -57,16 +58,16 @@ fn vetted(suite: SupportedCipherSuite) -> Option<SupportedCipherSuite> {
 
 type Algorithm = &'static dyn SignatureVerificationAlgorithm;
 
-fn floored(algorithms: &[Algorithm]) -> &'static [Algorithm] {
-    let wrap = |&inner: &Algorithm| Box::leak(Box::new(RsaFloor(inner))) as Algorithm;
+fn with_min_rsa_size(algorithms: &[Algorithm]) -> &'static [Algorithm] {
+    let wrap = |&inner: &Algorithm| Box::leak(Box::new(MinRsaKeySize(inner))) as Algorithm;
     algorithms.iter().map(wrap).collect::<Vec<_>>().leak()
 }
 
 /// Refuses the short RSA keys that the algorithm inside would accept.
 #[derive(Debug)]
-struct RsaFloor(Algorithm);
+struct MinRsaKeySize(Algorithm);
 
-impl SignatureVerificationAlgorithm for RsaFloor {
+impl SignatureVerificationAlgorithm for MinRsaKeySize {
     fn verify_signature(
         &self,
         public_key: &[u8],

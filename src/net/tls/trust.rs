@@ -62,7 +62,8 @@ impl Verifier {
                 return Err(Error::config(format!("{material} holds no revocation list")));
             }
             chains = chains.with_crls(lists);
-            // A pin has no chain along which to look for its revocation.
+            // A pinned certificate skips the chain check, and so would skip the revocation check
+            // too.
             verifier.pinned.clear();
         }
         let chains = chains.build().map_err(|cause| {
@@ -79,7 +80,7 @@ fn add_system_roots(roots: &mut RootCertStore) -> Result<()> {
     if usable > 0 {
         return Ok(());
     }
-    // Whoever names a store wants no other roots in its place.
+    // If the environment names a trust store, do not fall back to the built-in roots.
     let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if let Some(name) = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().find(is_set) {
         return Err(Error::config(format!("{name} leads to no certificate to trust")));

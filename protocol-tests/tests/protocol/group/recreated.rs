@@ -100,7 +100,7 @@ async fn an_automatic_commit_does_not_reach_a_topic_made_again() {
 async fn a_closing_commit_does_not_reach_a_topic_made_again() {
     for rig in rigs() {
         let (consumer, _) = left_behind(&rig, rig.member("a")).await;
-        assert_says(&consumer.close().await.unwrap_err(), "made again");
+        assert_says(&consumer.close().await.unwrap_err(), "recreated");
         assert_eq!(rig.stored(0), None);
     }
 }
@@ -139,7 +139,7 @@ async fn an_explicit_commit_does_not_reach_a_topic_made_again() {
             consumer.commit_offsets([(partition(0), last.next_offset())]),
         );
         new.await.unwrap();
-        assert_says(&old.await.unwrap_err(), "made again");
+        assert_says(&old.await.unwrap_err(), "recreated");
         assert_eq!(rig.stored(0), Some(3));
     }
 }
@@ -179,7 +179,7 @@ async fn a_transaction_commits_no_offset_to_a_topic_made_again() {
             false => transaction.send_offsets(consumer.done_offsets(), &group).await,
         };
         let error = sent.unwrap_err();
-        assert!(error.must_abort() && error.to_string().contains("made again"), "{error}");
+        assert!(error.must_abort() && error.to_string().contains("recreated"), "{error}");
         transaction.commit().await.unwrap_err();
         transaction.abort().await.unwrap();
         assert_eq!(rig.stored(0), None);

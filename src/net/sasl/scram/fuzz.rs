@@ -2,27 +2,29 @@
 
 use sha2::Sha256;
 
-use super::Opening;
+use super::ClientFirst;
 use crate::fuzz::Target;
 
-/// The challenge and the verdict, on two lines.
+/// The server's first and final messages, on two lines.
 pub(crate) const REPLIES: Target = Target { name: "scram", seeds: exchanges, run: answer };
 
 // The example of RFC 7677.
 const NONCE: &str = "rOprNGfwEbeRWgbNEkqO";
 const CHALLENGE: &str =
     "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
-const VERDICT: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
+const SERVER_FINAL: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
 fn exchanges() -> Vec<Vec<u8>> {
-    vec![format!("{CHALLENGE}\n{VERDICT}").into()]
+    vec![format!("{CHALLENGE}\n{SERVER_FINAL}").into()]
 }
 
 fn answer(input: &[u8]) -> bool {
     let mut lines = input.splitn(2, |&byte| byte == b'\n');
-    let (challenge, verdict) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
-    let proof = Opening::new("user", NONCE.to_owned(), false).answer::<Sha256>("pencil", challenge);
-    let is_trusted = proof.and_then(|proof| proof.check_broker::<Sha256>(verdict)).is_ok();
+    let (challenge, server_final) =
+        (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let proof =
+        ClientFirst::new("user", NONCE.to_owned(), false).answer::<Sha256>("pencil", challenge);
+    let is_trusted = proof.and_then(|proof| proof.check_broker::<Sha256>(server_final)).is_ok();
     // Nobody can sign another challenge without the password.
     assert!(!is_trusted || challenge == CHALLENGE.as_bytes());
     is_trusted

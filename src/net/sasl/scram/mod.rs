@@ -22,14 +22,17 @@ pub(super) async fn run<H: EagerHash + 'static>(
     user: Credentials,
     is_delegation_token: bool,
 ) -> Result<()> {
-    let opening =
-        Opening::new(&user.username, BASE64_STANDARD.encode(random_bytes()?), is_delegation_token);
-    let challenge = broker.send(format!("n,,{}", opening.message)).await?;
+    let client_first = ClientFirst::new(
+        &user.username,
+        BASE64_STANDARD.encode(random_bytes()?),
+        is_delegation_token,
+    );
+    let challenge = broker.send(format!("n,,{}", client_first.message)).await?;
     // Stretching the password takes milliseconds, which other tasks should not wait for.
-    let answer = move || opening.answer::<H>(user.password.expose(), &challenge);
+    let answer = move || client_first.answer::<H>(user.password.expose(), &challenge);
     let proof = (tokio::task::spawn_blocking(answer).await).map_err(Error::from_join)??;
-    let verdict = broker.send(proof.message.clone()).await?;
-    proof.check_broker::<H>(&verdict)
+    let server_final = broker.send(proof.message.clone()).await?;
+    proof.check_broker::<H>(&server_final)
 }
 
 /// Enough for a nonce or a salt.
@@ -51,25 +54,25 @@ pub(crate) fn salted_password<H: EagerHash>(
     salted
 }
 
-struct Opening {
+struct ClientFirst {
     message: String,
     nonce: String,
 }
 
-struct Proof {
+struct ClientFinal {
     message: String,
     transcript: String,
     server_key: Vec<u8>,
 }
 
-impl Opening {
+impl ClientFirst {
     fn new(username: &str, nonce: String, is_delegation_token: bool) -> Self {
         let username = username.replace('=', "=3D").replace(',', "=2C");
         let extension = if is_delegation_token { ",tokenauth=true" } else { "" };
         Self { message: format!("n={username},r={nonce}{extension}"), nonce }
     }
 
-    fn answer<H: EagerHash>(&self, password: &str, challenge: &[u8]) -> Result<Proof> {
+    fn answer<H: EagerHash>(&self, password: &str, challenge: &[u8]) -> Result<ClientFinal> {
         let malformed = || failure("the broker's challenge is malformed");
         let challenge = str::from_utf8(challenge).map_err(|_| malformed())?;
         let mut fields = challenge.split(',');
@@ -93,7 +96,7 @@ impl Opening {
         let client_key = sign::<H>(&salted, "Client Key");
         let signature = sign::<H>(&H::digest(&client_key), &transcript);
         let proof: Vec<u8> = client_key.iter().zip(signature).map(|(a, b)| a ^ b).collect();
-        Ok(Proof {
+        Ok(ClientFinal {
             message: format!("{without_proof},p={}", BASE64_STANDARD.encode(proof)),
             transcript,
             server_key: sign::<H>(&salted, "Server Key"),
@@ -101,15 +104,16 @@ impl Opening {
     }
 }
 
-impl Proof {
+impl ClientFinal {
     /// The broker proves in turn that it knows the password.
-    fn check_broker<H: EagerHash>(&self, verdict: &[u8]) -> Result<()> {
-        let verdict = verdict.split(|&byte| byte == b',').next().unwrap_or_default();
-        if let Some(reason) = verdict.strip_prefix(b"e=") {
+    fn check_broker<H: EagerHash>(&self, server_final: &[u8]) -> Result<()> {
+        let server_final = server_final.split(|&byte| byte == b',').next().unwrap_or_default();
+        if let Some(reason) = server_final.strip_prefix(b"e=") {
             let reason = reason[..reason.len().min(100)].escape_ascii();
             return Err(failure(format!("the credentials were refused: {reason}")));
         }
-        let signature = verdict.strip_prefix(b"v=").and_then(|v| BASE64_STANDARD.decode(v).ok());
+        let signature =
+            server_final.strip_prefix(b"v=").and_then(|v| BASE64_STANDARD.decode(v).ok());
         mac::<H>(&self.server_key, &self.transcript)
             .verify_slice(&signature.unwrap_or_default())
             .map_err(|_| failure("the broker's signature is wrong, so it may be an impostor"))
@@ -139,8 +143,8 @@ mod tests {
     const BOTH_NONCES: &str = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
     const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
 
-    fn answer(challenge: &str) -> Result<Proof> {
-        Opening::new("user", NONCE.to_owned(), false)
+    fn answer(challenge: &str) -> Result<ClientFinal> {
+        ClientFirst::new("user", NONCE.to_owned(), false)
             .answer::<Sha256>("pencil", challenge.as_bytes())
     }
 
@@ -157,11 +161,11 @@ mod tests {
     #[test]
     fn a_broker_that_does_not_prove_itself_is_refused() {
         let proof = answer(&format!("r={BOTH_NONCES},s={SALT},i=4096")).unwrap();
-        for verdict in
+        for server_final in
             ["v=7rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=", "v=6rri", "v=", "", "e=no"]
         {
-            let error = proof.check_broker::<Sha256>(verdict.as_bytes()).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Authentication, "{verdict}");
+            let error = proof.check_broker::<Sha256>(server_final.as_bytes()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Authentication, "{server_final}");
         }
     }
 
@@ -183,8 +187,8 @@ mod tests {
 
     #[test]
     fn user_names_are_escaped_and_nonces_never_repeat() {
-        assert_eq!(Opening::new("a=b,c", "x".to_owned(), false).message, "n=a=3Db=2Cc,r=x");
-        assert_eq!(Opening::new("id", "x".to_owned(), true).message, "n=id,r=x,tokenauth=true");
+        assert_eq!(ClientFirst::new("a=b,c", "x".to_owned(), false).message, "n=a=3Db=2Cc,r=x");
+        assert_eq!(ClientFirst::new("id", "x".to_owned(), true).message, "n=id,r=x,tokenauth=true");
         assert_ne!(random_bytes().unwrap(), random_bytes().unwrap());
     }
 }
