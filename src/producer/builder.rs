@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::buffer::Buffer;
+use super::accumulator::Accumulator;
 use super::driver::Driver;
 use super::report::Handlers;
 use super::{Failed, PartitionCountChange, Partitioner, Producer, Written};
@@ -77,8 +77,8 @@ impl ProducerBuilder {
         self.with(|settings| settings.allow_uncompressed = allow)
     }
 
-    /// Makes a batch wait this long for more records, unless it fills up, is flushed, or can ride
-    /// along with one that is ready.
+    /// Makes a batch wait this long for more records, unless it fills up, is flushed, or can share
+    /// a request with one that is ready.
     ///
     /// By default it waits up to 5 ms, and not at all if its broker is idle and the batch is
     /// awaited or follows a pause.
@@ -203,10 +203,11 @@ impl ProducerBuilder {
         error.map_or(Ok(()), Err)?;
         let settings = config.producer;
         settings.validate()?;
-        let buffer = Arc::new(Buffer::new(&settings, &cluster.settings().client_id, partitioner));
-        let driver = Driver::new(cluster.clone(), settings.clone(), buffer.clone(), handlers)?;
-        cluster.meters().watch_partitions(Arc::downgrade(&buffer) as _);
-        Ok((Producer::new(cluster, settings, buffer), driver))
+        let accumulator =
+            Arc::new(Accumulator::new(&settings, &cluster.settings().client_id, partitioner));
+        let driver = Driver::new(cluster.clone(), settings.clone(), accumulator.clone(), handlers)?;
+        cluster.meters().watch_partitions(Arc::downgrade(&accumulator) as _);
+        Ok((Producer::new(cluster, settings, accumulator), driver))
     }
 
     fn with(mut self, change: impl FnOnce(&mut ProducerSettings)) -> Self {

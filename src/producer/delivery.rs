@@ -7,12 +7,12 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 
-use super::buffer::Buffer;
-use super::mailbox::Mailbox;
+use super::accumulator::Accumulator;
+use super::commands::DriverCommands;
 use super::owner::{OwnerId, Owners};
 use super::record::Rejected;
-use super::report::{Failed, Placement};
-use super::unseen::{Unseen, UnseenFailures};
+use super::report::{AppendInfo, Failed};
+use super::unreported::{UnreportedCount, UnreportedFailures};
 use crate::error::{Error, Result};
 use crate::record::TimestampType;
 use crate::sync::lock;
@@ -60,52 +60,55 @@ impl Receipt {
 /// Dropping it abandons only the wait. The record is still sent, and a failure then goes to the
 /// failure handler, or else to [`flush`](super::Producer::flush) or `close`.
 pub struct Delivery {
-    slot: Slot,
+    pending: PendingRecord,
     timestamp: i64,
-    /// This future's place among the completion's wakers.
+    /// This future's index among the completion's wakers.
     waker: Option<usize>,
-    seen: bool,
+    reported: bool,
 }
 
 impl Delivery {
     #[inline]
-    pub(super) fn new(slot: Slot, timestamp: i64) -> Self {
-        Self { slot, timestamp, waker: None, seen: false }
+    pub(super) fn new(pending: PendingRecord, timestamp: i64) -> Self {
+        Self { pending, timestamp, waker: None, reported: false }
     }
 
     /// Waits for the receipt, and on failure hands the record back. It is cancel-safe in the same
     /// way as the delivery itself.
     pub async fn or_record(mut self) -> Result<Receipt, Rejected<'static>> {
         poll_fn(|cx| self.poll_outcome(cx)).await.map_err(|failed| {
-            let index = self.slot.index;
+            let index = self.pending.index;
             Rejected::new(failed.error().clone(), failed.record(index).into_owned())
         })
     }
 
     fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<Receipt, Failed>> {
         loop {
-            match ready!(self.slot.completion.poll(cx, &mut self.waker)) {
-                Outcome::Written(placement) => {
+            match ready!(self.pending.completion.poll(cx, &mut self.waker)) {
+                Outcome::Written(append_info) => {
                     return Poll::Ready(Ok(Receipt {
-                        partition: placement.partition.clone(),
-                        offset: placement.offset_of(self.slot.index),
-                        timestamp: placement.append_time.unwrap_or(self.timestamp),
-                        timestamp_type: match placement.append_time {
+                        partition: append_info.partition.clone(),
+                        offset: append_info.offset_of(self.pending.index),
+                        timestamp: append_info.append_time.unwrap_or(self.timestamp),
+                        timestamp_type: match append_info.append_time {
                             Some(_) => TimestampType::LogAppendTime,
                             None => TimestampType::CreateTime,
                         },
                     }));
                 }
-                Outcome::Failed(failed, unseen) => {
-                    if !std::mem::replace(&mut self.seen, true) {
-                        let run = unseen.partition_point(|(run, _)| run.end <= self.slot.index);
-                        let own = unseen.get(run).filter(|(run, _)| run.contains(&self.slot.index));
-                        own.iter().for_each(|(_, unseen)| unseen.mark_one_seen());
+                Outcome::Failed(failed, unreported) => {
+                    if !std::mem::replace(&mut self.reported, true) {
+                        let run =
+                            unreported.partition_point(|(run, _)| run.end <= self.pending.index);
+                        let own = unreported
+                            .get(run)
+                            .filter(|(run, _)| run.contains(&self.pending.index));
+                        own.iter().for_each(|(_, unreported)| unreported.mark_one_reported());
                     }
                     return Poll::Ready(Err(failed.clone()));
                 }
-                Outcome::Moved(slots) => {
-                    self.slot = slots[self.slot.index].clone();
+                Outcome::Moved(moved) => {
+                    self.pending = moved[self.pending.index].clone();
                     self.waker = None;
                 }
             }
@@ -128,16 +131,17 @@ impl fmt::Debug for Delivery {
 }
 
 pub(crate) enum Outcome {
-    Written(Placement),
-    /// With the runs of its records that a flush reports unless they are awaited, in order.
-    Failed(Failed, Vec<(Range<usize>, Arc<Unseen>)>),
-    /// The records went into other batches: they got their partitions, or the batch was divided.
-    Moved(Vec<Slot>),
+    Written(AppendInfo),
+    /// Also holds, in order, the ranges of records that a flush will report unless their deliveries
+    /// are awaited first.
+    Failed(Failed, Vec<(Range<usize>, Arc<UnreportedCount>)>),
+    /// The records went into other batches: they got their partitions, or the batch was split.
+    Moved(Vec<PendingRecord>),
 }
 
-/// One record's place in a batch.
+/// Where one record's outcome will appear: its batch's completion, and its index in that batch.
 #[derive(Clone)]
-pub(crate) struct Slot {
+pub(crate) struct PendingRecord {
     completion: Arc<Completion>,
     index: usize,
 }
@@ -145,11 +149,11 @@ pub(crate) struct Slot {
 struct Completion {
     outcome: OnceLock<Outcome>,
     wakers: Mutex<Vec<Waker>>,
-    mailbox: Arc<Mailbox>,
+    commands: Arc<DriverCommands>,
 }
 
 impl Completion {
-    fn poll(&self, cx: &mut Context<'_>, place: &mut Option<usize>) -> Poll<&Outcome> {
+    fn poll(&self, cx: &mut Context<'_>, waker_index: &mut Option<usize>) -> Poll<&Outcome> {
         if let Some(outcome) = self.outcome.get() {
             return Poll::Ready(outcome);
         }
@@ -158,41 +162,42 @@ impl Completion {
             return Poll::Ready(outcome);
         }
         let first = wakers.is_empty();
-        match place.and_then(|place| wakers.get_mut(place)) {
+        match waker_index.and_then(|waker_index| wakers.get_mut(waker_index)) {
             Some(waker) => waker.clone_from(cx.waker()),
             None => {
-                *place = Some(wakers.len());
+                *waker_index = Some(wakers.len());
                 wakers.push(cx.waker().clone());
             }
         }
         drop(wakers);
         if first {
-            self.mailbox.note_awaited();
+            self.commands.note_awaited();
         }
         Poll::Pending
     }
 }
 
-/// The duty to give a batch its outcome.
+/// The writing end of a batch's completion. The first outcome that it is given counts.
 pub(crate) struct Promise {
     completion: Arc<Completion>,
-    unseen: Arc<UnseenFailures>,
+    unreported: Arc<UnreportedFailures>,
     owners: Owners,
 }
 
 impl Promise {
-    pub(super) fn new(buffer: &Buffer) -> Self {
-        let mailbox = buffer.mailbox.clone();
-        let completion = Completion { outcome: OnceLock::new(), wakers: Mutex::default(), mailbox };
+    pub(super) fn new(accumulator: &Accumulator) -> Self {
+        let commands = accumulator.commands.clone();
+        let completion =
+            Completion { outcome: OnceLock::new(), wakers: Mutex::default(), commands };
         let (completion, owners) = (Arc::new(completion), Owners::default());
-        Self { completion, unseen: buffer.unseen.clone(), owners }
+        Self { completion, unreported: accumulator.unreported.clone(), owners }
     }
 
     /// Takes in the batch's next record, which is at `index`.
     #[inline]
-    pub(super) fn add(&mut self, index: usize, owner: &OwnerId) -> Slot {
+    pub(super) fn add(&mut self, index: usize, owner: &OwnerId) -> PendingRecord {
         self.owners.push(index, owner);
-        Slot { completion: self.completion.clone(), index }
+        PendingRecord { completion: self.completion.clone(), index }
     }
 
     #[inline]
@@ -200,7 +205,7 @@ impl Promise {
         &self.owners
     }
 
-    pub(super) fn keep(&self, outcome: Outcome) {
+    pub(super) fn complete(&self, outcome: Outcome) {
         if self.completion.outcome.set(outcome).is_ok() {
             let wakers = std::mem::take(&mut *lock(&self.completion.wakers));
             wakers.into_iter().for_each(Waker::wake);
@@ -208,14 +213,14 @@ impl Promise {
     }
 }
 
-/// Only a panic in the producer's task drops a batch unsettled. Nobody must hang over it, and no
-/// flush may pass it for written.
+/// Only a panic in the driver drops a batch that has no outcome. The batch then fails, so that no
+/// delivery hangs and no flush takes it for written.
 impl Drop for Promise {
     fn drop(&mut self) {
         if self.completion.outcome.get().is_none() {
             let error = Error::task_ended(true).maybe_written(true);
-            self.owners.all().for_each(|owner| drop(self.unseen.add(owner, &error, 1)));
-            self.keep(Outcome::Failed(Failed::without_records(error), Vec::new()));
+            self.owners.all().for_each(|owner| drop(self.unreported.add(owner, &error, 1)));
+            self.complete(Outcome::Failed(Failed::without_records(error), Vec::new()));
         }
     }
 }

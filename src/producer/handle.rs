@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::buffer::{Buffer, Denial, Entry, Funds};
-use super::mailbox::Command;
+use super::accumulator::{Accumulator, AppendError, IncomingRecord, MemorySource};
+use super::commands::Command;
 use super::owner::Owner;
 use super::{Buffered, Delivery, Discarded, Purge, Receipt, Record, RecordSink, Rejected};
 use crate::cluster::Cluster;
@@ -26,8 +26,8 @@ use crate::topic::{self, TopicPartition};
 /// clone closes the producer in the background, for as long as its runtime lives; call
 /// [`close`](Self::close) to learn the outcome.
 ///
-/// Each clone is a handle of its own, whose [`flush`](Self::flush) answers for the records that
-/// were enqueued through it. Give each task that flushes its own clone.
+/// Each clone is a handle of its own, whose [`flush`](Self::flush) reports on the records that were
+/// enqueued through it. Give each task that flushes its own clone.
 pub struct Producer {
     inner: Arc<Inner>,
     owner: Owner,
@@ -42,7 +42,7 @@ impl Clone for Producer {
 struct Inner {
     cluster: Cluster,
     settings: ProducerSettings,
-    buffer: Arc<Buffer>,
+    accumulator: Arc<Accumulator>,
 }
 
 impl Producer {
@@ -62,12 +62,12 @@ impl Producer {
     #[inline]
     pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
         async move {
-            // Or a loop of these would keep the producer's task off a thread that it shares.
+            // Yield now and then, or a loop of enqueues would starve the driver on a shared thread.
             tokio::task::coop::consume_budget().await;
-            match self.accept(&record, Funds::Budget) {
+            match self.accept(&record, MemorySource::Budget) {
                 Ok(delivery) => Ok(delivery),
-                Err(Denial::NoRoom) => Box::pin(self.enqueue_when_room(&record)).await,
-                Err(denial) => Err(self.denied(denial)),
+                Err(AppendError::BufferFull) => Box::pin(self.enqueue_when_room(&record)).await,
+                Err(failure) => Err(self.enqueue_error(failure)),
             }
         }
     }
@@ -76,8 +76,8 @@ impl Producer {
     /// buffer it hands the record back with [`ErrorKind::BufferFull`].
     #[inline]
     pub fn try_enqueue<'a>(&self, record: Record<'a>) -> Result<Delivery, Rejected<'a>> {
-        self.accept(&record, Funds::Budget)
-            .map_err(|denial| Rejected::new(self.denied(denial), record))
+        self.accept(&record, MemorySource::Budget)
+            .map_err(|failure| Rejected::new(self.enqueue_error(failure), record))
     }
 
     /// A `Sink` of records that sends through this producer.
@@ -95,12 +95,12 @@ impl Producer {
     /// Tasks that share one handle by reference share its reports: a failure goes to the flushes
     /// that are waiting at the time, or else to the next, and not to later ones. It is cancel-safe.
     pub fn flush(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (buffer, owner) = (self.inner.buffer.clone(), self.owner.clone());
+        let (accumulator, owner) = (self.inner.accumulator.clone(), self.owner.clone());
         let earlier_reports = owner.reports();
-        let generation = buffer.hurry();
+        let generation = accumulator.begin_flush();
         async move {
-            buffer.ledger.reach(generation).await;
-            buffer.unseen.take(&owner, earlier_reports)
+            accumulator.flush_tracker.wait_for_batches_before(generation).await;
+            accumulator.unreported.take(&owner, earlier_reports)
         }
     }
 
@@ -118,14 +118,14 @@ impl Producer {
         let (ended, end) = oneshot::channel();
         self.inner.close(time, Some(ended));
         let _ = end.await;
-        self.inner.buffer.unseen.take(&self.owner, earlier_reports)
+        self.inner.accumulator.unreported.take(&self.owner, earlier_reports)
     }
 
     /// Closes the producer at once, discards every record that has no outcome yet, and counts them.
     ///
     /// Cancelling it abandons only the wait.
     pub async fn abort(&self) -> Discarded {
-        self.inner.buffer.ledger.close(closed());
+        self.inner.accumulator.flush_tracker.close(closed());
         let discarded = self.purge(Purge::All);
         let (ended, end) = oneshot::channel();
         self.inner.close(Duration::ZERO, Some(ended));
@@ -139,7 +139,7 @@ impl Producer {
     /// It takes effect whether or not the future is awaited.
     pub fn purge(&self, scope: Purge) -> impl Future<Output = Discarded> + Send + use<> {
         let (reply, discarded) = oneshot::channel();
-        self.post(Command::Purge { scope, by: self.owner.id().clone(), reply });
+        self.submit(Command::Purge { scope, by: self.owner.id().clone(), reply });
         async move { discarded.await.unwrap_or_default() }
     }
 
@@ -149,7 +149,7 @@ impl Producer {
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
         topic::check_name(topic)?;
         let (reply, count) = oneshot::channel();
-        self.post(Command::Follow { topic: topic.into(), reply: Some(reply) });
+        self.submit(Command::LoadTopic { topic: topic.into(), reply: Some(reply) });
         self.answer(count).await?.ok_or_else(|| {
             let error = Error::new(ErrorKind::Timeout, "no metadata in time").in_topic(topic);
             let metadata = self.inner.cluster.metadata();
@@ -162,12 +162,12 @@ impl Producer {
 
     /// What awaits its outcome, over all partitions and topics without metadata.
     pub fn buffered(&self) -> Buffered {
-        self.inner.buffer.buffered()
+        self.inner.accumulator.buffered()
     }
 
     /// What awaits its outcome, for each partition of the topics in use.
     pub fn buffered_by_partition(&self) -> BTreeMap<TopicPartition, Buffered> {
-        self.inner.buffer.buffered_by_partition()
+        self.inner.accumulator.buffered_by_partition()
     }
 
     /// Whether the producer has a `transactional.id`, and so sends only within transactions.
@@ -178,16 +178,22 @@ impl Producer {
     /// The producer id and epoch that the brokers last gave it, as their logs and tools show them.
     /// Without idempotence there is none.
     pub fn id_and_epoch(&self) -> Option<(i64, i16)> {
-        lock(&self.inner.buffer.identity).map(|identity| (identity.id, identity.epoch))
+        lock(&self.inner.accumulator.id_and_epoch)
+            .map(|id_and_epoch| (id_and_epoch.id, id_and_epoch.epoch))
     }
 
-    /// A size that no record can pass. The exact limit is lower by the framing and the topic's name.
+    /// An upper bound on a record's size. The exact limit is lower by the framing and the topic's
+    /// name.
     pub fn max_record_bytes(&self) -> usize {
         self.inner.settings.max_request_bytes.min(self.inner.settings.buffer_bytes)
     }
 
-    pub(super) fn new(cluster: Cluster, settings: ProducerSettings, buffer: Arc<Buffer>) -> Self {
-        Self { inner: Arc::new(Inner { cluster, settings, buffer }), owner: Owner::default() }
+    pub(super) fn new(
+        cluster: Cluster,
+        settings: ProducerSettings,
+        accumulator: Arc<Accumulator>,
+    ) -> Self {
+        Self { inner: Arc::new(Inner { cluster, settings, accumulator }), owner: Owner::default() }
     }
 
     /// Unlike a clone, this shares the handle's failures.
@@ -199,12 +205,12 @@ impl Producer {
         &self.owner
     }
 
-    pub(super) fn post(&self, command: Command) {
-        self.inner.buffer.mailbox.post(command);
+    pub(super) fn submit(&self, command: Command) {
+        self.inner.accumulator.commands.submit(command);
     }
 
-    pub(super) fn buffer(&self) -> &Buffer {
-        &self.inner.buffer
+    pub(super) fn accumulator(&self) -> &Accumulator {
+        &self.inner.accumulator
     }
 
     /// Waits for the task's reply to a command. `None` is a timeout.
@@ -230,54 +236,66 @@ impl Producer {
     }
 
     #[inline]
-    fn accept(&self, record: &Record<'_>, funds: Funds<'_>) -> Result<Delivery, Denial> {
+    fn accept(
+        &self,
+        record: &Record<'_>,
+        memory: MemorySource<'_>,
+    ) -> Result<Delivery, AppendError> {
         let timestamp = match record.get_timestamp() {
             Some(timestamp) if timestamp < -1 => return Err(before_the_epoch(timestamp).into()),
             Some(timestamp) => timestamp,
             None => now_in_millis(),
         };
         let key = record.get_key();
-        let entry = Entry {
+        let incoming = IncomingRecord {
             record: NewRecord::new(timestamp, key, record.get_value(), record.get_headers()),
             key,
             partition: record.get_partition(),
             token: record.get_token(),
             owner: self.owner.id(),
         };
-        let slot = self.inner.buffer.accept(record.get_topic(), &entry, funds)?;
-        Ok(Delivery::new(slot, timestamp))
+        let pending = self.inner.accumulator.append(record.get_topic(), &incoming, memory)?;
+        Ok(Delivery::new(pending, timestamp))
     }
 
     async fn enqueue_when_room(&self, record: &Record<'_>) -> Result<Delivery> {
-        let Inner { settings, buffer, .. } = &*self.inner;
+        let Inner { settings, accumulator, .. } = &*self.inner;
         let size = NewRecord::new(0, record.get_key(), record.get_value(), record.get_headers())
             .size_alone();
         let time = settings.max_block;
-        let room = buffer.wait_for_room(size);
+        let room = accumulator.wait_for_room(size);
         let mut permit = match self.within(time, room).await? {
             Some(Some(permit)) => permit,
             Some(None) => return Err(self.why_closed()),
             None => {
-                let error = self.denied(Denial::NoRoom);
+                let error = self.enqueue_error(AppendError::BufferFull);
                 return Err(error.context(format_args!("after max.block.ms, {time:?}")));
             }
         };
-        let delivery = self.accept(record, Funds::Reserved(&mut permit));
-        if buffer.budget.is_exhausted() {
-            // The next in line may need the room that this record has just taken.
-            buffer.hurry();
+        let delivery = self.accept(record, MemorySource::Reserved(&mut permit));
+        if accumulator.budget.is_exhausted() {
+            // Another caller may be waiting for the memory that this record has just taken, so its
+            // batch must not linger.
+            accumulator.begin_flush();
         }
-        delivery.map_err(|denial| self.denied(denial))
+        delivery.map_err(|failure| self.enqueue_error(failure))
     }
 
     #[cold]
-    fn denied(&self, denial: Denial) -> Error {
-        let error = denial.into_error();
+    fn enqueue_error(&self, failure: AppendError) -> Error {
+        let error = failure.into_error();
         match error.kind() {
             ErrorKind::BufferFull => {
-                self.inner.buffer.hurry();
-                // Closing the producer also closes its budget.
-                return self.inner.buffer.ledger.check().err().unwrap_or(error);
+                self.inner.accumulator.begin_flush();
+                // Closing the producer also closes its budget, which looks like a full buffer.
+                // Report the close in that case.
+                return self
+                    .inner
+                    .accumulator
+                    .flush_tracker
+                    .check_accepting()
+                    .err()
+                    .unwrap_or(error);
             }
             // The topic may have grown.
             ErrorKind::UnknownPartition => self.inner.cluster.request_refresh(),
@@ -287,7 +305,7 @@ impl Producer {
     }
 
     fn why_closed(&self) -> Error {
-        self.inner.buffer.ledger.check().err().unwrap_or_else(closed)
+        self.inner.accumulator.flush_tracker.check_accepting().err().unwrap_or_else(closed)
     }
 }
 
@@ -299,10 +317,10 @@ impl fmt::Debug for Producer {
 
 impl Inner {
     fn close(&self, within: Duration, ended: Option<oneshot::Sender<()>>) {
-        self.buffer.ledger.close(closed());
-        self.buffer.budget.close();
-        self.buffer.hurry();
-        self.buffer.mailbox.post(Command::Close { within: bounded(within), ended });
+        self.accumulator.flush_tracker.close(closed());
+        self.accumulator.budget.close();
+        self.accumulator.begin_flush();
+        self.accumulator.commands.submit(Command::Close { within: bounded(within), ended });
     }
 }
 

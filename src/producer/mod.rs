@@ -18,14 +18,15 @@
 //! # Ok(()) }
 //! ```
 
-// Senders encode into `buffer`. One task, the `driver`, takes batches from there to the brokers,
-// as the state machines in `sequencer` and `transaction` decide, and settles each `delivery`.
-mod buffer;
+// Application threads encode records into the `accumulator`. One task, the `driver`, takes batches
+// from there to the brokers, as the state machines in `sequencer` and `transaction` decide, and
+// completes each `delivery`.
+mod accumulator;
 mod builder;
+mod commands;
 mod delivery;
 mod driver;
 mod handle;
-mod mailbox;
 #[cfg(test)]
 mod models;
 mod owner;
@@ -35,9 +36,9 @@ mod record_sink;
 mod report;
 mod sequencer;
 mod transaction;
-mod unseen;
+mod unreported;
 
-pub use buffer::Buffered;
+pub use accumulator::Buffered;
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, Receipt};
 pub use handle::Producer;

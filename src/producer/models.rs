@@ -1,8 +1,8 @@
-//! Senders, flushes and closes on threads of their own, racing with the producer's real task.
+//! Enqueues, flushes and closes on threads of their own, racing with the producer's real task.
 //!
 //! No socket moves while the threads run. So the broker here offers no Produce version that the
-//! producer can use, and each batch fails at the moment when it would be sent. That takes it through
-//! the same inbox, budget, flush tracking and completion as any other outcome.
+//! producer can use, and each batch fails at the moment when it would be sent. That takes it
+//! through the same queue, budget, flush tracking and completion as any other outcome.
 //!
 //! Batches linger and no timer fires, so every wake-up that is missed shows as a deadlock.
 
@@ -21,13 +21,13 @@ const SCHEDULES: usize = 300;
 const BUDGET: usize = 6144;
 
 /// A producer whose task is one of the model's threads.
-struct Stage {
+struct Fixture {
     producer: Producer,
     task: JoinHandle<()>,
     _cluster: MockCluster,
 }
 
-impl Stage {
+impl Fixture {
     fn new(settings: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
         Self::prepared(settings, async |_| ()).0
     }
@@ -79,9 +79,9 @@ impl Stage {
     fn finish(self) {
         let _ = block_on(self.producer.close());
         self.task.join().unwrap();
-        let buffer = self.producer.buffer();
-        assert!(buffer.ledger.is_empty());
-        assert_eq!(buffer.budget.free(), BUDGET, "room was lost or made up");
+        let accumulator = self.producer.accumulator();
+        assert!(accumulator.flush_tracker.is_empty());
+        assert_eq!(accumulator.budget.free(), BUDGET, "room was lost or made up");
     }
 }
 
@@ -92,86 +92,86 @@ fn record(partition: i32) -> Record<'static> {
 #[test]
 fn close_waits_for_no_timer_and_every_record_that_it_let_in_has_an_outcome() {
     model::check(SCHEDULES, || {
-        let stage = Stage::new(|builder| builder);
+        let fixture = Fixture::new(|builder| builder);
         let senders = [0, 1].map(|partition| {
-            stage.spawn(move |producer| producer.try_enqueue(record(partition)).ok())
+            fixture.spawn(move |producer| producer.try_enqueue(record(partition)).ok())
         });
-        let closed = block_on(stage.producer.close());
+        let closed = block_on(fixture.producer.close());
         let deliveries = senders.map(|sender| sender.join().unwrap());
         assert_eq!(closed.is_err(), deliveries.iter().any(Option::is_some));
         for delivery in deliveries.into_iter().flatten() {
             assert_eq!(block_on(delivery).unwrap_err().kind(), ErrorKind::Unsupported);
         }
-        stage.finish();
+        fixture.finish();
     });
 }
 
 #[test]
 fn a_transaction_ends_without_a_timer_though_a_sender_is_being_turned_away() {
     model::check(SCHEDULES, || {
-        let (stage, transaction) = Stage::prepared(
+        let (fixture, transaction) = Fixture::prepared(
             |builder| builder.transactional_id("ledger"),
             async |producer| {
                 producer.partition_count("t").await.unwrap();
                 producer.begin().await.unwrap()
             },
         );
-        let all_room = block_on(stage.producer.buffer().budget.reserve(BUDGET));
-        let sender = stage.spawn(|producer| assert!(producer.try_enqueue(record(0)).is_err()));
+        let all_room = block_on(fixture.producer.accumulator().budget.reserve(BUDGET));
+        let sender = fixture.spawn(|producer| assert!(producer.try_enqueue(record(0)).is_err()));
         block_on(transaction.commit()).unwrap();
         sender.join().unwrap();
         drop(all_room);
-        stage.finish();
+        fixture.finish();
     });
 }
 
 #[test]
 fn each_handles_flush_reports_its_own_failure_whoever_else_flushes_or_purges() {
     model::check(SCHEDULES, || {
-        let stage = Stage::new(|builder| builder);
+        let fixture = Fixture::new(|builder| builder);
         let senders = [(); 2].map(|()| {
-            stage.spawn(|producer| {
+            fixture.spawn(|producer| {
                 producer.try_enqueue(record(0)).unwrap();
                 block_on(producer.flush()).unwrap_err();
             })
         });
-        let _ = block_on(stage.producer.flush());
-        block_on(stage.producer.purge(Purge::All));
+        let _ = block_on(fixture.producer.flush());
+        block_on(fixture.producer.purge(Purge::All));
         senders.into_iter().for_each(|sender| sender.join().unwrap());
-        block_on(stage.producer.flush()).unwrap();
-        stage.finish();
+        block_on(fixture.producer.flush()).unwrap();
+        fixture.finish();
     });
 }
 
 #[test]
 fn flushes_of_one_handle_on_two_threads_both_report_a_failure_that_they_waited_for() {
     model::check(SCHEDULES, || {
-        let stage = Stage::new(|builder| builder);
-        let awaited = stage.producer.try_enqueue(record(1)).unwrap();
-        stage.producer.try_enqueue(record(0)).unwrap();
-        let flushes = [stage.producer.flush(), stage.producer.flush()];
+        let fixture = Fixture::new(|builder| builder);
+        let awaited = fixture.producer.try_enqueue(record(1)).unwrap();
+        fixture.producer.try_enqueue(record(0)).unwrap();
+        let flushes = [fixture.producer.flush(), fixture.producer.flush()];
         let flushes = flushes.map(|flush| spawn(move || block_on(flush).unwrap_err()));
         block_on(awaited).unwrap_err();
         flushes.into_iter().for_each(|flush| drop(flush.join().unwrap()));
-        stage.finish();
+        fixture.finish();
     });
 }
 
 #[test]
 fn senders_that_wait_for_room_never_sit_out_a_linger() {
     model::check(SCHEDULES, || {
-        let stage = Stage::new(|builder| builder);
+        let fixture = Fixture::new(|builder| builder);
         let large = Arc::new([0; BUDGET / 2]);
         let senders = [0, 1, 1].map(|partition| {
             let large = large.clone();
-            stage.spawn(move |producer| {
+            fixture.spawn(move |producer| {
                 block_on(producer.enqueue(record(partition))).unwrap();
                 block_on(producer.enqueue(record(partition).value(&large[..]))).unwrap();
             })
         });
         senders.into_iter().for_each(|sender| sender.join().unwrap());
-        let report = block_on(stage.producer.flush()).unwrap_err().to_string();
+        let report = block_on(fixture.producer.flush()).unwrap_err().to_string();
         assert!(report.contains("6 records failed"), "{report}");
-        stage.finish();
+        fixture.finish();
     });
 }

@@ -37,8 +37,9 @@ impl Owner {
         lock(&self.last_report).number
     }
 
-    /// Keeps `found` for the handle's other flushes. Without it, gives what one of those has found
-    /// since there were `earlier` reports.
+    /// Stores `found` so that the handle's concurrent flushes report it too, and returns it. If
+    /// this flush found nothing, returns what another has found since the count of reports was
+    /// `earlier`.
     pub(super) fn share_report(&self, found: Option<Error>, earlier: u64) -> Option<Error> {
         let mut last = lock(&self.last_report);
         if found.is_some() {

@@ -10,13 +10,13 @@ use crate::topic::TopicPartition;
 
 /// Where a batch is in the log.
 #[derive(Debug, Clone)]
-pub(crate) struct Placement {
+pub(crate) struct AppendInfo {
     pub(super) partition: TopicPartition,
     pub(super) first_offset: Option<i64>,
     pub(super) append_time: Option<i64>,
 }
 
-impl Placement {
+impl AppendInfo {
     pub(super) fn offset_of(&self, index: usize) -> Option<i64> {
         self.first_offset?.checked_add(index as i64)
     }
@@ -63,29 +63,29 @@ impl Contents {
 /// outside the producer's budget.
 #[derive(Clone)]
 pub struct Written {
-    pub(super) placement: Placement,
+    pub(super) append_info: AppendInfo,
     pub(super) contents: Contents,
 }
 
 impl Written {
     /// The topic.
     pub fn topic(&self) -> &str {
-        self.placement.partition.topic()
+        self.append_info.partition.topic()
     }
 
     /// The partition.
     pub fn partition(&self) -> i32 {
-        self.placement.partition.partition()
+        self.append_info.partition.partition()
     }
 
     /// The first record's offset, where it is known. The others follow without a gap.
     pub fn first_offset(&self) -> Option<i64> {
-        self.placement.first_offset
+        self.append_info.first_offset
     }
 
     /// The time that the broker gave all these records in place of their own, if it did.
     pub fn log_append_time(&self) -> Option<i64> {
-        self.placement.append_time
+        self.append_info.append_time
     }
 
     /// The number of records, which is at least 1.
@@ -106,7 +106,7 @@ impl Written {
 
 impl fmt::Debug for Written {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} records written to {}", self.count(), self.placement.partition)
+        write!(f, "{} records written to {}", self.count(), self.append_info.partition)
     }
 }
 
@@ -170,7 +170,7 @@ impl fmt::Debug for Failed {
     }
 }
 
-/// A topic has gained partitions, or was made again with another number. Keys now go elsewhere.
+/// A topic has gained partitions, or was recreated with another number. Keys now go elsewhere.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PartitionCountChange {
     pub(super) topic: Arc<str>,

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::layout::{self, BATCH_OVERHEAD};
 use super::{
-    BatchWriter, Compressor, Decompressor, Header, NewRecord, RawBatch, RecordView, Records, Stamp,
-    batches, codec, legacy,
+    BatchWriter, Compressor, Decompressor, Header, NewRecord, ProducerStamp, RawBatch, RecordView,
+    Records, batches, codec, legacy,
 };
 use crate::config::Compression;
 use crate::fuzz::Target;
@@ -14,11 +14,11 @@ const LIMIT: usize = 1 << 20;
 const TEXT: &[u8] = b"a line that repeats, and repeats, and repeats, and repeats, and then ends. ";
 
 /// Fetched data of any format, whose first batch is also read with its length and checksum put right.
-pub(crate) const BATCHES: Target = Target { name: "batches", seeds: sound_batches, run: read };
+pub(crate) const BATCHES: Target = Target { name: "batches", seeds: valid_batches, run: read };
 
-/// A codec's number, and bytes that are both expanded and compressed with it.
+/// A codec's number, and bytes that are both decompressed and compressed with it.
 pub(crate) const DECOMPRESSION: Target =
-    Target { name: "decompression", seeds: compressed_texts, run: expand };
+    Target { name: "decompression", seeds: compressed_texts, run: decompress };
 
 fn codecs() -> impl Iterator<Item = Compression> {
     (0..).map_while(codec::from_id)
@@ -28,14 +28,14 @@ fn compressor(compression: Compression) -> Compressor {
     Compressor::new(compression, None).expect("the default level is valid")
 }
 
-fn sound_batches() -> Vec<Vec<u8>> {
+fn valid_batches() -> Vec<Vec<u8>> {
     let batch = |compression| {
         let headers = [Header::new("a", Some(b"1")), Header::new("a", None)];
         let mut writer = BatchWriter::new(Vec::new());
         writer.append(&NewRecord::new(1 << 40, Some(b"k"), Some(TEXT), headers.into_iter()));
         writer.append(&NewRecord::new(5, None, Some(TEXT), [].into_iter()));
         writer.append(&NewRecord::new(-1, Some(b"\0\0\0\x01"), None, [].into_iter()));
-        writer.seal(&mut compressor(compression)).stamp(Stamp::NONE).to_vec()
+        writer.seal(&mut compressor(compression)).stamp(ProducerStamp::NONE).to_vec()
     };
     // Each old log is a seed, and so is each message in it.
     let old_logs = [
@@ -112,18 +112,18 @@ fn compressed_texts() -> Vec<Vec<u8>> {
     seeds.collect()
 }
 
-fn expand(input: &[u8]) -> bool {
+fn decompress(input: &[u8]) -> bool {
     let [id @ 1..=4, bytes @ ..] = input else { return false };
     let compression = codec::from_id((*id).into()).expect("there are four codecs");
     let mut decompressor = Decompressor::default();
-    let expanded = decompressor.expand(compression, Bytes::copy_from_slice(bytes), LIMIT);
-    assert!(expanded.iter().all(|expanded| expanded.len() <= LIMIT));
+    let decompressed = decompressor.decompress(compression, Bytes::copy_from_slice(bytes), LIMIT);
+    assert!(decompressed.iter().all(|decompressed| decompressed.len() <= LIMIT));
 
     // Whatever that did to the decompressor, the next batch must come out whole.
-    let text = expanded.as_deref().ok().filter(|text| text.len() < LIMIT / 8).unwrap_or(bytes);
+    let text = decompressed.as_deref().ok().filter(|text| text.len() < LIMIT / 8).unwrap_or(bytes);
     if let Some(compressed) = compressor(compression).compress_after(&[], text) {
-        let again = decompressor.expand(compression, compressed.into(), LIMIT);
+        let again = decompressor.decompress(compression, compressed.into(), LIMIT);
         assert_eq!(again.as_deref(), Ok(text));
     }
-    expanded.is_ok()
+    decompressed.is_ok()
 }

@@ -6,7 +6,7 @@
 
 use super::layout::{self, attribute, get};
 use super::rewrite::Rewriter;
-use super::view::Origin;
+use super::view::BatchBase;
 use super::{Headers, RecordView, Records, TimestampType};
 
 /// The size of a format 0 message with neither key nor value.
@@ -124,14 +124,14 @@ pub(super) fn convert(
     let stated = StatedOffsets::check(messages, check_crc)?;
     let RecordView { timestamp, timestamp_type, .. } = outer.record;
     let (offset, keeps_gaps) = stated.first_offset(last_offset)?;
-    let origin = Origin { offset, timestamp, timestamp_type };
+    let base = BatchBase { offset, timestamp, timestamp_type };
 
-    let mut rewriter = Rewriter::new(origin, messages.len());
+    let mut rewriter = Rewriter::new(base, messages.len());
     for (index, message) in (0..).zip(split(messages).filter_map(Message::parse)) {
         let delta = if keeps_gaps { message.record.offset - stated.first } else { index };
         rewriter.push(&RecordView { offset: offset + delta, ..message.record });
     }
-    Records::check(rewriter.finish(), origin, stated.count, last_offset)
+    Records::check(rewriter.finish(), base, stated.count, last_offset)
 }
 
 /// The offsets in a wrapper, which are absolute in format 0 and relative in format 1.

@@ -1,4 +1,4 @@
-//! Batches as a fetch returns them: framed, but neither checked nor expanded.
+//! Batches as a fetch returns them: framed, but neither checked nor decompressed.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::codec::{self, Failure};
 use super::layout::{self, BATCH_OVERHEAD, attribute, get};
 use super::legacy::{self, Message};
-use super::view::Origin;
+use super::view::BatchBase;
 use super::{Decompressor, Records, TimestampType};
 use crate::config::Compression;
 use crate::error::{Error, ErrorKind, Result};
@@ -139,7 +139,7 @@ impl RawBatch {
 
     /// The memory that opening it took for `records`, which is none if they borrow the fetched bytes.
     pub(crate) fn allocated_for(&self, records: &Records) -> usize {
-        if records.lie_in(&self.bytes) { 0 } else { records.size() }
+        if records.is_slice_of(&self.bytes) { 0 } else { records.size() }
     }
 
     /// The size as fetched.
@@ -147,7 +147,8 @@ impl RawBatch {
         self.bytes.len()
     }
 
-    /// For a batch that is passed over unopened, since that decision rests on its header.
+    /// Checks the CRC alone. Skipping a batch without opening it relies on its header, which the
+    /// CRC covers.
     pub(crate) fn check_crc(&self) -> Result<()> {
         let (stated, actual) = if self.is_legacy() {
             // Any messages behind the first were checked when they were joined to it.
@@ -163,7 +164,8 @@ impl RawBatch {
         )))
     }
 
-    /// Checks the records, after expanding them to at most `max_size` bytes if they are compressed.
+    /// Checks the records, after decompressing them to at most `max_size` bytes if they are
+    /// compressed.
     pub(crate) fn open(
         &self,
         decompressor: &mut Decompressor,
@@ -179,8 +181,9 @@ impl RawBatch {
         let stated = i32::from_be_bytes(get(&self.bytes, layout::COUNT));
         let count = usize::try_from(stated)
             .map_err(|_| self.corrupt(format_args!("states {stated} records")))?;
-        let encoded = self.expand(self.bytes.slice(BATCH_OVERHEAD..), decompressor, max_size)?;
-        Records::check(encoded, self.origin(), count, self.last_offset())
+        let encoded =
+            self.decompress(self.bytes.slice(BATCH_OVERHEAD..), decompressor, max_size)?;
+        Records::check(encoded, self.base(), count, self.last_offset())
             .map_err(|fault| self.corrupt(fault))
     }
 
@@ -210,9 +213,9 @@ impl RawBatch {
         let records = if outer.is_wrapper() {
             let mut payload = self.bytes.slice_ref(outer.record.value.unwrap_or_default());
             if self.bytes[layout::MAGIC] == 0 && self.compression() == Some(Compression::Lz4) {
-                payload = codec::mend_lz4_header(&payload).into();
+                payload = codec::fix_lz4_header_checksum(&payload).into();
             }
-            let messages = self.expand(payload, decompressor, max_size)?;
+            let messages = self.decompress(payload, decompressor, max_size)?;
             legacy::convert(&messages, &outer, self.last_offset(), check_crc)
         } else {
             legacy::convert(&self.bytes, &outer, self.last_offset(), false)
@@ -220,7 +223,7 @@ impl RawBatch {
         records.map_err(|fault| self.corrupt(fault))
     }
 
-    fn expand(
+    fn decompress(
         &self,
         payload: Bytes,
         decompressor: &mut Decompressor,
@@ -235,9 +238,9 @@ impl RawBatch {
             self.corrupt(format_args!("uses the unknown compression codec {id}"))
                 .of_kind(ErrorKind::Unsupported)
         })?;
-        decompressor.expand(compression, payload, max_size).map_err(|failure| match failure {
+        decompressor.decompress(compression, payload, max_size).map_err(|failure| match failure {
             Failure::TooLarge => {
-                self.corrupt(format_args!("expands past the limit of {max_size} bytes"))
+                self.corrupt(format_args!("decompresses past the limit of {max_size} bytes"))
             }
             Failure::Malformed(cause) => {
                 self.corrupt(format_args!("is not valid {} ({cause})", codec::name(compression)))
@@ -245,13 +248,13 @@ impl RawBatch {
         })
     }
 
-    fn origin(&self) -> Origin {
+    fn base(&self) -> BatchBase {
         let (timestamp_type, field) = match self.attributes() & attribute::LOG_APPEND_TIME {
             0 => (TimestampType::CreateTime, layout::BASE_TIMESTAMP),
             _ => (TimestampType::LogAppendTime, layout::MAX_TIMESTAMP),
         };
         let timestamp = i64::from_be_bytes(get(&self.bytes, field));
-        Origin { offset: self.stated_offset(), timestamp, timestamp_type }
+        BatchBase { offset: self.stated_offset(), timestamp, timestamp_type }
     }
 
     fn is_legacy(&self) -> bool {

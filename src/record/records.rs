@@ -1,11 +1,11 @@
-//! The expanded records of one batch.
+//! The decompressed records of one batch.
 
 use std::iter::FusedIterator;
 
 use bytes::{Buf, Bytes};
 
 use super::rewrite::Rewriter;
-use super::view::Origin;
+use super::view::BatchBase;
 use super::{RecordView, SharedRecord, varint};
 
 /// A run of records from one batch. They were checked when it was opened, so reading them cannot
@@ -13,7 +13,7 @@ use super::{RecordView, SharedRecord, varint};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Records {
     encoded: Bytes,
-    origin: Origin,
+    base: BatchBase,
     count: usize,
     /// Means nothing once `count` is zero.
     last_offset: i64,
@@ -24,19 +24,19 @@ impl Records {
     /// `max_offset` at most.
     pub(super) fn check(
         encoded: Bytes,
-        origin: Origin,
+        base: BatchBase,
         count: usize,
         max_offset: i64,
     ) -> Result<Self, String> {
         let mut rest = &encoded[..];
-        let mut last_offset = origin.offset - 1;
+        let mut last_offset = base.offset - 1;
         for index in 0..count {
-            let Some((record, following)) = RecordView::parse(rest, &origin) else {
+            let Some((record, following)) = RecordView::parse(rest, &base) else {
                 return Err(unreadable(rest, index, count));
             };
             let offset = record.offset;
             if offset <= last_offset || offset > max_offset {
-                return Self::renumbered(&encoded, origin, count, max_offset);
+                return Self::renumbered(&encoded, base, count, max_offset);
             }
             if !record.headers.are_well_formed() {
                 return Err(bad_headers(offset));
@@ -47,43 +47,43 @@ impl Records {
         if !rest.is_empty() {
             return Err(left_over(rest, count));
         }
-        Ok(Self { encoded, origin, count, last_offset })
+        Ok(Self { encoded, base, count, last_offset })
     }
 
-    /// A broker stores an uncompressed batch without a look at its records' offsets. It counts
-    /// the records, and tells the producer that each took the next offset. So that is where they
-    /// are, and with those offsets each can be sought, marked done and committed.
+    /// Gives consecutive offsets to records whose own are out of order or out of range. A broker
+    /// can store an uncompressed batch without correcting them. It still tells the producer that
+    /// the records got consecutive offsets, so those are the ones to seek to and commit.
     ///
     /// The count runs back from the batch's end. Should compaction remove some records, the others
     /// then move up, which can repeat them but cannot put one behind a commit.
     #[cold]
     fn renumbered(
         encoded: &[u8],
-        origin: Origin,
+        base: BatchBase,
         count: usize,
         max_offset: i64,
     ) -> Result<Self, String> {
         let first = max_offset + 1 - count as i64;
-        if first < origin.offset {
+        if first < base.offset {
             return Err(format!("states {count} records, more than it has offsets"));
         }
-        let (mut rest, mut rewriter) = (encoded, Rewriter::new(origin, encoded.len()));
+        let (mut rest, mut rewriter) = (encoded, Rewriter::new(base, encoded.len()));
         for (index, offset) in (first..=max_offset).enumerate() {
             let (record, following) =
-                RecordView::parse(rest, &origin).ok_or_else(|| unreadable(rest, index, count))?;
+                RecordView::parse(rest, &base).ok_or_else(|| unreadable(rest, index, count))?;
             rewriter.push(&RecordView { offset, ..record });
             rest = following;
         }
         if !rest.is_empty() {
             return Err(left_over(rest, count));
         }
-        Self::check(rewriter.finish(), origin, count, max_offset)
+        Self::check(rewriter.finish(), base, count, max_offset)
     }
 
     /// For records that we encoded ourselves. Their offsets count from zero.
     pub(super) fn written(encoded: Bytes, base_timestamp: i64, count: usize) -> Self {
-        let origin = Origin { timestamp: base_timestamp, ..Origin::default() };
-        Self { encoded, origin, count, last_offset: count as i64 - 1 }
+        let base = BatchBase { timestamp: base_timestamp, ..BatchBase::default() };
+        Self { encoded, base, count, last_offset: count as i64 - 1 }
     }
 
     #[inline]
@@ -121,14 +121,13 @@ impl Records {
     #[inline]
     pub(crate) fn iter_from(&self, cursor: Cursor, count: usize) -> RecordsIter<'_> {
         let rest = self.encoded.get(cursor.position()..).unwrap_or_default();
-        RecordsIter { rest, size: self.size(), origin: self.origin, count }
+        RecordsIter { rest, size: self.size(), base: self.base, count }
     }
 
     /// The record at `cursor`, which then moves past it.
     #[inline(always)]
     pub(crate) fn read(&self, cursor: &mut Cursor) -> Option<RecordView<'_>> {
-        let (record, rest) =
-            RecordView::parse(self.encoded.get(cursor.position()..)?, &self.origin)?;
+        let (record, rest) = RecordView::parse(self.encoded.get(cursor.position()..)?, &self.base)?;
         cursor.0 = (self.size() - rest.len()) as u32;
         Some(record)
     }
@@ -154,7 +153,7 @@ impl Records {
     }
 
     /// Whether the records are part of `bytes`, and so take no memory of their own.
-    pub(super) fn lie_in(&self, bytes: &[u8]) -> bool {
+    pub(super) fn is_slice_of(&self, bytes: &[u8]) -> bool {
         bytes.as_ptr_range().contains(&self.encoded.as_ptr())
     }
 
@@ -166,7 +165,8 @@ impl Records {
     }
 }
 
-/// A place in one [`Records`], which holds until that is cut. The default is its start.
+/// A byte position in one [`Records`], valid until [`Records::skip_to`] is called. The default is
+/// the start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) struct Cursor(u32);
 
@@ -183,7 +183,7 @@ impl Cursor {
 fn unreadable(rest: &[u8], index: usize, count: usize) -> String {
     match rest {
         [] => format!("states {count} records but holds {index}"),
-        _ => format!("has a malformed record after {index} sound ones"),
+        _ => format!("has a malformed record after {index} valid ones"),
     }
 }
 
@@ -202,12 +202,12 @@ pub(crate) struct RecordsIter<'a> {
     rest: &'a [u8],
     /// Of the whole run, which `rest` is the end of.
     size: usize,
-    origin: Origin,
+    base: BatchBase,
     count: usize,
 }
 
 impl RecordsIter<'_> {
-    /// The place of the next record.
+    /// The position of the next record.
     #[inline]
     pub(crate) fn cursor(&self) -> Cursor {
         Cursor((self.size - self.rest.len()) as u32)
@@ -220,7 +220,7 @@ impl<'a> Iterator for RecordsIter<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<RecordView<'a>> {
         let count = self.count.checked_sub(1)?;
-        let (record, rest) = RecordView::parse(self.rest, &self.origin)?;
+        let (record, rest) = RecordView::parse(self.rest, &self.base)?;
         (self.count, self.rest) = (count, rest);
         Some(record)
     }

@@ -3,23 +3,23 @@
 
 use bytes::Bytes;
 
-use super::view::Origin;
+use super::view::BatchBase;
 use super::{RecordView, varint};
 
 /// Records in the current format, with offsets of the caller's choice.
 pub(super) struct Rewriter {
     encoded: Vec<u8>,
-    origin: Origin,
+    base: BatchBase,
 }
 
 impl Rewriter {
-    pub(super) fn new(origin: Origin, capacity: usize) -> Self {
-        Self { encoded: Vec::with_capacity(capacity), origin }
+    pub(super) fn new(base: BatchBase, capacity: usize) -> Self {
+        Self { encoded: Vec::with_capacity(capacity), base }
     }
 
     pub(super) fn push(&mut self, record: &RecordView<'_>) {
-        let timestamp_delta = record.timestamp.wrapping_sub(self.origin.timestamp);
-        let offset_delta = record.offset.wrapping_sub(self.origin.offset);
+        let timestamp_delta = record.timestamp.wrapping_sub(self.base.timestamp);
+        let offset_delta = record.offset.wrapping_sub(self.base.offset);
         let (header_count, headers) = record.headers.encoded();
         let numbers = [timestamp_delta, offset_delta, header_count.into()].map(varint::size);
         let data = [record.key, record.value].map(varint::nullable_size);

@@ -7,16 +7,16 @@ use super::layout::{self, BATCH_OVERHEAD, attribute, get, set};
 use super::{Compressor, Records, codec};
 use crate::config::Compression;
 
-/// Who sends a batch, and where it stands among that producer's batches.
+/// The header fields that are set when a batch is sent, and that can change between attempts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct ProducerStamp {
     pub(crate) producer_id: i64,
     pub(crate) epoch: i16,
     pub(crate) base_sequence: i32,
     pub(crate) transactional: bool,
 }
 
-impl Stamp {
+impl ProducerStamp {
     /// For a producer without idempotence.
     pub(crate) const NONE: Self =
         Self { producer_id: -1, epoch: -1, base_sequence: -1, transactional: false };
@@ -32,7 +32,7 @@ pub(crate) struct SealedBatch {
     /// What follows the writer's buffer.
     pages: Vec<Bytes>,
     count: usize,
-    stamp: Option<Stamp>,
+    stamp: Option<ProducerStamp>,
 }
 
 impl SealedBatch {
@@ -81,15 +81,16 @@ impl SealedBatch {
     }
 
     /// Drops the compressed copy, if there is one, so that the records are sent as they are.
-    pub(crate) fn uncompress(&mut self) {
+    pub(crate) fn drop_compressed_copy(&mut self) {
         if let Some(plain) = self.plain.take() {
             (self.wire, self.stamp) = (plain, None);
         }
     }
 
-    /// The first bytes to send. Repeating a stamp is free. A new one costs a checksum, and also a copy if
-    /// bytes from an earlier call are still in use.
-    pub(crate) fn stamp(&mut self, stamp: Stamp) -> Bytes {
+    /// Writes `stamp` into the header, and returns the bytes that go before [`pages`](Self::pages).
+    /// Repeating a stamp is free. A new one costs a checksum, and also a copy if bytes from an
+    /// earlier call are still in use.
+    pub(crate) fn stamp(&mut self, stamp: ProducerStamp) -> Bytes {
         if self.stamp.replace(stamp) != Some(stamp) {
             let mut wire = BytesMut::from(std::mem::take(&mut self.wire));
             let mut attributes = u16::from_be_bytes(get(&wire, layout::ATTRIBUTES));

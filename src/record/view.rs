@@ -17,7 +17,7 @@ pub enum TimestampType {
 
 /// What the records of one batch state their offsets and timestamps relative to.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Origin {
+pub(super) struct BatchBase {
     pub(super) offset: i64,
     /// Under [`TimestampType::LogAppendTime`], the timestamp of every record.
     pub(super) timestamp: i64,
@@ -39,7 +39,7 @@ pub(crate) struct RecordView<'a> {
 impl<'a> RecordView<'a> {
     /// Reads the record at the front of `input`, all but its headers, and returns what follows.
     #[inline(always)]
-    pub(super) fn parse(input: &'a [u8], origin: &Origin) -> Option<(Self, &'a [u8])> {
+    pub(super) fn parse(input: &'a [u8], base: &BatchBase) -> Option<(Self, &'a [u8])> {
         let (body, following) = varint::read_bytes(input)?;
         let (_attributes, rest) = body.split_first()?;
         let (timestamp_delta, rest) = varint::read(rest)?;
@@ -47,12 +47,12 @@ impl<'a> RecordView<'a> {
         let (key, rest) = varint::read_nullable(rest)?;
         let (value, rest) = varint::read_nullable(rest)?;
         let record = Self {
-            offset: origin.offset.wrapping_add(offset_delta),
-            timestamp: match origin.timestamp_type {
-                TimestampType::CreateTime => origin.timestamp.wrapping_add(timestamp_delta),
-                TimestampType::LogAppendTime => origin.timestamp,
+            offset: base.offset.wrapping_add(offset_delta),
+            timestamp: match base.timestamp_type {
+                TimestampType::CreateTime => base.timestamp.wrapping_add(timestamp_delta),
+                TimestampType::LogAppendTime => base.timestamp,
             },
-            timestamp_type: origin.timestamp_type,
+            timestamp_type: base.timestamp_type,
             key,
             value,
             headers: Headers::parse(rest)?,

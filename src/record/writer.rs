@@ -1,7 +1,7 @@
 //! Building a batch.
 //!
-//! A batch starts in one buffer. Its user may give it pages to go on in, so that it grows without a
-//! copy and out of pieces that are all alike. Without pages the buffer itself grows.
+//! A batch starts in one buffer. The caller may add fixed-size pages, so that it grows without
+//! copying and its memory is easy to reuse. Without pages the buffer itself grows.
 
 use bytes::Bytes;
 
@@ -10,8 +10,8 @@ use super::{Compressor, Header, Headers, RecordView, Records, SealedBatch, varin
 
 pub(crate) const PAGE_SIZE: usize = 2 << 10;
 
-/// A batch's memory is seldom in the cache. Zeroing this much at a time brings it in at full speed,
-/// where each record would wait for its own lines before its lock could be released.
+/// A batch's memory is seldom in the CPU cache. Zeroing this much at a time loads it in bulk.
+/// Otherwise each record would have a cache miss while its partition's lock is held.
 const MAX_ZEROED_AHEAD: usize = 8 << 10;
 
 /// A record on its way into a batch, measured once.
@@ -91,7 +91,8 @@ fn with_length(body_size: usize) -> usize {
     varint::size(body_size as i64) + body_size
 }
 
-/// A record's place in a batch, worked out once for the check of its room and for writing it.
+/// A record's timestamp delta and size at the end of one batch. They are computed once, for both
+/// the size check and the encoding.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Fit {
     timestamp_delta: i64,
@@ -162,7 +163,7 @@ impl BatchWriter {
         }
     }
 
-    /// How `record` would lie at the end of the batch as it is now.
+    /// Measures `record` as the next record of this batch.
     #[inline]
     pub(crate) fn fit<'a, H>(&self, record: &NewRecord<'a, H>) -> Fit
     where

@@ -36,7 +36,7 @@ pub(crate) fn encode_embedded<M: Embedded>(message: &M) -> Result<Bytes> {
     Ok(buffer.freeze())
 }
 
-/// Decodes a message from its version on. One from the future is read as far as we know it.
+/// Decodes a message from its version on. A newer version is read as far as we know it.
 pub(crate) fn decode_embedded<M: Embedded>(mut bytes: Bytes) -> Result<M> {
     match bytes.try_get_i16() {
         Ok(version @ 0..) => shape::decode(bytes, version.min(NEWEST_VERSION), MAX_DECODED_SIZE),

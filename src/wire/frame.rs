@@ -49,8 +49,8 @@ pub(crate) fn decode<R: Request>(frame: Bytes, version: i16) -> Result<R::Respon
         let mut body = frame;
         body.advance(header_len);
         if R::KEY == ApiKey::ApiVersions && body.starts_with(&VERSION_REFUSAL[..2]) {
-            // The broker cannot know the layout that we expect, so it uses the first. Some
-            // services send something else again, and then only the code can be trusted.
+            // A broker that does not know our version of ApiVersions answers in version 0. Some
+            // services use yet another layout, and then only the error code can be trusted.
             return decode_checked(body, 0)
                 .or_else(|_| decode_checked(Bytes::from_static(&VERSION_REFUSAL), 0));
         }
@@ -143,9 +143,9 @@ impl Frame {
         let mut own = self.buffer.freeze();
         let mut chunks = Vec::with_capacity(2 * self.splices.len() + 1);
         let mut taken = 0;
-        for (place, chunk) in self.splices {
-            chunks.extend([own.split_to(place - taken), chunk]);
-            taken = place;
+        for (position, chunk) in self.splices {
+            chunks.extend([own.split_to(position - taken), chunk]);
+            taken = position;
         }
         chunks.push(own);
         chunks.retain(|chunk| !chunk.is_empty());

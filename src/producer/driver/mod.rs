@@ -1,13 +1,12 @@
-//! The producer's task. It owns all that happens to a batch after senders have filled it.
+//! The producer's task, which does what the Java client's `Sender` thread does.
 //!
-//! Each partition has a [`Lane`], and each broker a [`Sink`] with a queue of the lanes that have
-//! something for it. Whatever changes a lane ends in [`Driver::schedule`].
+//! It takes batches from the accumulator, sends them, retries them and reports their outcomes.
 
-mod answers;
+mod broker_sender;
+mod complete;
 mod expiry;
-mod lane;
-mod settle;
-mod sink;
+mod partition_sender;
+mod responses;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -23,17 +22,17 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-use lane::Lane;
-use settle::Settlement;
-use sink::{Answered, Sink};
+use broker_sender::{BrokerSender, CompletedRequest};
+use complete::CompletedBatch;
+use partition_sender::PartitionSender;
 use topics::Topic;
 
-use super::buffer::Buffer;
+use super::accumulator::Accumulator;
+use super::commands::{Command, PendingWork};
 use super::handle::closed;
-use super::mailbox::{Command, Mail};
 use super::report::{Handlers, Purge};
-use super::sequencer::Identity;
-use super::transaction::{Answer, Session, init_idempotent};
+use super::sequencer::ProducerIdAndEpoch;
+use super::transaction::{TransactionManager, TxnResponse, init_idempotent};
 use crate::cluster::{Backoff, Cluster, switched_cluster};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
@@ -41,39 +40,56 @@ use crate::net::Connection;
 use crate::record::Compressor;
 use crate::sync::lock;
 
-/// While batches keep being opened, the task looks this often instead of being woken for each.
-const MAX_DOZE: Duration = Duration::from_millis(5);
+/// While new batches keep arriving, the driver checks for them this often instead of being woken
+/// for each.
+const MAX_RECHECK_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Owns every batch from the moment it leaves the accumulator until it has its outcome.
+///
+/// Each partition has a [`PartitionSender`], known by its index in `senders`. Each leader has a
+/// [`BrokerSender`], with a queue of the partitions that have a batch for it. One round of
+/// [`run`](Self::run) applies new metadata, handles commands, expires batches, reports outcomes,
+/// sends at most one request to each broker, and waits for the next event.
+///
+/// Invariants:
+///
+/// - Whatever may let a partition send is followed by [`schedule`](Self::schedule), which
+///   puts it in its leader's queue.
+/// - Every batch gets exactly one outcome, even if the task panics or its runtime shuts down.
+/// - Outcomes are reported only after the transaction's state reflects them, so a caller that sees
+///   a failed record also finds further records refused.
+/// - Batches are sent only on connections of `cluster_epoch`.
 pub(super) struct Driver {
     cluster: Cluster,
-    /// Of the cluster that the producer id, the sequence numbers and the connections belong to.
+    /// The epoch of the cluster that the producer id, sequence numbers and connections belong to.
     cluster_epoch: u32,
     settings: Arc<ProducerSettings>,
-    buffer: Arc<Buffer>,
+    accumulator: Arc<Accumulator>,
     handlers: Handlers,
     compressor: Compressor,
     /// Read once for each round.
     now: Instant,
     topics: BTreeMap<Arc<str>, Topic>,
     /// Never shrinks: a partition's sequence numbers must outlive any metadata.
-    lanes: Vec<Lane>,
-    sinks: BTreeMap<i32, Sink>,
-    errands: FuturesUnordered<BoxFuture<'static, Event>>,
-    id: ProducerId,
-    transactions: Option<Session>,
+    senders: Vec<PartitionSender>,
+    brokers: BTreeMap<i32, BrokerSender>,
+    /// Dials, and requests other than Produce, that are under way.
+    pending_io: FuturesUnordered<BoxFuture<'static, Event>>,
+    producer_id: ProducerIdState,
+    transactions: Option<TransactionManager>,
     /// While set, no batch is sent, and those that are not in flight fail with it.
     discarding: Option<Error>,
-    /// Outcomes wait here until the state that they imply is in place.
-    settled: Vec<Settlement>,
+    /// Batches whose outcome is known and has not been reported yet.
+    completed: Vec<CompletedBatch>,
     next_expiry: Option<Instant>,
-    next_tidying: Instant,
+    next_idle_check: Instant,
     closing: Option<Closing>,
 }
 
 /// The id of a producer that is idempotent and not transactional.
-struct ProducerId {
-    identity: Option<Identity>,
-    asking: bool,
+struct ProducerIdState {
+    id_and_epoch: Option<ProducerIdAndEpoch>,
+    is_requested: bool,
     failure: Option<Error>,
     backoff: Backoff,
 }
@@ -85,54 +101,54 @@ struct Closing {
 
 enum Event {
     Connected(i32, Result<Connection>),
-    Answered(Answered),
+    CompletedRequest(CompletedRequest),
     /// With the cluster epoch under which it was asked for.
-    Identified(Result<Identity>, u32),
-    Stepped(Result<Answer>),
+    ProducerIdResponse(Result<ProducerIdAndEpoch>, u32),
+    TransactionResponse(Result<TxnResponse>),
 }
 
 impl Driver {
     pub(super) fn new(
         cluster: Cluster,
         settings: ProducerSettings,
-        buffer: Arc<Buffer>,
+        accumulator: Arc<Accumulator>,
         handlers: Handlers,
     ) -> Result<Self> {
         let _clock = cluster.runtime().enter();
         let (settings, now) = (Arc::new(settings), Instant::now());
         Ok(Self {
             compressor: Compressor::new(settings.compression, settings.level())?,
-            transactions: Session::new(&cluster, &buffer, &settings),
-            id: ProducerId {
-                identity: None,
-                asking: false,
+            transactions: TransactionManager::new(&cluster, &accumulator, &settings),
+            producer_id: ProducerIdState {
+                id_and_epoch: None,
+                is_requested: false,
                 failure: None,
                 backoff: cluster.backoff(),
             },
             now,
             topics: BTreeMap::new(),
-            lanes: Vec::new(),
-            sinks: BTreeMap::new(),
-            errands: FuturesUnordered::new(),
+            senders: Vec::new(),
+            brokers: BTreeMap::new(),
+            pending_io: FuturesUnordered::new(),
             discarding: None,
-            settled: Vec::new(),
+            completed: Vec::new(),
             next_expiry: None,
-            next_tidying: now,
+            next_idle_check: now,
             closing: None,
             cluster: cluster.clone(),
             cluster_epoch: 0,
             settings,
-            buffer,
+            accumulator,
             handlers,
         })
     }
 
     pub(super) async fn run(mut self) {
-        let mailbox = self.buffer.mailbox.clone();
-        let doze = self.settings.max_linger().min(MAX_DOZE);
+        let commands = self.accumulator.commands.clone();
+        let recheck_interval = self.settings.max_linger().min(MAX_RECHECK_INTERVAL);
         let mut metadata = self.cluster.watch();
         metadata.mark_changed();
-        let mut mail = Mail::default();
+        let mut work = PendingWork::default();
         let mut timer = pin!(sleep_until(Instant::now()));
         loop {
             self.now = Instant::now();
@@ -140,21 +156,26 @@ impl Driver {
                 metadata.mark_unchanged();
                 self.metadata_changed();
             }
-            let dozing = mailbox.collect(&mut mail, !doze.is_zero());
-            self.read(&mut mail);
+            let will_recheck = commands.take_pending(&mut work, !recheck_interval.is_zero());
+            self.handle_pending(&mut work);
             self.expire();
-            self.tidy();
-            *lock(&self.buffer.identity) = self.identity();
-            self.settle();
+            self.release_idle();
+            *lock(&self.accumulator.id_and_epoch) = self.id_and_epoch();
+            self.complete_batches();
             if self.is_finished() {
                 break;
             }
             let next_send = self.send();
 
             let closing = self.closing.as_ref().map(|closing| closing.deadline);
-            let wake = [next_send, self.next_expiry, closing, dozing.then(|| self.now + doze)];
-            let wake = wake.into_iter().flatten().fold(self.next_tidying, Instant::min);
-            let at_once = wake <= self.now || !self.settled.is_empty();
+            let wake = [
+                next_send,
+                self.next_expiry,
+                closing,
+                will_recheck.then(|| self.now + recheck_interval),
+            ];
+            let wake = wake.into_iter().flatten().fold(self.next_idle_check, Instant::min);
+            let at_once = wake <= self.now || !self.completed.is_empty();
             // An early wake costs less than moving the timer in every round.
             if !at_once && (wake < timer.deadline() || timer.deadline() <= self.now) {
                 timer.as_mut().reset(wake);
@@ -163,7 +184,7 @@ impl Driver {
                 biased;
                 event = poll_fn(|cx| self.poll_event(cx)) => self.handle(event),
                 () = tokio::task::yield_now(), if at_once => {}
-                () = mailbox.bell.notified() => {}
+                () = commands.wake_driver.notified() => {}
                 () = metadata.changed() => metadata.mark_changed(),
                 () = &mut timer, if !at_once => {}
             }
@@ -171,116 +192,123 @@ impl Driver {
         self.end(closed());
     }
 
-    fn read(&mut self, mail: &mut Mail) {
-        for command in mail.commands.drain(..) {
-            self.obey(command);
+    fn handle_pending(&mut self, work: &mut PendingWork) {
+        for command in work.commands.drain(..) {
+            self.handle_command(command);
         }
-        for lane in mail.touched.drain(..) {
+        for sender_index in work.changed_partitions.drain(..) {
             self.watch_for_expiry();
-            match lane {
-                Some(lane) => self.schedule(lane),
-                None => self.discard_held_if_asked(),
+            match sender_index {
+                Some(sender_index) => self.schedule(sender_index),
+                None => self.discard_unrouted_if_asked(),
             }
         }
-        if std::mem::take(&mut mail.hurried) {
+        if std::mem::take(&mut work.flush_requested) {
             self.reschedule_queued();
         }
-        if std::mem::take(&mut mail.awaited) {
-            self.sinks.values_mut().for_each(Sink::note_awaited);
+        if std::mem::take(&mut work.awaited) {
+            self.brokers.values_mut().for_each(BrokerSender::note_awaited);
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
         match command {
-            Command::Follow { topic, reply } => self.follow(&topic, reply),
+            Command::LoadTopic { topic, reply } => self.load_topic(&topic, reply),
             Command::Purge { scope, by, reply } => {
                 let error = Error::new(ErrorKind::Aborted, "discarded on request");
                 let discarded = self.purge(scope, &by, &error);
-                self.settle();
+                self.complete_batches();
                 let _ = reply.send(discarded);
             }
             Command::Transaction(call) => match &mut self.transactions {
-                Some(session) => session.call(call),
-                None => call.refuse(Session::missing()),
+                Some(manager) => manager.call(call),
+                None => call.refuse(TransactionManager::missing()),
             },
             Command::Close { within, ended } => {
                 let deadline = self.now + within;
                 let closing = self.closing.get_or_insert(Closing { deadline, waiters: Vec::new() });
                 closing.deadline = closing.deadline.min(deadline);
                 closing.waiters.extend(ended);
-                if let Some(session) = &mut self.transactions {
-                    session.close();
+                if let Some(manager) = &mut self.transactions {
+                    manager.close();
                 }
             }
         }
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        if let Poll::Ready(Some(event)) = self.errands.poll_next_unpin(cx) {
+        if let Poll::Ready(Some(event)) = self.pending_io.poll_next_unpin(cx) {
             return Poll::Ready(event);
         }
-        let answered = self.sinks.values_mut().find_map(|sink| sink.poll_answer(cx));
-        answered.map_or(Poll::Pending, |answered| Poll::Ready(Event::Answered(answered)))
+        let completed =
+            self.brokers.values_mut().find_map(|broker_sender| broker_sender.poll_response(cx));
+        completed.map_or(Poll::Pending, |completed| Poll::Ready(Event::CompletedRequest(completed)))
     }
 
     fn handle(&mut self, event: Event) {
         self.now = Instant::now();
         match event {
             Event::Connected(broker, outcome) => self.connected(broker, outcome),
-            Event::Answered(answered) => self.answered(answered),
-            Event::Identified(outcome, epoch) if epoch == self.cluster_epoch => {
-                self.identified(outcome);
+            Event::CompletedRequest(completed) => self.request_completed(completed),
+            Event::ProducerIdResponse(outcome, epoch) if epoch == self.cluster_epoch => {
+                self.handle_producer_id(outcome);
             }
-            Event::Identified(..) => self.identified(Err(switched_cluster())),
-            Event::Stepped(outcome) => {
-                if let Some(session) = &mut self.transactions {
-                    session.step_finished(outcome);
+            Event::ProducerIdResponse(..) => self.handle_producer_id(Err(switched_cluster())),
+            Event::TransactionResponse(outcome) => {
+                if let Some(manager) = &mut self.transactions {
+                    manager.request_finished(outcome);
                 }
                 self.schedule_blocked();
             }
         }
     }
 
-    /// Reports outcomes, and lets the transaction follow from them.
-    fn settle(&mut self) {
-        if let Some(session) = &self.transactions {
-            session.update_gate();
+    /// Reports the outcomes of completed batches, and starts the next transactional request if one
+    /// is due.
+    fn complete_batches(&mut self) {
+        if let Some(manager) = &self.transactions {
+            manager.update_admission();
             let was_discarding = self.discarding.is_some();
-            self.discarding = session.machine.reason_to_discard();
+            self.discarding = manager.machine.reason_to_discard();
             if let Some(reason) = self.discarding.clone().filter(|_| !was_discarding) {
                 self.discard(Purge::Queued, &reason);
             }
         }
-        self.report();
-        if let Some(session) = &mut self.transactions {
-            if let Some(step) = session.advance() {
-                self.errands.push(Box::pin(async { Event::Stepped(step.await) }));
+        self.report_outcomes();
+        if let Some(manager) = &mut self.transactions {
+            if let Some(request) = manager.advance() {
+                self.pending_io.push(Box::pin(async { Event::TransactionResponse(request.await) }));
             }
-            self.discarding = session.machine.reason_to_discard();
+            self.discarding = manager.machine.reason_to_discard();
         }
     }
 
-    fn identity(&self) -> Option<Identity> {
-        self.transactions.as_ref().map_or(self.id.identity, |session| session.machine.identity())
+    fn id_and_epoch(&self) -> Option<ProducerIdAndEpoch> {
+        self.transactions
+            .as_ref()
+            .map_or(self.producer_id.id_and_epoch, |manager| manager.machine.id_and_epoch())
     }
 
-    fn ask_for_id(&mut self) {
-        if self.transactions.is_none() && !std::mem::replace(&mut self.id.asking, true) {
-            let failed = self.id.failure.is_some();
-            let delay = if failed { self.id.backoff.next_delay() } else { Duration::ZERO };
+    fn request_producer_id(&mut self) {
+        if self.transactions.is_none()
+            && !std::mem::replace(&mut self.producer_id.is_requested, true)
+        {
+            let failed = self.producer_id.failure.is_some();
+            let delay = if failed { self.producer_id.backoff.next_delay() } else { Duration::ZERO };
             let request = init_idempotent(self.cluster.clone(), delay);
             let epoch = self.cluster_epoch;
-            self.errands.push(Box::pin(async move { Event::Identified(request.await, epoch) }));
+            self.pending_io
+                .push(Box::pin(async move { Event::ProducerIdResponse(request.await, epoch) }));
         }
     }
 
-    fn identified(&mut self, outcome: Result<Identity>) {
-        self.id.asking = false;
-        self.id.failure = outcome.as_ref().err().cloned();
-        match outcome.map_err(|error| self.be_patient(error)) {
-            Ok(identity) => {
-                self.id.backoff.reset();
-                self.id.identity = Some(identity);
+    fn handle_producer_id(&mut self, outcome: Result<ProducerIdAndEpoch>) {
+        self.producer_id.is_requested = false;
+        self.producer_id.failure = outcome.as_ref().err().cloned();
+        match outcome.map_err(|error| self.apply_wait_out_refusals(error)) {
+            Ok(id_and_epoch) => {
+                self.producer_id.backoff.reset();
+                self.producer_id.id_and_epoch = Some(id_and_epoch);
             }
             Err(error) if error.is_retriable() => {}
             Err(error) => {
@@ -290,9 +318,9 @@ impl Driver {
                     }
                     _ => error,
                 };
-                for lane in 0..self.lanes.len() {
-                    if self.lanes[lane].blocked {
-                        self.discard_lane(lane, Purge::Queued, &error);
+                for sender_index in 0..self.senders.len() {
+                    if self.senders[sender_index].blocked {
+                        self.discard_partition(sender_index, Purge::Queued, &error);
                     }
                 }
             }
@@ -300,19 +328,20 @@ impl Driver {
         self.schedule_blocked();
     }
 
-    /// Records that await their outcome go to the new cluster, unless they are a transaction's.
+    /// Forgets the old cluster's producer id and leaders. Records without an outcome go to the new
+    /// cluster, unless they belong to a transaction.
     fn cluster_changed(&mut self, cluster_epoch: u32) {
-        (self.cluster_epoch, self.id.identity) = (cluster_epoch, None);
-        if let Some(session) = &mut self.transactions {
-            session.cluster_changed(cluster_epoch);
+        (self.cluster_epoch, self.producer_id.id_and_epoch) = (cluster_epoch, None);
+        if let Some(manager) = &mut self.transactions {
+            manager.cluster_changed(cluster_epoch);
         }
-        for lane in &mut self.lanes {
-            lane.sequencer.cluster_changed();
-            (lane.leader, lane.leader_epoch) = (None, None);
+        for sender in &mut self.senders {
+            sender.sequencer.cluster_changed();
+            (sender.leader, sender.leader_epoch) = (None, None);
         }
     }
 
-    fn be_patient(&self, error: Error) -> Error {
+    fn apply_wait_out_refusals(&self, error: Error) -> Error {
         if self.settings.wait_out_refusals { error.waited_out() } else { error }
     }
 
@@ -323,17 +352,18 @@ impl Driver {
             self.discard(Purge::All, &error.retriable(false));
             return true;
         }
-        let at_rest = self.transactions.as_ref().is_none_or(|session| session.machine.is_at_rest());
-        at_rest && self.buffer.ledger.is_empty()
+        let can_close =
+            self.transactions.as_ref().is_none_or(|manager| manager.machine.can_close());
+        can_close && self.accumulator.flush_tracker.is_empty()
     }
 
-    /// Leaves nobody waiting. Doing it again changes nothing.
+    /// Fails every remaining batch and command, so that no caller waits for ever. It is idempotent.
     fn end(&mut self, reason: Error) {
-        self.buffer.ledger.close(reason.clone());
-        self.buffer.budget.close();
+        self.accumulator.flush_tracker.close(reason.clone());
+        self.accumulator.budget.close();
         self.discard(Purge::All, &reason);
-        self.report();
-        drop(self.buffer.mailbox.close());
+        self.report_outcomes();
+        drop(self.accumulator.commands.close());
     }
 }
 
@@ -341,6 +371,6 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.end(Error::task_ended(std::thread::panicking()));
-        self.buffer.pool.clear();
+        self.accumulator.pool.clear();
     }
 }

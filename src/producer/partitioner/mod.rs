@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::buffer::Inbox;
+use super::accumulator::BatchQueue;
 use crate::config::{KeyHash, ProducerSettings, Unkeyed};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -35,8 +35,8 @@ where
 pub struct Partitions {
     topic: Arc<str>,
     /// Never empty.
-    inboxes: Vec<Arc<Inbox>>,
-    /// Where the spreading of records without a key has got to.
+    queues: Vec<Arc<BatchQueue>>,
+    /// The partitioner's position for records without a key.
     cursor: AtomicUsize,
 }
 
@@ -48,39 +48,39 @@ impl Partitions {
 
     /// How many partitions there are, available or not. It is at least 1.
     pub fn count(&self) -> i32 {
-        self.inboxes.len() as i32
+        self.queues.len() as i32
     }
 
     /// Whether the partition has a leader, and the last attempt to write to it did not fail.
     pub fn is_available(&self, partition: i32) -> bool {
-        let inbox = usize::try_from(partition).ok().and_then(|index| self.inboxes.get(index));
-        inbox.is_some_and(|inbox| inbox.is_available())
+        let queue = usize::try_from(partition).ok().and_then(|index| self.queues.get(index));
+        queue.is_some_and(|queue| queue.is_available())
     }
 
-    pub(super) fn new(topic: Arc<str>, inboxes: Vec<Arc<Inbox>>, cursor: usize) -> Self {
-        let cursor = AtomicUsize::new(cursor % inboxes.len());
-        Self { topic, inboxes, cursor }
+    pub(super) fn new(topic: Arc<str>, queues: Vec<Arc<BatchQueue>>, cursor: usize) -> Self {
+        let cursor = AtomicUsize::new(cursor % queues.len());
+        Self { topic, queues, cursor }
     }
 
-    pub(super) fn inboxes(&self) -> &[Arc<Inbox>] {
-        &self.inboxes
+    pub(super) fn queues(&self) -> &[Arc<BatchQueue>] {
+        &self.queues
     }
 
     /// Moves on from a sticky partition whose batch is full or gone. If another thread has done so
     /// already, its choice stands.
-    pub(super) fn unstick(&self, from: usize) -> &Inbox {
+    pub(super) fn unstick(&self, from: usize) -> &BatchQueue {
         let next = self.usable_from(from + 1);
         let moved = self.cursor.compare_exchange(from, next, Relaxed, Relaxed);
-        &self.inboxes[moved.map_or_else(|theirs| theirs, |_| next)]
+        &self.queues[moved.map_or_else(|theirs| theirs, |_| next)]
     }
 
     /// The first partition from `start` on that is available and not backed up, or failing that
     /// the least backed up.
     fn usable_from(&self, start: usize) -> usize {
-        let count = self.inboxes.len();
+        let count = self.queues.len();
         let mut best = (usize::MAX, start % count);
         for index in (start..start + count).map(|index| index % count) {
-            match self.inboxes[index].congestion() {
+            match self.queues[index].congestion() {
                 0 => return index,
                 congestion if congestion < best.0 => best = (congestion, index),
                 _ => {}
@@ -100,12 +100,12 @@ impl Partitions {
 
     fn next_at_random(&self) -> usize {
         let seed = self.cursor.fetch_add(1, Relaxed);
-        self.usable_from(fastrand::Rng::with_seed(seed as u64).usize(..self.inboxes.len()))
+        self.usable_from(fastrand::Rng::with_seed(seed as u64).usize(..self.queues.len()))
     }
 
     fn exactly(&self, partition: i32) -> Result<Choice> {
         match usize::try_from(partition) {
-            Ok(index) if index < self.inboxes.len() => Ok(Choice::Fixed(index)),
+            Ok(index) if index < self.queues.len() => Ok(Choice::Fixed(index)),
             _ => {
                 let last = self.count() - 1;
                 let message = format!("no such partition; the topic has partitions 0 to {last}");
@@ -129,19 +129,19 @@ pub(super) enum Choice {
     Sticky(usize),
 }
 
-pub(super) struct Rules {
+pub(super) struct PartitionRules {
     custom: Option<Arc<dyn Partitioner>>,
     key_hash: KeyHash,
     unkeyed: Unkeyed,
 }
 
-impl Rules {
+impl PartitionRules {
     pub(super) fn new(settings: &ProducerSettings, custom: Option<Arc<dyn Partitioner>>) -> Self {
         Self { custom, key_hash: settings.key_hash, unkeyed: settings.unkeyed }
     }
 
-    /// Where the spreading of a topic starts. Only round-robin promises a place; otherwise many
-    /// short-lived producers would all write to partition 0.
+    /// The first partition for records without a key. Round-robin promises to start at 0. The
+    /// others start at random, or many short-lived producers would all write to partition 0.
     pub(super) fn first_cursor(&self, rng: &mut fastrand::Rng) -> usize {
         if self.unkeyed == Unkeyed::RoundRobin { 0 } else { rng.u32(..) as usize }
     }
@@ -164,7 +164,7 @@ impl Rules {
             Some([]) if self.key_hash == KeyHash::Crc32 => None,
             key => key,
         };
-        let count = partitions.inboxes.len() as u32;
+        let count = partitions.queues.len() as u32;
         if let Some(index) = key.and_then(|key| hash::partition(self.key_hash, key, count)) {
             return Ok(Choice::Fixed(index as usize));
         }

@@ -12,27 +12,27 @@ const REMEMBERED_BATCHES: usize = 5;
 
 /// A producer id and its epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct ProducerIdAndEpoch {
     pub(super) id: i64,
     pub(super) epoch: i16,
 }
 
-/// Who sends a batch, and its first sequence number.
-type Numbers = (Identity, i32);
+/// A batch's producer id and epoch, and its base sequence.
+type BatchSequence = (ProducerIdAndEpoch, i32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     /// No sequence numbers, so only one batch at a time keeps the order.
     Ordered,
     Unordered,
-    /// Brokers keep a producer's state by partition, so each partition raises its own epoch after
-    /// a gap and the others carry on undisturbed.
+    /// Brokers keep a producer's state by partition, so each partition bumps its own epoch after a
+    /// gap, and the others are not affected.
     Idempotent,
-    /// Only the coordinator raises the epoch, between transactions.
+    /// Only the coordinator bumps the epoch, between transactions.
     Transactional,
 }
 
-pub(super) trait Counted {
+pub(super) trait RecordCount {
     fn count(&self) -> usize;
 }
 
@@ -41,18 +41,20 @@ pub(super) trait Counted {
 pub(super) struct Attempt(u64);
 
 /// What a failed attempt means for its batch.
-pub(super) enum Verdict<B> {
+pub(super) enum FailureAction<B> {
     /// It stays queued, and should back off.
     Retry(Error),
-    /// The answer says nothing new: the batch in front explains it, or this one is given up.
+    /// Nothing to do: an earlier batch's failure explains this one, or the batch has been given up
+    /// already.
     Ignore,
     GiveUp(B, Error),
-    /// Parts of it may do better. The caller must hand them to [`Sequencer::replace`].
-    Divide(B, Hole, Error),
+    /// The broker may accept parts of the batch. The caller must split it and pass the parts to
+    /// [`Sequencer::replace`].
+    Split(B, ParentBatch, Error),
 }
 
-/// The place of a batch that is being divided.
-pub(super) struct Hole {
+/// The position and state of a batch that is being split, which its parts inherit.
+pub(super) struct ParentBatch {
     index: usize,
     sequence: Option<i32>,
     count: usize,
@@ -61,60 +63,86 @@ pub(super) struct Hole {
     before_gap: bool,
 }
 
-/// Sequence numbers that were spent on records which were then given up.
+/// Whether sequence numbers were used for records that were then given up. A broker rejects the
+/// batches after such a gap with OUT_OF_ORDER_SEQUENCE_NUMBER until the epoch is bumped. Later
+/// variants override earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gap {
     None,
-    /// As `Certain`, unless the broker took those records before it came to refuse them.
+    /// The broker rejected those records, but an earlier attempt had no response and may have
+    /// written them. If it did not, this is the same as `Certain`.
     Refused,
-    /// Those records are not in the log, and come before every batch but what was kept of theirs.
+    /// Those records are not in the log. They come before every queued batch, except the remaining
+    /// parts of their own.
     Certain,
+    /// Those records may be in the log, or were not at the front, or the broker has lost our state.
+    /// A sequence error then proves nothing about the other batches.
     Possible,
 }
 
 struct Entry<B> {
-    /// Boxed, because every partition keeps the places of the most batches that it ever had.
+    /// Boxed, because each partition's deque keeps its largest capacity.
     batch: Box<B>,
     sequence: Option<i32>,
     in_flight: Option<Attempt>,
     /// An attempt may have been written. No later error undoes that.
     uncertain: bool,
-    /// It is part of a batch that may have been written whole. The broker knows a repeat by its
-    /// first and last number, so it would find the part out of order, and not say that it has it.
-    whole_uncertain: bool,
-    /// A later batch is in the log, so this one is either before it already or must stay out.
+    /// It was split from a batch that may have been written. A broker recognises a duplicate by its
+    /// first and last sequence number, so it would call this part out of order even if it has the
+    /// records.
+    parent_uncertain: bool,
+    /// A later batch has been written. Unless this one is in the log already, writing it now would
+    /// break the order.
     overtaken: bool,
-    /// It is what was kept of a batch, so the gap that the rest left lies behind it.
+    /// It is the remainder of a batch from which records were removed, so the gap comes after it.
     before_gap: bool,
     failures: u32,
 }
 
+/// Decides which of a partition's batches is sent next, under which sequence number, and what each
+/// response means.
+///
+/// To send, call [`has_room`](Self::has_room), [`prepare`](Self::prepare) and [`send`](Self::send),
+/// in that order. End each [`Attempt`] exactly once, with [`succeeded`](Self::succeeded) or
+/// [`failed`](Self::failed), even if its batch has been given up meanwhile.
+///
+/// Invariants:
+///
+/// - Batches stay in the order in which they were pushed, and the oldest that is not in flight goes
+///   next.
+/// - Within an epoch a batch keeps its sequence number, so that the broker can drop duplicates.
+/// - With sequence numbers, at most [`REMEMBERED_BATCHES`] attempts are in flight. While there is
+///   a gap, and from a failure or leader change to the next success, they go one at a time.
+/// - An idempotent partition bumps its epoch and renumbers only when nothing is in flight, and no
+///   queued batch may be in the log or has been overtaken. Only a change of cluster renumbers
+///   regardless.
+/// - A batch fails as "not written" only if none of its attempts can be in the log.
 pub(super) struct Sequencer<B> {
     mode: Mode,
     retries: u32,
     entries: VecDeque<Entry<B>>,
-    identity: Option<Identity>,
+    id_and_epoch: Option<ProducerIdAndEpoch>,
     next_sequence: i32,
     gap: Gap,
     /// Also counts attempts whose batches have been given up since.
     in_flight: usize,
     /// A broker with no state for us takes any first sequence, so a second batch could overtake a
     /// failed first. Pipelining waits until this leader has accepted one.
-    proven: bool,
+    leader_has_acked: bool,
     attempts: u64,
 }
 
-impl<B: Counted> Sequencer<B> {
+impl<B: RecordCount> Sequencer<B> {
     pub(super) fn new(mode: Mode, retries: u32) -> Self {
         Self {
             mode,
             retries,
             entries: VecDeque::new(),
-            identity: None,
+            id_and_epoch: None,
             next_sequence: 0,
             gap: Gap::None,
             in_flight: 0,
-            proven: false,
+            leader_has_acked: false,
             attempts: 0,
         }
     }
@@ -145,15 +173,16 @@ impl<B: Counted> Sequencer<B> {
         self.entries.iter().find(|entry| entry.in_flight.is_none()).map(|entry| &*entry.batch)
     }
 
-    /// Another leader, or another log, may know nothing of us.
+    /// Stops pipelining, since a new leader or a recreated topic may have no state for this
+    /// producer.
     pub(super) fn leader_changed(&mut self) {
-        self.proven = false;
+        self.leader_has_acked = false;
     }
 
     /// The new cluster may have given our producer id to someone else, and would take our batches
-    /// for repeats of theirs. So they are numbered afresh, under an id from there.
+    /// for duplicates of theirs. So they are numbered afresh, under an id from there.
     pub(super) fn cluster_changed(&mut self) {
-        self.identity.take_if(|_| self.mode == Mode::Idempotent);
+        self.id_and_epoch.take_if(|_| self.mode == Mode::Idempotent);
     }
 
     /// Whether one more batch may go to the broker that has the ones in flight.
@@ -162,45 +191,47 @@ impl<B: Counted> Sequencer<B> {
             Mode::Unordered => true,
             Mode::Ordered => self.in_flight == 0,
             Mode::Idempotent | Mode::Transactional => {
-                let flowing = self.proven && !self.has_gap() && self.identity.is_some();
-                self.in_flight == 0 || (flowing && self.in_flight < REMEMBERED_BATCHES)
+                let can_pipeline =
+                    self.leader_has_acked && !self.has_gap() && self.id_and_epoch.is_some();
+                self.in_flight == 0 || (can_pipeline && self.in_flight < REMEMBERED_BATCHES)
             }
         }
     }
 
-    /// Settles which identity the next send uses, given the producer's. `false` means that the
-    /// partition cannot go on until the producer has another.
-    pub(super) fn prepare(&mut self, producer: Option<Identity>) -> bool {
-        match (self.mode, self.identity) {
+    /// Chooses the producer id and epoch for the next send, given the producer's current ones.
+    /// Returns `false` if the partition must wait for a new id or epoch.
+    pub(super) fn prepare(&mut self, producer: Option<ProducerIdAndEpoch>) -> bool {
+        match (self.mode, self.id_and_epoch) {
             (Mode::Ordered | Mode::Unordered, _) => true,
             (Mode::Transactional, own) if own == producer => own.is_some() && !self.has_gap(),
-            (Mode::Transactional, _) | (Mode::Idempotent, None) => self.restart(producer),
+            (Mode::Transactional, _) | (Mode::Idempotent, None) => self.reset_sequences(producer),
             (Mode::Idempotent, Some(own)) => {
-                let unsettled = self.in_flight > 0 || !self.can_renumber();
-                if !self.has_gap() || unsettled {
+                let has_unresolved = self.in_flight > 0 || !self.can_renumber();
+                if !self.has_gap() || has_unresolved {
                     return true;
                 }
-                self.restart(match own.epoch.checked_add(1) {
-                    Some(epoch) => Some(Identity { epoch, ..own }),
+                self.reset_sequences(match own.epoch.checked_add(1) {
+                    Some(epoch) => Some(ProducerIdAndEpoch { epoch, ..own }),
                     None => producer.filter(|fresh| fresh.id != own.id),
                 })
             }
         }
     }
 
-    /// Under a new epoch the broker would take a batch that it already has, or one that is late.
+    /// Whether the queued batches can safely be sent under a new epoch. The broker would then
+    /// accept a duplicate, or a batch that a later one has overtaken.
     fn can_renumber(&self) -> bool {
         !self.entries.iter().any(|entry| entry.may_be_in_log() || entry.overtaken)
     }
 
-    fn restart(&mut self, identity: Option<Identity>) -> bool {
-        if identity.is_none() {
+    fn reset_sequences(&mut self, id_and_epoch: Option<ProducerIdAndEpoch>) -> bool {
+        if id_and_epoch.is_none() {
             return false;
         }
-        self.identity = identity;
+        self.id_and_epoch = id_and_epoch;
         self.next_sequence = 0;
         self.gap = Gap::None;
-        self.proven = false;
+        self.leader_has_acked = false;
         self.entries
             .iter_mut()
             .for_each(|entry| (entry.sequence, entry.before_gap) = (None, false));
@@ -208,16 +239,16 @@ impl<B: Counted> Sequencer<B> {
     }
 
     /// Starts an attempt. A batch gets its sequence number at its first, and keeps it.
-    pub(super) fn send(&mut self) -> Option<(Attempt, &mut B, Option<Numbers>)> {
+    pub(super) fn send(&mut self) -> Option<(Attempt, &mut B, Option<BatchSequence>)> {
         let entry = self.entries.iter_mut().find(|entry| entry.in_flight.is_none())?;
-        if self.identity.is_some() && entry.sequence.is_none() {
+        if self.id_and_epoch.is_some() && entry.sequence.is_none() {
             entry.sequence = Some(self.next_sequence);
             self.next_sequence = advance(self.next_sequence, entry.batch.count());
         }
         self.attempts += 1;
         self.in_flight += 1;
         entry.in_flight = Some(Attempt(self.attempts));
-        Some((Attempt(self.attempts), &mut entry.batch, self.identity.zip(entry.sequence)))
+        Some((Attempt(self.attempts), &mut entry.batch, self.id_and_epoch.zip(entry.sequence)))
     }
 
     /// The batch of this attempt, if an earlier one may have written it.
@@ -228,13 +259,13 @@ impl<B: Counted> Sequencer<B> {
 
     /// Gives the batch back, unless it was given up while in flight.
     pub(super) fn succeeded(&mut self, attempt: Attempt) -> Option<B> {
-        let index = self.land(attempt)?;
-        self.proven = index == 0;
+        let index = self.finish_attempt(attempt)?;
+        self.leader_has_acked = index == 0;
         self.entries.range_mut(..index).for_each(|entry| entry.overtaken = true);
         let entry = self.entries.remove(index)?;
-        if entry.whole_uncertain && entry.sequence.is_some() {
+        if entry.parent_uncertain && entry.sequence.is_some() {
             // The broker would not have taken a part if it had the whole.
-            self.entries.iter_mut().for_each(|entry| entry.whole_uncertain = false);
+            self.entries.iter_mut().for_each(|entry| entry.parent_uncertain = false);
             if entry.before_gap {
                 self.note_gap(index, Gap::Certain);
             }
@@ -243,94 +274,102 @@ impl<B: Counted> Sequencer<B> {
     }
 
     /// `error` says whether this attempt may have been written.
-    pub(super) fn failed(&mut self, attempt: Attempt, error: Error) -> Verdict<B> {
-        self.proven = false;
-        let Some(index) = self.land(attempt) else { return Verdict::Ignore };
+    pub(super) fn failed(&mut self, attempt: Attempt, error: Error) -> FailureAction<B> {
+        self.leader_has_acked = false;
+        let Some(index) = self.finish_attempt(attempt) else { return FailureAction::Ignore };
         let entry = &mut self.entries[index];
         entry.uncertain |= error.may_have_been_written();
 
         if entry.sequence.is_some() && self.mode.is_sequence_error(&error) {
             return self.out_of_sequence(index, error);
         }
-        if is_divisible(&error) {
+        if is_splittable(&error) {
             return self.refused(index, error);
         }
         entry.failures = entry.failures.saturating_add(1);
         if error.is_retriable() && entry.failures <= self.retries {
-            return Verdict::Retry(error);
+            return FailureAction::Retry(error);
         }
-        self.verdict_to_give_up(index, error)
+        self.give_up_after(index, error)
     }
 
-    /// The broker objects to the batch's records, and would to a late copy of them too.
-    fn refused(&mut self, index: usize, error: Error) -> Verdict<B> {
-        if index > 0 && self.identity.is_some() {
-            // Only a gap at the front lets unanswered batches be settled, so this one waits its turn.
-            return Verdict::Ignore;
+    /// Handles a rejection of the records themselves, as too large or invalid. The broker would
+    /// reject a delayed copy of the batch too.
+    fn refused(&mut self, index: usize, error: Error) -> FailureAction<B> {
+        if index > 0 && self.id_and_epoch.is_some() {
+            // Act on it only once it is the oldest batch. A gap further back would leave no way to
+            // tell whether batches without a response were written. It will be sent and rejected
+            // again.
+            return FailureAction::Ignore;
         }
-        let Some(entry) = self.entries.remove(index) else { return Verdict::Ignore };
+        let Some(entry) = self.entries.remove(index) else { return FailureAction::Ignore };
         let uncertain = entry.may_be_in_log();
         let Entry { batch, sequence, overtaken, before_gap, .. } = entry;
-        let hole = Hole { index, sequence, count: batch.count(), uncertain, overtaken, before_gap };
+        let parent =
+            ParentBatch { index, sequence, count: batch.count(), uncertain, overtaken, before_gap };
         let error = error.maybe_written(uncertain);
-        if hole.count > 1 {
-            return Verdict::Divide(*batch, hole, error);
+        if parent.count > 1 {
+            return FailureAction::Split(*batch, parent, error);
         }
-        self.replace(hole, Vec::new());
-        Verdict::GiveUp(*batch, error)
+        self.replace(parent, Vec::new());
+        FailureAction::GiveUp(*batch, error)
     }
 
-    fn out_of_sequence(&mut self, index: usize, error: Error) -> Verdict<B> {
+    fn out_of_sequence(&mut self, index: usize, error: Error) -> FailureAction<B> {
         if index > 0 {
-            return Verdict::Ignore;
+            return FailureAction::Ignore;
         }
         let is_out_of_order = error.has_code(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-        let Entry { whole_uncertain, before_gap, .. } = self.entries[index];
+        let Entry { parent_uncertain, before_gap, .. } = self.entries[index];
         let is_in_doubt = self.gap == Gap::Refused || (self.gap == Gap::Certain && before_gap);
-        if is_out_of_order && whole_uncertain && is_in_doubt {
-            // Nothing can tell whether it is in the log. It cannot get there later, so the gap stays.
-            let Some(part) = self.entries.pop_front() else { return Verdict::Ignore };
-            return Verdict::GiveUp(*part.batch, error.maybe_written(true));
+        if is_out_of_order && parent_uncertain && is_in_doubt {
+            // There is no way to tell whether this part is in the log, so it fails with an unknown
+            // outcome. It cannot be written later, so the kind of gap does not change.
+            let Some(part) = self.entries.pop_front() else { return FailureAction::Ignore };
+            return FailureAction::GiveUp(*part.batch, error.maybe_written(true));
         }
         if is_out_of_order && matches!(self.gap, Gap::Refused | Gap::Certain) {
             // The broker is still waiting for the missing records, so it took nothing after them.
             for entry in &mut self.entries {
-                (entry.uncertain, entry.whole_uncertain) = (false, false);
+                (entry.uncertain, entry.parent_uncertain) = (false, false);
             }
         } else {
             self.gap = Gap::Possible;
         }
-        // Otherwise it may have lost track of us, and cannot say whether it has these batches.
+        // If a batch may still be in the log, renumbering could duplicate it. A transactional
+        // producer cannot bump its own epoch at all.
         if self.mode == Mode::Transactional || !self.can_renumber() {
-            return self.verdict_to_give_up(index, error);
+            return self.give_up_after(index, error);
         }
-        Verdict::Retry(error)
+        FailureAction::Retry(error)
     }
 
-    fn verdict_to_give_up(&mut self, index: usize, error: Error) -> Verdict<B> {
+    fn give_up_after(&mut self, index: usize, error: Error) -> FailureAction<B> {
         match self.remove(index) {
-            Some((batch, uncertain)) => Verdict::GiveUp(batch, error.maybe_written(uncertain)),
-            None => Verdict::Ignore,
+            Some((batch, uncertain)) => {
+                FailureAction::GiveUp(batch, error.maybe_written(uncertain))
+            }
+            None => FailureAction::Ignore,
         }
     }
 
-    /// Puts the parts of a divided batch in its place. They take over its sequence numbers, so
-    /// there is a gap only if records were left out.
-    pub(super) fn replace(&mut self, hole: Hole, parts: Vec<B>) {
+    /// Puts the parts of a split batch in its place. They take over its sequence numbers, so there
+    /// is a gap only if records were left out.
+    pub(super) fn replace(&mut self, parent: ParentBatch, parts: Vec<B>) {
         let has_gap =
-            hole.sequence.is_some() && parts.iter().map(B::count).sum::<usize>() < hole.count;
-        let before_gap = hole.before_gap || (has_gap && self.gap < Gap::Certain);
+            parent.sequence.is_some() && parts.iter().map(B::count).sum::<usize>() < parent.count;
+        let before_gap = parent.before_gap || (has_gap && self.gap < Gap::Certain);
         let mut kept = 0;
         for (offset, part) in parts.into_iter().enumerate() {
-            let sequence = hole.sequence.map(|first| advance(first, kept));
+            let sequence = parent.sequence.map(|first| advance(first, kept));
             kept += part.count();
-            let Hole { uncertain: whole_uncertain, overtaken, .. } = hole;
+            let ParentBatch { uncertain: parent_uncertain, overtaken, .. } = parent;
             let entry =
-                Entry { sequence, whole_uncertain, overtaken, before_gap, ..Entry::new(part) };
-            self.entries.insert(hole.index + offset, entry);
+                Entry { sequence, parent_uncertain, overtaken, before_gap, ..Entry::new(part) };
+            self.entries.insert(parent.index + offset, entry);
         }
         if has_gap {
-            self.note_gap(hole.index, if hole.uncertain { Gap::Refused } else { Gap::Certain });
+            self.note_gap(parent.index, if parent.uncertain { Gap::Refused } else { Gap::Certain });
         }
     }
 
@@ -357,7 +396,7 @@ impl<B: Counted> Sequencer<B> {
         Some((*entry.batch, uncertain))
     }
 
-    fn land(&mut self, attempt: Attempt) -> Option<usize> {
+    fn finish_attempt(&mut self, attempt: Attempt) -> Option<usize> {
         self.in_flight -= 1;
         let index = self.entries.iter().position(|entry| entry.in_flight == Some(attempt))?;
         self.entries[index].in_flight = None;
@@ -372,7 +411,7 @@ impl<B> Entry<B> {
             sequence: None,
             in_flight: None,
             uncertain: false,
-            whole_uncertain: false,
+            parent_uncertain: false,
             overtaken: false,
             before_gap: false,
             failures: 0,
@@ -380,7 +419,7 @@ impl<B> Entry<B> {
     }
 
     fn may_be_in_log(&self) -> bool {
-        self.uncertain || self.whole_uncertain
+        self.uncertain || self.parent_uncertain
     }
 }
 
@@ -394,7 +433,7 @@ impl Mode {
     }
 }
 
-fn is_divisible(error: &Error) -> bool {
+fn is_splittable(error: &Error) -> bool {
     error.kind() == ErrorKind::RecordTooLarge
         || error.has_code(ErrorCode::INVALID_RECORD)
         || error.has_code(ErrorCode::INVALID_TIMESTAMP)

@@ -8,13 +8,13 @@ use super::*;
 /// A batch is the numbers of its records.
 type Batch = Range<usize>;
 
-impl Counted for Batch {
+impl RecordCount for Batch {
     fn count(&self) -> usize {
         self.len()
     }
 }
 
-const ID: Identity = Identity { id: 7, epoch: 0 };
+const ID: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 0 };
 
 fn code(code: ErrorCode) -> Error {
     Error::from_code(code, None)
@@ -32,11 +32,11 @@ fn unanswered() -> Error {
 fn send(sequencer: &mut Sequencer<Batch>) -> (Attempt, (i16, i32)) {
     assert!(sequencer.has_room() && sequencer.prepare(Some(ID)));
     let (attempt, _, numbers) = sequencer.send().unwrap();
-    (attempt, numbers.map_or((-1, -1), |(identity, sequence)| (identity.epoch, sequence)))
+    (attempt, numbers.map_or((-1, -1), |(id_and_epoch, sequence)| (id_and_epoch.epoch, sequence)))
 }
 
 /// One record has been written, and `batches` more batches of ten are queued.
-fn proven(mode: Mode, batches: usize) -> Sequencer<Batch> {
+fn after_first_ack(mode: Mode, batches: usize) -> Sequencer<Batch> {
     let mut sequencer = Sequencer::new(mode, u32::MAX);
     sequencer.push(0..1);
     let (attempt, _) = send(&mut sequencer);
@@ -59,7 +59,7 @@ fn pipelines_only_after_a_success_and_never_past_five() {
 
 #[test]
 fn a_new_leader_must_accept_one_batch_before_it_gets_more() {
-    let mut sequencer = proven(Mode::Idempotent, 2);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 2);
     sequencer.leader_changed();
     send(&mut sequencer);
     assert!(!sequencer.has_room());
@@ -67,21 +67,21 @@ fn a_new_leader_must_accept_one_batch_before_it_gets_more() {
 
 #[test]
 fn without_idempotence_order_allows_one_batch_and_disorder_any() {
-    let mut ordered = proven(Mode::Ordered, 2);
+    let mut ordered = after_first_ack(Mode::Ordered, 2);
     assert_eq!(send(&mut ordered).1, (-1, -1));
     assert!(!ordered.has_room());
-    let mut unordered = proven(Mode::Unordered, 8);
+    let mut unordered = after_first_ack(Mode::Unordered, 8);
     (0..8).for_each(|_| _ = send(&mut unordered));
 }
 
 #[test]
 fn batches_behind_a_failure_are_retried_in_order_under_the_same_epoch() {
-    let mut sequencer = proven(Mode::Idempotent, 2);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 2);
     let [(first, _), (second, _)] = [(); 2].map(|()| send(&mut sequencer));
     let refusal = code(ErrorCode::NOT_ENOUGH_REPLICAS);
-    assert!(matches!(sequencer.failed(first, refusal), Verdict::Retry(_)));
+    assert!(matches!(sequencer.failed(first, refusal), FailureAction::Retry(_)));
     assert!(!sequencer.has_room());
-    assert!(matches!(sequencer.failed(second, out_of_order()), Verdict::Ignore));
+    assert!(matches!(sequencer.failed(second, out_of_order()), FailureAction::Ignore));
     let (first, numbers) = send(&mut sequencer);
     assert_eq!(numbers, (0, 1));
     sequencer.succeeded(first);
@@ -90,17 +90,17 @@ fn batches_behind_a_failure_are_retried_in_order_under_the_same_epoch() {
 
 #[test]
 fn a_later_refusal_does_not_undo_uncertainty() {
-    let mut sequencer = proven(Mode::Idempotent, 1);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 1);
     let (attempt, _) = send(&mut sequencer);
     sequencer.failed(attempt, unanswered());
     let (attempt, _) = send(&mut sequencer);
-    let verdict = sequencer.failed(attempt, code(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
-    assert!(matches!(verdict, Verdict::GiveUp(_, error) if error.may_have_been_written()));
+    let action = sequencer.failed(attempt, code(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    assert!(matches!(action, FailureAction::GiveUp(_, error) if error.may_have_been_written()));
 }
 
 #[test]
-fn an_uncertain_batch_is_settled_under_its_own_epoch_before_a_gap_raises_it() {
-    let mut sequencer = proven(Mode::Idempotent, 3);
+fn an_uncertain_batch_is_resolved_under_its_own_epoch_before_a_gap_bumps_it() {
+    let mut sequencer = after_first_ack(Mode::Idempotent, 3);
     let [(first, _), (second, _)] = [(); 2].map(|()| send(&mut sequencer));
     sequencer.failed(first, unanswered());
     sequencer.failed(second, unanswered());
@@ -113,18 +113,18 @@ fn an_uncertain_batch_is_settled_under_its_own_epoch_before_a_gap_raises_it() {
 
 #[test]
 fn an_uncertain_batch_fails_as_unknown_once_the_broker_has_forgotten_us() {
-    let mut sequencer = proven(Mode::Idempotent, 2);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 2);
     let (attempt, _) = send(&mut sequencer);
     sequencer.failed(attempt, unanswered());
     let (attempt, _) = send(&mut sequencer);
-    let verdict = sequencer.failed(attempt, code(ErrorCode::UNKNOWN_PRODUCER_ID));
-    assert!(matches!(verdict, Verdict::GiveUp(_, error) if error.may_have_been_written()));
+    let action = sequencer.failed(attempt, code(ErrorCode::UNKNOWN_PRODUCER_ID));
+    assert!(matches!(action, FailureAction::GiveUp(_, error) if error.may_have_been_written()));
     assert_eq!(send(&mut sequencer).1, (1, 0));
 }
 
 #[test]
 fn sequence_numbers_wrap_to_zero() {
-    let mut sequencer = proven(Mode::Idempotent, 2);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 2);
     sequencer.next_sequence = i32::MAX - 3;
     assert_eq!(send(&mut sequencer).1, (0, i32::MAX - 3));
     assert_eq!(send(&mut sequencer).1, (0, 6));
@@ -132,35 +132,36 @@ fn sequence_numbers_wrap_to_zero() {
 
 #[test]
 fn the_last_epoch_is_followed_by_a_new_id() {
-    let last = Identity { epoch: i16::MAX, ..ID };
-    let mut sequencer = proven(Mode::Idempotent, 2);
-    sequencer.identity = Some(last);
+    let last = ProducerIdAndEpoch { epoch: i16::MAX, ..ID };
+    let mut sequencer = after_first_ack(Mode::Idempotent, 2);
+    sequencer.id_and_epoch = Some(last);
     let (attempt, _) = send(&mut sequencer);
     sequencer.failed(attempt, code(ErrorCode::POLICY_VIOLATION));
     assert!(!sequencer.prepare(Some(ID)));
-    let fresh = Identity { id: 8, epoch: 0 };
+    let fresh = ProducerIdAndEpoch { id: 8, epoch: 0 };
     assert!(sequencer.prepare(Some(fresh)));
     assert_eq!(sequencer.send().unwrap().2, Some((fresh, 0)));
 }
 
 #[test]
 fn a_transactional_gap_waits_for_the_coordinators_epoch() {
-    let mut sequencer = proven(Mode::Transactional, 2);
+    let mut sequencer = after_first_ack(Mode::Transactional, 2);
     let (attempt, _) = send(&mut sequencer);
-    assert!(matches!(sequencer.failed(attempt, out_of_order()), Verdict::GiveUp(..)));
+    assert!(matches!(sequencer.failed(attempt, out_of_order()), FailureAction::GiveUp(..)));
     assert!(!sequencer.prepare(Some(ID)));
-    assert!(sequencer.prepare(Some(Identity { epoch: 1, ..ID })));
+    assert!(sequencer.prepare(Some(ProducerIdAndEpoch { epoch: 1, ..ID })));
 }
 
 #[test]
 fn halves_take_over_the_sequence_numbers_of_the_whole() {
-    let mut sequencer = proven(Mode::Transactional, 1);
+    let mut sequencer = after_first_ack(Mode::Transactional, 1);
     let (attempt, _) = send(&mut sequencer);
-    let Verdict::Divide(_, hole, _) = sequencer.failed(attempt, code(ErrorCode::MESSAGE_TOO_LARGE))
+    let FailureAction::Split(_, parent, _) =
+        sequencer.failed(attempt, code(ErrorCode::MESSAGE_TOO_LARGE))
     else {
-        panic!("the batch was not divided");
+        panic!("the batch was not split");
     };
-    sequencer.replace(hole, vec![1..6, 6..11]);
+    sequencer.replace(parent, vec![1..6, 6..11]);
     let (attempt, numbers) = send(&mut sequencer);
     sequencer.succeeded(attempt);
     assert_eq!([numbers, send(&mut sequencer).1], [(0, 1), (0, 6)]);
@@ -168,8 +169,8 @@ fn halves_take_over_the_sequence_numbers_of_the_whole() {
 
 /// Cuts the connection under the first five of eight batches of ten, and then sends everything to a
 /// broker that refuses any batch with one of `bad`. Gives the records that failed.
-fn failures_after_a_cut(bad: &[usize], names_culprits: bool) -> Vec<usize> {
-    let (mut sequencer, mut log) = (proven(Mode::Idempotent, 8), Log::default());
+fn failures_after_a_cut(bad: &[usize], names_bad_records: bool) -> Vec<usize> {
+    let (mut sequencer, mut log) = (after_first_ack(Mode::Idempotent, 8), Log::default());
     log.append(0..1, (0, 0)).unwrap();
     for (attempt, _) in [(); 5].map(|()| send(&mut sequencer)) {
         sequencer.failed(attempt, unanswered());
@@ -180,25 +181,25 @@ fn failures_after_a_cut(bad: &[usize], names_culprits: bool) -> Vec<usize> {
             wire.push_back((batch, send(&mut sequencer)));
         }
         let (batch, (attempt, numbers)) = wire.pop_front().unwrap();
-        let culprit = bad.iter().copied().find(|record| batch.contains(record));
-        let answer = match culprit {
+        let bad_record = bad.iter().copied().find(|record| batch.contains(record));
+        let answer = match bad_record {
             Some(_) => Err(code(ErrorCode::MESSAGE_TOO_LARGE)),
             None => log.append(batch, numbers),
         };
         match answer.map_err(|error| sequencer.failed(attempt, error)) {
             Ok(()) => _ = sequencer.succeeded(attempt),
-            Err(Verdict::GiveUp(batch, _)) => failed.extend(batch),
-            Err(Verdict::Divide(Range { start, end }, hole, _)) => {
-                let left_out = culprit.filter(|_| names_culprits);
+            Err(FailureAction::GiveUp(batch, _)) => failed.extend(batch),
+            Err(FailureAction::Split(Range { start, end }, parent, _)) => {
+                let left_out = bad_record.filter(|_| names_bad_records);
                 failed.extend(left_out);
                 let middle = start.midpoint(end);
                 let parts = match left_out {
                     Some(record) => [start..record, record + 1..end],
                     None => [start..middle, middle..end],
                 };
-                sequencer.replace(hole, parts.into_iter().filter(|it| !it.is_empty()).collect());
+                sequencer.replace(parent, parts.into_iter().filter(|it| !it.is_empty()).collect());
             }
-            Err(Verdict::Retry(_) | Verdict::Ignore) => {}
+            Err(FailureAction::Retry(_) | FailureAction::Ignore) => {}
         }
     }
     failed.sort_unstable();
@@ -217,22 +218,22 @@ fn a_refused_record_fails_alone_though_an_earlier_attempt_went_unanswered() {
 
 #[test]
 fn a_refusal_behind_another_does_not_cost_the_batch_between_them() {
-    let mut sequencer = proven(Mode::Idempotent, 4);
+    let mut sequencer = after_first_ack(Mode::Idempotent, 4);
     let [first, second, third, fourth] = [(); 4].map(|()| send(&mut sequencer).0);
     let invalid = || code(ErrorCode::INVALID_RECORD);
-    let Verdict::Divide(_, hole, _) = sequencer.failed(first, invalid()) else {
-        panic!("the batch was not divided");
+    let FailureAction::Split(_, parent, _) = sequencer.failed(first, invalid()) else {
+        panic!("the batch was not split");
     };
-    sequencer.replace(hole, vec![2..6, 6..11]);
+    sequencer.replace(parent, vec![2..6, 6..11]);
     sequencer.failed(second, out_of_order());
-    assert!(matches!(sequencer.failed(third, invalid()), Verdict::Ignore));
+    assert!(matches!(sequencer.failed(third, invalid()), FailureAction::Ignore));
     sequencer.failed(fourth, unanswered());
     for _ in 0..2 {
         let (kept, _) = send(&mut sequencer);
         sequencer.succeeded(kept);
     }
     let (second, _) = send(&mut sequencer);
-    assert!(matches!(sequencer.failed(second, out_of_order()), Verdict::Retry(_)));
+    assert!(matches!(sequencer.failed(second, out_of_order()), FailureAction::Retry(_)));
     assert_eq!(send(&mut sequencer).1, (1, 0));
 }
 
@@ -277,7 +278,7 @@ proptest! {
         let mut wire = VecDeque::new();
         // `None` is unknown.
         let mut outcomes: BTreeMap<usize, Option<bool>> = BTreeMap::new();
-        let mut settle = |batch: Batch, outcome| {
+        let mut record_outcome = |batch: Batch, outcome| {
             batch.for_each(|record| assert!(outcomes.insert(record, outcome).is_none()));
         };
         let calm = [0, 8].into_iter().cycle().take(1000);
@@ -290,7 +291,7 @@ proptest! {
             } else if step == 7 {
                 let given_up =
                     if wire.len() % 2 == 0 { sequencer.give_up_oldest() } else { sequencer.give_up_next() };
-                given_up.into_iter().for_each(|(b, uncertain)| settle(b, (!uncertain).then_some(false)));
+                given_up.into_iter().for_each(|(b, uncertain)| record_outcome(b, (!uncertain).then_some(false)));
             } else if let Some((batch, (attempt, numbers))) = wire.pop_front() {
                 let answer = match step {
                     11 => Err(code(ErrorCode::MESSAGE_TOO_LARGE)),
@@ -301,17 +302,17 @@ proptest! {
                     _ => log.append(batch, numbers),
                 };
                 match answer.map_err(|error| sequencer.failed(attempt, error)) {
-                    Ok(()) => sequencer.succeeded(attempt).into_iter().for_each(|b| settle(b, Some(true))),
-                    Err(Verdict::GiveUp(b, e)) => settle(b, (!e.may_have_been_written()).then_some(false)),
-                    Err(Verdict::Divide(Range { start, end }, hole, e)) => {
+                    Ok(()) => sequencer.succeeded(attempt).into_iter().for_each(|b| record_outcome(b, Some(true))),
+                    Err(FailureAction::GiveUp(b, e)) => record_outcome(b, (!e.may_have_been_written()).then_some(false)),
+                    Err(FailureAction::Split(Range { start, end }, parent, e)) => {
                         let middle = start.midpoint(end);
                         let mut parts = vec![start..middle, middle..end];
                         if log.records.len() % 3 == 0 {
-                            settle(parts.remove(0), (!e.may_have_been_written()).then_some(false));
+                            record_outcome(parts.remove(0), (!e.may_have_been_written()).then_some(false));
                         }
-                        sequencer.replace(hole, parts);
+                        sequencer.replace(parent, parts);
                     }
-                    Err(Verdict::Retry(_) | Verdict::Ignore) => {}
+                    Err(FailureAction::Retry(_) | FailureAction::Ignore) => {}
                 }
             }
         }

@@ -1,22 +1,22 @@
 //! Transactions, as the application sees them.
 
 mod machine;
+mod manager;
 mod requests;
-mod session;
 
 use std::fmt;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-pub(super) use machine::{Answer, Version};
 use machine::{Decision, Offsets};
+pub(super) use machine::{TransactionVersion, TxnResponse};
+use manager::TransactionGuard;
+pub(super) use manager::{TransactionCall, TransactionManager};
 pub(super) use requests::{PRODUCE_V2, init_idempotent};
-use session::Opened;
-pub(super) use session::{Call, Session};
 
 use super::Producer;
-use super::mailbox::Command;
+use super::commands::Command;
 use crate::GroupMetadata;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group_offset::GroupOffset;
@@ -28,7 +28,7 @@ impl Producer {
     ///
     /// Cancelling it abandons only the wait.
     pub async fn init_transactions(&self) -> Result<()> {
-        self.call("initialising transactions", Call::Init).await
+        self.call("initialising transactions", TransactionCall::Init).await
     }
 
     /// Opens a transaction, once the last one has ended. Every record that any clone of this
@@ -36,7 +36,7 @@ impl Producer {
     ///
     /// It is cancel-safe.
     pub async fn begin(&self) -> Result<Transaction> {
-        let begin = |reply| Call::Begin(self.owner().id().clone(), reply);
+        let begin = |reply| TransactionCall::Begin(self.owner().id().clone(), reply);
         let opened = self.call("beginning a transaction", begin).await?;
         Ok(Transaction { producer: self.same_handle(), opened })
     }
@@ -44,13 +44,13 @@ impl Producer {
     async fn call<T>(
         &self,
         what: &'static str,
-        call: impl FnOnce(oneshot::Sender<Result<T>>) -> Call,
+        call: impl FnOnce(oneshot::Sender<Result<T>>) -> TransactionCall,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.post(Command::Transaction(call(reply)));
+        self.submit(Command::Transaction(call(reply)));
         self.answer(answer).await?.ok_or_else(|| {
             let error = Error::new(ErrorKind::Timeout, format!("{what} is not finished yet"));
-            match self.buffer().mailbox.setback() {
+            match self.accumulator().commands.transaction_error() {
                 Some(cause) => error.caused_by(cause),
                 None => error,
             }
@@ -80,15 +80,15 @@ impl Producer {
 #[must_use = "dropping a transaction aborts it"]
 pub struct Transaction {
     /// Dropped first, so that the abort comes before a close.
-    opened: Opened,
+    opened: TransactionGuard,
     producer: Producer,
 }
 
 impl Transaction {
     /// Commits a consumer group's offsets if, and only if, the transaction commits.
     ///
-    /// With a member's `group`, the coordinator refuses them once that member has lost its place.
-    /// Cancelling it abandons only the wait.
+    /// With a member's `group`, the coordinator refuses them once that member has been removed from
+    /// the group or is in an old generation. Cancelling it abandons only the wait.
     pub async fn send_offsets(
         &self,
         offsets: impl IntoIterator<Item = impl Into<GroupOffset>>,
@@ -97,7 +97,7 @@ impl Transaction {
         let offsets: Vec<GroupOffset> = offsets.into_iter().map(Into::into).collect();
         offsets.iter().try_for_each(GroupOffset::check)?;
         let (number, offsets) = (self.opened.number, Offsets { group: group.clone(), offsets });
-        let call = |reply| Call::Offsets { number, offsets: Arc::new(offsets), reply };
+        let call = |reply| TransactionCall::Offsets { number, offsets: Arc::new(offsets), reply };
         self.producer.call("sending offsets", call).await
     }
 
@@ -124,7 +124,7 @@ impl Transaction {
 
     async fn end(&self, what: &'static str, decision: Decision) -> Result<()> {
         let number = self.opened.number;
-        self.producer.call(what, |reply| Call::End { number, decision, reply }).await
+        self.producer.call(what, |reply| TransactionCall::End { number, decision, reply }).await
     }
 }
 

@@ -84,7 +84,7 @@ pub(super) fn decode(
 
 /// Before 0.10, Kafka took the header's checksum over the wrong bytes. So Java and librdkafka ignore
 /// it in message format 0, and this returns a copy of the frame in which it is right.
-pub(in crate::record) fn mend_header(frame: &[u8]) -> Vec<u8> {
+pub(in crate::record) fn fix_header_checksum(frame: &[u8]) -> Vec<u8> {
     let mut frame = frame.to_vec();
     if let [_, _, _, _, header @ ..] = &mut frame[..] {
         let has_size = header.first().is_some_and(|flags| flags & HAS_CONTENT_SIZE != 0);
@@ -142,7 +142,7 @@ impl Frame {
                 return Err(malformed("a block fails its checksum"));
             }
             let content = match size & STORED {
-                0 => self.expand(block, &output[start..], scratch)?,
+                0 => self.decompress(block, &output[start..], scratch)?,
                 _ => block,
             };
             if content.len() > limit - output.len() {
@@ -161,8 +161,8 @@ impl Frame {
         Ok(())
     }
 
-    /// A block does not state its expanded size, so it goes through `scratch`.
-    fn expand<'a>(
+    /// A block does not state its decompressed size, so it goes through `scratch`.
+    fn decompress<'a>(
         &self,
         block: &[u8],
         earlier: &[u8],

@@ -14,7 +14,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-pub(super) use self::lz4::mend_header as mend_lz4_header;
+pub(super) use self::lz4::fix_header_checksum as fix_lz4_header_checksum;
 use super::copy::into_empty_buffer;
 use crate::config::Compression;
 use crate::error::{Error, Result};
@@ -156,19 +156,19 @@ impl fmt::Debug for Compressor {
     }
 }
 
-/// Expands batches of any codec. It allocates nothing until it meets one.
+/// Decompresses batches of any codec. It allocates nothing until it meets one.
 #[derive(Default)]
 pub(crate) struct Decompressor {
     gzip: Option<gzip::Inflater>,
     zstd: Option<zstd::FrameDecoder>,
     scratch: Scratch,
     /// Recent results, oldest first. Each is used again once its readers have let go of it.
-    lent: VecDeque<Bytes>,
+    recent_buffers: VecDeque<Bytes>,
 }
 
 impl Decompressor {
     /// Memory in use stays within a small multiple of `max_size`, whatever `input` claims.
-    pub(super) fn expand(
+    pub(super) fn decompress(
         &mut self,
         compression: Compression,
         input: Bytes,
@@ -191,25 +191,29 @@ impl Decompressor {
             }
         };
         self.scratch.trim();
-        outcome.map(|()| self.lend(output))
+        outcome.map(|()| self.share_and_keep(output))
     }
 
     fn reclaim(&mut self) -> Vec<u8> {
-        let free = self.lent.iter().position(Bytes::is_unique).and_then(|at| self.lent.remove(at));
+        let free = self
+            .recent_buffers
+            .iter()
+            .position(Bytes::is_unique)
+            .and_then(|at| self.recent_buffers.remove(at));
         free.and_then(into_empty_buffer).unwrap_or_default()
     }
 
-    fn lend(&mut self, mut buffer: Vec<u8>) -> Bytes {
+    fn share_and_keep(&mut self, mut buffer: Vec<u8>) -> Bytes {
         // A small batch must not pin a large buffer: its reader budgets by the records' size.
         if buffer.capacity() / 2 > buffer.len() {
             buffer.shrink_to_fit();
         }
         let bytes = Bytes::from(buffer);
-        self.lent.push_back(bytes.clone());
-        while self.lent.len() > MAX_KEPT_BUFFERS
-            || self.lent.iter().map(Bytes::len).sum::<usize>() > MAX_KEPT_BYTES
+        self.recent_buffers.push_back(bytes.clone());
+        while self.recent_buffers.len() > MAX_KEPT_BUFFERS
+            || self.recent_buffers.iter().map(Bytes::len).sum::<usize>() > MAX_KEPT_BYTES
         {
-            self.lent.pop_front();
+            self.recent_buffers.pop_front();
         }
         bytes
     }

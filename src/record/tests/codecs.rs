@@ -13,11 +13,11 @@ fn compress(compression: Compression, level: Option<i32>, input: &[u8]) -> Vec<u
     Compressor::new(compression, level).unwrap().compress_after(&[], input).expect("it shrinks")
 }
 
-fn expand(compression: Compression, input: &[u8], limit: usize) -> Result<Bytes, Failure> {
-    Decompressor::default().expand(compression, Bytes::copy_from_slice(input), limit)
+fn decompress(compression: Compression, input: &[u8], limit: usize) -> Result<Bytes, Failure> {
+    Decompressor::default().decompress(compression, Bytes::copy_from_slice(input), limit)
 }
 
-/// Streams from other programs, and ours, that all expand to [`digits`].
+/// Streams from other programs, and ours, that all decompress to [`digits`].
 fn streams() -> Vec<(Compression, Vec<u8>)> {
     let mut streams = vec![
         (Compression::Gzip, include_bytes!("vectors/digits.gz").to_vec()),
@@ -31,23 +31,28 @@ fn streams() -> Vec<(Compression, Vec<u8>)> {
 #[test]
 fn reads_a_bare_snappy_block() {
     let block = snap::raw::Encoder::new().compress_vec(&digits()).unwrap();
-    assert_eq!(expand(Compression::Snappy, &block, LIMIT).unwrap(), digits());
-    assert_eq!(expand(Compression::Snappy, &block, digits().len() - 1), Err(Failure::TooLarge));
+    assert_eq!(decompress(Compression::Snappy, &block, LIMIT).unwrap(), digits());
+    assert_eq!(decompress(Compression::Snappy, &block, digits().len() - 1), Err(Failure::TooLarge));
 }
 
 #[test]
 fn reads_every_frame_of_a_stream_and_limits_their_sum() {
     for (codec, stream) in streams() {
         let (stream, expected) = (stream.repeat(3), digits().repeat(3));
-        assert_eq!(expand(codec, &stream, expected.len()).unwrap(), expected, "{codec:?}");
-        assert_eq!(expand(codec, &stream, expected.len() - 1), Err(Failure::TooLarge), "{codec:?}");
+        assert_eq!(decompress(codec, &stream, expected.len()).unwrap(), expected, "{codec:?}");
+        assert_eq!(
+            decompress(codec, &stream, expected.len() - 1),
+            Err(Failure::TooLarge),
+            "{codec:?}"
+        );
     }
 }
 
 #[test]
 fn a_stream_that_is_cut_short_is_malformed() {
     for (codec, stream) in streams() {
-        let outcome = expand(codec, &stream[..stream.len() - 1], LIMIT).map(|bytes| bytes.len());
+        let outcome =
+            decompress(codec, &stream[..stream.len() - 1], LIMIT).map(|bytes| bytes.len());
         assert!(matches!(outcome, Err(Failure::Malformed(_))), "{codec:?}: {outcome:?}");
     }
 }
@@ -56,7 +61,7 @@ fn a_stream_that_is_cut_short_is_malformed() {
 fn only_gzip_may_run_on() {
     for (codec, stream) in streams() {
         for junk in [&b"junk!"[..], &[7; 100]] {
-            let outcome = expand(codec, &[&stream, junk].concat(), LIMIT);
+            let outcome = decompress(codec, &[&stream, junk].concat(), LIMIT);
             assert_eq!(outcome.ok(), (codec == Compression::Gzip).then(|| digits().into()));
         }
     }
@@ -66,29 +71,36 @@ fn only_gzip_may_run_on() {
 fn a_stream_that_fails_its_own_checksum_is_malformed() {
     for (codec, mut stream) in streams().into_iter().take(3) {
         *stream.last_mut().unwrap() ^= 1;
-        let outcome = expand(codec, &stream, LIMIT).map(|bytes| bytes.len());
+        let outcome = decompress(codec, &stream, LIMIT).map(|bytes| bytes.len());
         assert!(matches!(outcome, Err(Failure::Malformed(_))), "{codec:?}: {outcome:?}");
     }
 }
 
 #[test]
 fn a_bomb_stops_at_the_limit() {
-    // Each would expand to 8 GiB.
+    // Each would decompress to 8 GiB.
     for codec in [Compression::Gzip, Compression::Lz4, Compression::Zstd] {
         let frame = compress(codec, None, &vec![0; LIMIT - 1]);
-        assert_eq!(expand(codec, &frame.repeat(8192), LIMIT), Err(Failure::TooLarge), "{codec:?}");
+        assert_eq!(
+            decompress(codec, &frame.repeat(8192), LIMIT),
+            Err(Failure::TooLarge),
+            "{codec:?}"
+        );
     }
 }
 
 #[test]
 fn a_stated_size_is_not_taken_on_trust() {
     let snappy_of_a_gigabyte = [0x80, 0x80, 0x80, 0x80, 0x04, 0];
-    assert_eq!(expand(Compression::Snappy, &snappy_of_a_gigabyte, LIMIT), Err(Failure::TooLarge));
-    let outcome = expand(Compression::Snappy, &snappy_of_a_gigabyte, usize::MAX);
+    assert_eq!(
+        decompress(Compression::Snappy, &snappy_of_a_gigabyte, LIMIT),
+        Err(Failure::TooLarge)
+    );
+    let outcome = decompress(Compression::Snappy, &snappy_of_a_gigabyte, usize::MAX);
     assert_eq!(outcome, Err(Failure::Malformed("a block states more than it can hold".into())));
 
     let zstd = [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &(1u64 << 50).to_le_bytes(), &[1, 0, 0]];
-    assert_eq!(expand(Compression::Zstd, &zstd.concat(), LIMIT), Err(Failure::TooLarge));
+    assert_eq!(decompress(Compression::Zstd, &zstd.concat(), LIMIT), Err(Failure::TooLarge));
 }
 
 #[test]
@@ -100,7 +112,7 @@ fn lz4_blocks_that_do_not_shrink_are_stored_and_another_reader_agrees() {
     let mut read = Vec::new();
     std::io::copy(&mut lz4_flex::frame::FrameDecoder::new(&frame[..]), &mut read).unwrap();
     assert_eq!(read, input);
-    assert_eq!(expand(Compression::Lz4, &frame, LIMIT).unwrap(), input);
+    assert_eq!(decompress(Compression::Lz4, &frame, LIMIT).unwrap(), input);
 }
 
 #[test]
@@ -132,8 +144,10 @@ fn state_is_clean_after_use_and_after_a_failure() {
         let mut compressor = Compressor::new(codec, None).unwrap();
         for input in [digits(), vec![7; 500], digits()] {
             let stream = Bytes::from(compressor.compress_after(&[], &input).unwrap());
-            assert!(decompressor.expand(codec, stream.slice(..stream.len() - 5), LIMIT).is_err());
-            assert_eq!(decompressor.expand(codec, stream, LIMIT).unwrap(), input);
+            assert!(
+                decompressor.decompress(codec, stream.slice(..stream.len() - 5), LIMIT).is_err()
+            );
+            assert_eq!(decompressor.decompress(codec, stream, LIMIT).unwrap(), input);
         }
     }
 }
@@ -141,13 +155,13 @@ fn state_is_clean_after_use_and_after_a_failure() {
 #[test]
 fn a_buffer_is_used_again_only_once_its_readers_are_gone() {
     let mut decompressor = Decompressor::default();
-    let mut expand = |byte| {
+    let mut decompress = |byte| {
         let stream = compress(Compression::Lz4, None, &[byte; 1000]);
-        decompressor.expand(Compression::Lz4, stream.into(), LIMIT).unwrap()
+        decompressor.decompress(Compression::Lz4, stream.into(), LIMIT).unwrap()
     };
-    let (held, released) = (expand(1), expand(2).as_ptr());
+    let (held, released) = (decompress(1), decompress(2).as_ptr());
     // This would take the released buffer's place, had it gone back to the allocator.
     let _other = std::hint::black_box(vec![0u8; 1000]);
-    assert_eq!(expand(3).as_ptr(), released);
+    assert_eq!(decompress(3).as_ptr(), released);
     assert_eq!(held, [1; 1000][..]);
 }

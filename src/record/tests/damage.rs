@@ -105,7 +105,7 @@ fn the_checksum_can_be_left_unchecked() {
 }
 
 #[test]
-fn a_batch_that_expands_too_far_names_the_limit() {
+fn a_batch_that_decompresses_too_far_names_the_limit() {
     for codec in CODECS {
         let error = open(&encode(&sample(LIMIT / 10), codec)).unwrap_err();
         assert_eq!((error.kind(), error.offset()), (ErrorKind::CorruptData, Some(0)));

@@ -24,10 +24,10 @@ fn reads_every_codec_that_java_writes() {
 
 #[test]
 fn writes_the_same_bytes_as_java() {
-    let stamp = Stamp { producer_id: 7, epoch: 3, base_sequence: 42, transactional: true };
+    let stamp = ProducerStamp { producer_id: 7, epoch: 3, base_sequence: 42, transactional: true };
     let mut batch = seal(&sample(20), Compression::None);
     assert_eq!(batch.stamp(stamp), TRANSACTIONAL);
-    assert_eq!(batch.stamp(Stamp::NONE), PLAIN);
+    assert_eq!(batch.stamp(ProducerStamp::NONE), PLAIN);
 }
 
 #[test]

@@ -175,7 +175,7 @@ fn joining_ends_once_there_is_enough() {
 }
 
 #[test]
-fn a_wrapper_that_expands_too_far_names_the_limit() {
+fn a_wrapper_that_decompresses_too_far_names_the_limit() {
     for codec in [Compression::Gzip, Compression::Snappy, Compression::Lz4] {
         let content = message(0, Compression::None, &vec![0; LIMIT]);
         let error = open(&wrapper(0, codec, &content)).unwrap_err();

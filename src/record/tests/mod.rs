@@ -70,7 +70,7 @@ fn seal(records: &[Plain], compression: Compression) -> SealedBatch {
 }
 
 fn encode(records: &[Plain], compression: Compression) -> Vec<u8> {
-    seal(records, compression).stamp(Stamp::NONE).to_vec()
+    seal(records, compression).stamp(ProducerStamp::NONE).to_vec()
 }
 
 fn first_batch(bytes: &[u8]) -> Result<RawBatch> {

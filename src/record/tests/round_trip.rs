@@ -41,7 +41,7 @@ proptest! {
     #[test]
     fn records_come_back_as_written(records in any_records(), compression in any_compression()) {
         let mut batch = seal(&records, compression);
-        let read = open(&batch.stamp(Stamp::NONE)).unwrap();
+        let read = open(&batch.stamp(ProducerStamp::NONE)).unwrap();
         prop_assert_eq!(plain(&read), &records[..]);
         prop_assert_eq!(offsets(&read), (0..records.len() as i64).collect::<Vec<_>>());
         prop_assert_eq!(plain(&batch.records()), records);
@@ -81,7 +81,7 @@ proptest! {
         });
         prop_assert_eq!(plain(&unsent.into_records()), &records[..]);
         let mut batch = paged.seal(&mut Compressor::new(compression, None).unwrap());
-        let sent = [&[batch.stamp(Stamp::NONE)], batch.pages()].concat().concat();
+        let sent = [&[batch.stamp(ProducerStamp::NONE)], batch.pages()].concat().concat();
         prop_assert_eq!(batch.size(), sent.len());
         prop_assert_eq!(sent, encode(&records, compression));
         prop_assert_eq!(plain(&batch.records()), records);
@@ -96,7 +96,7 @@ proptest! {
         let mut copy = BatchWriter::new(Vec::new());
         batch.records().iter().for_each(|record| copy.append(&record.into()));
         let mut copy = copy.seal(&mut Compressor::default());
-        prop_assert_eq!(copy.stamp(Stamp::NONE), batch.stamp(Stamp::NONE));
+        prop_assert_eq!(copy.stamp(ProducerStamp::NONE), batch.stamp(ProducerStamp::NONE));
     }
 
     #[test]
@@ -140,10 +140,10 @@ fn a_header_key_that_is_not_text_keeps_its_bytes() {
 #[test]
 fn a_new_stamp_leaves_bytes_in_flight_alone() {
     let mut batch = seal(&sample(100), Compression::Zstd);
-    let stamp = Stamp { producer_id: 1, epoch: 0, base_sequence: 5, transactional: false };
+    let stamp = ProducerStamp { producer_id: 1, epoch: 0, base_sequence: 5, transactional: false };
     let in_flight = batch.stamp(stamp);
     let copy = in_flight.to_vec();
-    let again = batch.stamp(Stamp { producer_id: 2, ..stamp });
+    let again = batch.stamp(ProducerStamp { producer_id: 2, ..stamp });
     assert_eq!(in_flight, copy);
     assert_eq!(first_batch(&again).unwrap().producer_id(), 2);
     assert_eq!(plain(&open(&again).unwrap()), sample(100));
@@ -156,8 +156,8 @@ fn one_buffer_serves_from_the_first_append_to_the_next_batch() {
     let mut writer = BatchWriter::new(buffer);
     writer.append(&sample(1)[0].to_new());
     let mut batch = writer.seal(&mut Compressor::default());
-    assert_eq!(batch.stamp(Stamp::NONE).as_ptr(), address);
-    assert_eq!(batch.stamp(Stamp { epoch: 1, ..Stamp::NONE }).as_ptr(), address);
+    assert_eq!(batch.stamp(ProducerStamp::NONE).as_ptr(), address);
+    assert_eq!(batch.stamp(ProducerStamp { epoch: 1, ..ProducerStamp::NONE }).as_ptr(), address);
     let buffer = batch.into_buffers().next().unwrap();
     assert_eq!((buffer.as_ptr(), buffer.capacity()), (address, 4096));
 }

@@ -22,7 +22,7 @@ pub(super) fn decode<M: Decodable + Shaped>(bytes: Bytes, version: i16, limit: u
         // Event Hubs sends null for bytes that the schema does not allow to be null. That is rare
         // enough to pay for a copy, and the other messages keep their nulls.
         match walk::with_null_bytes_as_empty(&M::SHAPE, &bytes, version) {
-            Some(mended) => M::decode(&mut Bytes::from(mended), version),
+            Some(patched) => M::decode(&mut Bytes::from(patched), version),
             None => Err(cause),
         }
     });

@@ -24,12 +24,12 @@ const MUTATIONS_PER_MESSAGE: usize = 25;
 const LIMIT: usize = 1 << 20;
 
 /// Writes a random message of a shape.
-struct Inventor {
+struct Generator {
     rng: Rng,
     version: i16,
 }
 
-impl Inventor {
+impl Generator {
     fn structure(&mut self, shape: &Shape, out: &mut Vec<u8>) {
         let (version, flexible) = (self.version, self.version >= shape.flexible_from);
         for field in shape.fields.iter().filter(|f| f.tag.is_none() && f.is_in(version)) {
@@ -143,21 +143,21 @@ fn check<M: Decodable + Encodable + Shaped + PartialEq + Debug>(versions: RangeI
     for version in versions {
         for seed in 0..MESSAGES_PER_VERSION {
             let case = format!("{} v{version}, seed {seed}", std::any::type_name::<M>());
-            let mut inventor = Inventor { rng: Rng::with_seed(seed), version };
-            let mut invented = Vec::new();
-            inventor.structure(&M::SHAPE, &mut invented);
-            let message: M = decode_as_foreseen(&invented, version, &case).expect(&case);
+            let mut generator = Generator { rng: Rng::with_seed(seed), version };
+            let mut generated = Vec::new();
+            generator.structure(&M::SHAPE, &mut generated);
+            let message: M = decode_as_foreseen(&generated, version, &case).expect(&case);
 
             let mut encoded = Vec::new();
             message.encode(&mut encoded, version).expect(&case);
             let walked = measure(&M::SHAPE, &encoded, version, LIMIT).expect(&case);
             assert_eq!(walked.wire_len, encoded.len(), "{case}");
             assert_eq!(decode_as_foreseen(&encoded, version, &case), Some(message), "{case}");
-            let cut = &encoded[..inventor.rng.usize(..encoded.len())];
+            let cut = &encoded[..generator.rng.usize(..encoded.len())];
             assert!(measure(&M::SHAPE, cut, version, LIMIT).is_err(), "{case}");
 
             for _ in 0..MUTATIONS_PER_MESSAGE {
-                let mutant = mutate(&invented, &mut inventor.rng);
+                let mutant = mutate(&generated, &mut generator.rng);
                 match decode_as_foreseen::<M>(&mutant, version, &case) {
                     Some(_) => accepted += 1,
                     None => refused += 1,

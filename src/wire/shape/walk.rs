@@ -17,7 +17,7 @@ pub(super) struct Measures {
 
 /// Checks that `bytes` start with a whole message, which decodes into at most `limit` bytes.
 pub(super) fn measure(shape: &Shape, bytes: &[u8], version: i16, limit: usize) -> Result<Measures> {
-    let mut walker = Walker { rest: bytes, version, budget: limit, mended: None };
+    let mut walker = Walker { rest: bytes, version, budget: limit, patched: None };
     let outcome = walker.structure(shape);
     let wire_len = bytes.len() - walker.rest.len();
     let problem = match outcome {
@@ -37,16 +37,16 @@ pub(super) fn measure(shape: &Shape, bytes: &[u8], version: i16, limit: usize) -
     Err(Error::protocol(format!("{problem}, at byte {wire_len} of {}", bytes.len())))
 }
 
-/// A copy of a sound message in which every null field of bytes is empty, if it has such a field.
+/// A copy of a valid message in which every null field of bytes is empty, if it has such a field.
 pub(super) fn with_null_bytes_as_empty(
     shape: &Shape,
     bytes: &[u8],
     version: i16,
 ) -> Option<Vec<u8>> {
     let mut walker =
-        Walker { rest: bytes, version, budget: usize::MAX, mended: Some(bytes.to_vec()) };
+        Walker { rest: bytes, version, budget: usize::MAX, patched: Some(bytes.to_vec()) };
     walker.structure(shape).ok()?;
-    walker.mended.filter(|mended| mended != bytes)
+    walker.patched.filter(|patched| patched != bytes)
 }
 
 enum Fault {
@@ -63,7 +63,7 @@ struct Walker<'a> {
     /// How much more the decoder may allocate.
     budget: usize,
     /// A copy of the whole message, in which to write empty bytes over null ones.
-    mended: Option<Vec<u8>>,
+    patched: Option<Vec<u8>>,
 }
 
 // The recursion follows the table, not the input, so it is only a few levels deep.
@@ -102,12 +102,12 @@ impl Walker<'_> {
     fn blob(&mut self, compact: bool) -> Result<(), Fault> {
         let before = self.rest.len();
         let len = self.length(compact)?;
-        if let (0, Some(mended)) = (len, &mut self.mended) {
+        if let (0, Some(patched)) = (len, &mut self.patched) {
             // Null and empty take the same room: 0 and 1 as varints, and otherwise -1 and 0.
-            let start = mended.len() - before;
+            let start = patched.len() - before;
             match compact {
-                true => mended[start] |= 1,
-                false => mended[start..start + 4].fill(0),
+                true => patched[start] |= 1,
+                false => patched[start..start + 4].fill(0),
             }
         }
         self.skip(len)

@@ -24,8 +24,8 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "gives a retry new sequence numbers",
         file: "src/producer/sequencer/mod.rs",
-        right: "self.identity.is_some() && entry.sequence.is_none()",
-        wrong: "self.identity.is_some()",
+        right: "self.id_and_epoch.is_some() && entry.sequence.is_none()",
+        wrong: "self.id_and_epoch.is_some()",
     },
     Bug {
         name: "takes the answer to a fetch from before a seek",
@@ -66,7 +66,7 @@ pub(super) const BUGS: &[Bug] = &[
     Bug {
         name: "commits a transaction in which a record has failed",
         file: "src/producer/transaction/machine/mod.rs",
-        right: "self.spoil(error.clone());",
+        right: "self.require_abort(error.clone());",
         wrong: "",
     },
     Bug {
@@ -83,9 +83,9 @@ pub(super) const BUGS: &[Bug] = &[
     },
     Bug {
         name: "lets another handle's flush take a failure away",
-        file: "src/producer/unseen.rs",
-        right: "if unseen > 0 && (is_own || !failure.reported) {",
-        wrong: "if unseen > 0 && !failure.reported {",
+        file: "src/producer/unreported.rs",
+        right: "if unreported > 0 && (is_own || !failure.reported_elsewhere) {",
+        wrong: "if unreported > 0 && !failure.reported_elsewhere {",
     },
     Bug {
         name: "keeps its metadata when a broker hangs up",

@@ -140,7 +140,7 @@ async fn a_recreated_or_grown_topic_is_reported_and_written_to() {
     cluster.create_topic("t", 2).unwrap();
     assert_eq!(failure(orphan).await.kind(), ErrorKind::UnknownPartition);
     assert_eq!(offsets(kept).await, [0]);
-    assert!(logs.text().contains("made again"), "{}", logs.text());
+    assert!(logs.text().contains("recreated"), "{}", logs.text());
 
     cluster.grow_topic("t", 4).unwrap();
     sleep(Duration::from_secs(3)).await;

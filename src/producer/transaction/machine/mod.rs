@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::GroupOffset;
 use crate::GroupMetadata;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::producer::sequencer::Identity;
+use crate::producer::sequencer::ProducerIdAndEpoch;
 use crate::topic::TopicPartition;
 
 /// The cluster's `transaction.version`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Version {
+pub(crate) enum TransactionVersion {
     /// Partitions and groups are added by requests of their own.
     One,
     /// KIP-890: writing adds them, and every transaction has its own epoch.
@@ -33,8 +33,8 @@ pub(crate) struct Offsets {
 
 /// A request to a coordinator. There is one at a time.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Step {
-    /// Gets an identity, or a higher epoch for the present one.
+pub(crate) enum TxnRequest {
+    /// InitProducerId: gets a producer id, or bumps the epoch of the present one.
     Init,
     AddPartitions(Vec<TopicPartition>),
     AddGroup(String),
@@ -42,46 +42,61 @@ pub(crate) enum Step {
     End(Decision),
 }
 
-/// What a successful step found out.
+/// What a successful request returned.
 #[derive(Debug, Default)]
-pub(crate) struct Answer {
-    pub(crate) identity: Option<Identity>,
-    pub(crate) version: Option<Version>,
+pub(crate) struct TxnResponse {
+    pub(crate) id_and_epoch: Option<ProducerIdAndEpoch>,
+    pub(crate) version: Option<TransactionVersion>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Idle,
     Open,
-    /// Records and offsets are settling. A commit can still turn into an abort.
+    /// Waiting for outstanding records and offsets. A commit can still turn into an abort.
     Draining(Decision),
-    /// The coordinator may have heard the decision, so only that can be repeated.
+    /// EndTxn may have reached the coordinator, so the decision can only be repeated.
     Ending(Decision),
 }
 
-pub(crate) struct Machine {
-    identity: Option<Identity>,
-    version: Version,
-    /// Nothing is asked of the coordinator, and nobody is fenced, until the application says so.
+/// The state of a transactional producer. Each transaction goes from `Idle` through `Open`,
+/// `Draining` and, unless nothing was started, `Ending`, back to `Idle`.
+///
+/// Invariants:
+///
+/// - One request is outstanding at a time. After [`next_request`](Self::next_request) returns one,
+///   it returns no other until that has succeeded or failed.
+/// - EndTxn is sent only when no record is buffered or in flight.
+/// - A transaction in which a record or an offset has failed is never committed.
+/// - Once EndTxn may have taken effect, the decision does not change. A commit reopens for an abort
+///   only if the coordinator answered TRANSACTION_ABORTABLE and no earlier attempt was unclear.
+/// - No transaction begins while the epoch needs a bump.
+/// - A fatal error is final, and no request follows it.
+pub(crate) struct TransactionMachine {
+    id_and_epoch: Option<ProducerIdAndEpoch>,
+    version: TransactionVersion,
+    /// The application has called `init_transactions` or `begin`. InitProducerId fences other
+    /// producers, so it is not sent before that.
     wanted: bool,
-    /// The epoch must rise before the next transaction: sequence numbers have a gap, or a request
-    /// went unanswered and a late copy could act on the wrong transaction.
-    stale_epoch: bool,
+    /// The epoch must be bumped before the next transaction: sequence numbers have a gap, or a
+    /// request went unanswered and a late copy could act on the wrong transaction.
+    needs_epoch_bump: bool,
     fatal: Option<Error>,
     phase: Phase,
     /// Counts transactions, so that a late call about one cannot touch the next.
     number: u64,
     last_decision: Option<Decision>,
-    current: Work,
-    step: Option<Step>,
+    current: OpenTransaction,
+    request: Option<TxnRequest>,
 }
 
 /// The state of the open transaction.
 #[derive(Default)]
-struct Work {
+struct OpenTransaction {
     /// The coordinator has a transaction to end.
     started: bool,
-    /// Under version 2, only a write that is acknowledged proves that.
+    /// A write was acknowledged. Under version 2, only that proves that the coordinator has opened
+    /// the transaction.
     has_written: bool,
     added: BTreeSet<TopicPartition>,
     to_add: BTreeSet<TopicPartition>,
@@ -95,27 +110,27 @@ struct Work {
     abandoned: bool,
 }
 
-impl Machine {
+impl TransactionMachine {
     pub(crate) fn new() -> Self {
         Self {
-            identity: None,
-            version: Version::One,
+            id_and_epoch: None,
+            version: TransactionVersion::One,
             wanted: false,
-            stale_epoch: false,
+            needs_epoch_bump: false,
             fatal: None,
             phase: Phase::Idle,
             number: 0,
             last_decision: None,
-            current: Work::default(),
-            step: None,
+            current: OpenTransaction::default(),
+            request: None,
         }
     }
 
-    pub(crate) fn identity(&self) -> Option<Identity> {
-        self.identity
+    pub(crate) fn id_and_epoch(&self) -> Option<ProducerIdAndEpoch> {
+        self.id_and_epoch
     }
 
-    pub(crate) fn version(&self) -> Version {
+    pub(crate) fn version(&self) -> TransactionVersion {
         self.version
     }
 
@@ -133,11 +148,11 @@ impl Machine {
     }
 
     /// Whether closing has nothing more to wait for.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(crate) fn can_close(&self) -> bool {
         self.phase == Phase::Idle || self.fatal.is_some()
     }
 
-    pub(crate) fn want_identity(&mut self) {
+    pub(crate) fn request_init(&mut self) {
         self.wanted = true;
     }
 
@@ -163,7 +178,7 @@ impl Machine {
     pub(crate) fn poll_init(&self) -> Option<Result<()>> {
         match &self.fatal {
             Some(error) => Some(Err(error.clone())),
-            None => self.identity.map(|_| Ok(())),
+            None => self.id_and_epoch.map(|_| Ok(())),
         }
     }
 
@@ -174,7 +189,7 @@ impl Machine {
         }
         match self.phase {
             Phase::Open => Some(Err(misuse("a transaction is open already"))),
-            Phase::Idle if !self.stale_epoch && self.step.is_none() => {
+            Phase::Idle if !self.needs_epoch_bump && self.request.is_none() => {
                 self.phase = Phase::Open;
                 self.number += 1;
                 Some(Ok(()))
@@ -216,7 +231,8 @@ impl Machine {
         }
     }
 
-    /// Nobody is left to end the transaction. A commit that was asked for may still finish.
+    /// Aborts a transaction whose handle was dropped or whose producer is closing. A commit that
+    /// was already asked for may still finish.
     pub(crate) fn abandon(&mut self, number: u64) {
         if number == self.number && self.phase != Phase::Idle {
             self.current.abandoned = true;
@@ -246,8 +262,9 @@ impl Machine {
     }
 
     /// Whether a batch may go to `partition`. If not, it will be added to the transaction.
-    pub(crate) fn admits(&mut self, partition: &TopicPartition) -> bool {
-        let admitted = self.version == Version::Two || self.current.added.contains(partition);
+    pub(crate) fn ensure_added(&mut self, partition: &TopicPartition) -> bool {
+        let admitted =
+            self.version == TransactionVersion::Two || self.current.added.contains(partition);
         if !admitted {
             self.current.to_add.insert(partition.clone());
         }
@@ -263,14 +280,14 @@ impl Machine {
         self.current.has_written = true;
     }
 
-    /// A record of the open transaction was given up, awaited or not. Its error comes back saying
-    /// what that means.
+    /// Notes that a record of the transaction has failed, awaited or not. Returns its error, marked
+    /// with the consequence: fatal, or that the transaction must be aborted.
     pub(crate) fn record_failed(&mut self, error: Error) -> Error {
         if is_fatal_anywhere(&error) || error.is_fatal() {
             self.fatal.get_or_insert(error.clone().maybe_written(false).fatal());
             error.fatal()
         } else if matches!(self.phase, Phase::Open | Phase::Draining(Decision::Commit)) {
-            self.spoil(error.clone());
+            self.require_abort(error.clone());
             error.abort_required()
         } else {
             error.retriable(false)
@@ -280,8 +297,8 @@ impl Machine {
     /// A transaction cannot span clusters, and starting afresh in the new one would fence whoever
     /// has the id there. That is for the application to decide.
     pub(crate) fn cluster_changed(&mut self) {
-        if self.identity.is_some() {
-            let text = "the client has been led to another cluster, which needs a new producer";
+        if self.id_and_epoch.is_some() {
+            let text = "the client has switched to another cluster, which needs a new producer";
             let error = Error::from_code(ErrorCode::INCONSISTENT_CLUSTER_ID, Some(text));
             let is_committing = self.phase == Phase::Ending(Decision::Commit);
             self.fatal.get_or_insert(error.maybe_written(is_committing).fatal());
@@ -289,111 +306,119 @@ impl Machine {
     }
 
     pub(crate) fn sequence_gap(&mut self) {
-        self.stale_epoch = true;
+        self.needs_epoch_bump = true;
     }
 
     /// The request to make now. `drained` says that no record is buffered or in flight.
-    pub(crate) fn next_step(&mut self, drained: bool) -> Option<Step> {
-        if self.step.is_none() && self.fatal.is_none() {
-            self.step = self.choose_step(drained);
-            return self.step.clone();
+    pub(crate) fn next_request(&mut self, drained: bool) -> Option<TxnRequest> {
+        if self.request.is_none() && self.fatal.is_none() {
+            self.request = self.choose_request(drained);
+            return self.request.clone();
         }
         None
     }
 
-    fn choose_step(&mut self, drained: bool) -> Option<Step> {
+    fn choose_request(&mut self, drained: bool) -> Option<TxnRequest> {
         match self.phase {
-            Phase::Idle => {
-                (self.wanted && (self.identity.is_none() || self.stale_epoch)).then_some(Step::Init)
-            }
+            Phase::Idle => (self.wanted && (self.id_and_epoch.is_none() || self.needs_epoch_bump))
+                .then_some(TxnRequest::Init),
             Phase::Open | Phase::Draining(Decision::Commit) if self.current.failure.is_some() => {
                 None
             }
-            Phase::Open => self.choose_work(),
+            Phase::Open => self.choose_add_or_offsets(),
             Phase::Draining(decision) => {
-                let work = if decision == Decision::Commit { self.choose_work() } else { None };
-                if work.is_some() || !drained {
-                    return work;
+                let request =
+                    if decision == Decision::Commit { self.choose_add_or_offsets() } else { None };
+                if request.is_some() || !drained {
+                    return request;
                 }
                 // A coordinator that is asked for a new epoch while a transaction is open fences
                 // the producer, so one that may be open is aborted first.
                 let may_be_open = self.current.start_unclear && !self.current.started;
-                self.stale_epoch |= may_be_open;
+                self.needs_epoch_bump |= may_be_open;
                 if self.current.started || (may_be_open && decision == Decision::Abort) {
                     self.phase = Phase::Ending(decision);
                 } else {
                     // EndTxn would fail, since nothing is open.
                     self.end(decision);
                 }
-                self.choose_step(drained)
+                self.choose_request(drained)
             }
-            Phase::Ending(decision) => Some(Step::End(decision)),
+            Phase::Ending(decision) => Some(TxnRequest::End(decision)),
         }
     }
 
-    fn choose_work(&mut self) -> Option<Step> {
-        let work = &mut self.current;
-        if !work.to_add.is_empty() {
-            return Some(Step::AddPartitions(work.to_add.iter().cloned().collect()));
+    fn choose_add_or_offsets(&mut self) -> Option<TxnRequest> {
+        let transaction = &mut self.current;
+        if !transaction.to_add.is_empty() {
+            return Some(TxnRequest::AddPartitions(transaction.to_add.iter().cloned().collect()));
         }
-        let offsets = work.offsets.front()?;
-        if self.version == Version::One && !work.groups.contains(offsets.group.group_id()) {
-            return Some(Step::AddGroup(offsets.group.group_id().to_owned()));
+        let offsets = transaction.offsets.front()?;
+        if self.version == TransactionVersion::One
+            && !transaction.groups.contains(offsets.group.group_id())
+        {
+            return Some(TxnRequest::AddGroup(offsets.group.group_id().to_owned()));
         }
-        work.started = true;
-        Some(Step::CommitOffsets(offsets.clone()))
+        transaction.started = true;
+        Some(TxnRequest::CommitOffsets(offsets.clone()))
     }
 
-    pub(crate) fn step_succeeded(&mut self, answer: Answer) {
-        self.identity = answer.identity.or(self.identity);
-        let work = &mut self.current;
-        match self.step.take() {
+    pub(crate) fn request_succeeded(&mut self, response: TxnResponse) {
+        self.id_and_epoch = response.id_and_epoch.or(self.id_and_epoch);
+        let transaction = &mut self.current;
+        match self.request.take() {
             None => {}
-            Some(Step::Init) => {
-                self.stale_epoch = false;
-                self.version = answer.version.unwrap_or(self.version);
+            Some(TxnRequest::Init) => {
+                self.needs_epoch_bump = false;
+                self.version = response.version.unwrap_or(self.version);
             }
-            Some(Step::AddPartitions(partitions)) => {
-                work.started = true;
-                work.added.extend(partitions);
-                work.to_add.retain(|partition| !work.added.contains(partition));
+            Some(TxnRequest::AddPartitions(partitions)) => {
+                transaction.started = true;
+                transaction.added.extend(partitions);
+                transaction.to_add.retain(|partition| !transaction.added.contains(partition));
             }
-            Some(Step::AddGroup(group)) => {
-                work.started = true;
-                work.groups.insert(group);
+            Some(TxnRequest::AddGroup(group)) => {
+                transaction.started = true;
+                transaction.groups.insert(group);
             }
-            Some(Step::CommitOffsets(_)) => {
-                work.has_written = true;
-                work.offsets.pop_front();
+            Some(TxnRequest::CommitOffsets(_)) => {
+                transaction.has_written = true;
+                transaction.offsets.pop_front();
             }
-            Some(Step::End(decision)) => {
+            Some(TxnRequest::End(decision)) => {
                 // The version changes only with a new epoch from the coordinator.
-                let switch = answer.version.is_some_and(|version| version != self.version);
-                self.stale_epoch = switch || (self.stale_epoch && answer.identity.is_none());
+                let switch = response.version.is_some_and(|version| version != self.version);
+                self.needs_epoch_bump =
+                    switch || (self.needs_epoch_bump && response.id_and_epoch.is_none());
                 self.end(decision);
             }
         }
     }
 
-    /// If the step should be repeated, [`next_step`](Self::next_step) gives it again.
-    pub(crate) fn step_failed(&mut self, error: Error) {
-        let Some(step) = self.step.take() else { return };
-        // Redpanda answers so where it does not know the outcome.
+    /// If it should be retried, [`next_request`](Self::next_request) gives it again.
+    pub(crate) fn request_failed(&mut self, error: Error) {
+        let Some(request) = self.request.take() else { return };
+        // Redpanda sends this code when it does not know the outcome.
         let unexplained = error.has_code(ErrorCode::UNKNOWN_SERVER_ERROR);
         let unanswered = error.may_have_been_written() || unexplained;
-        let ending = matches!(step, Step::End(_));
-        if step == Step::End(Decision::Abort) && self.was_never_opened(&error) {
-            self.stale_epoch = true;
+        let ending = matches!(request, TxnRequest::End(_));
+        if request == TxnRequest::End(Decision::Abort) && self.was_never_opened(&error) {
+            self.needs_epoch_bump = true;
             return self.end(Decision::Abort);
         }
-        // A coordinator can lose its place after it has written to its log.
+        // A broker can stop being the coordinator after it has written the change to its log, and
+        // then answers with one of these codes.
         let unclear = unanswered
             || error.has_code(ErrorCode::NOT_COORDINATOR)
             || error.has_code(ErrorCode::COORDINATOR_NOT_AVAILABLE);
-        match step {
-            Step::Init => {}
-            Step::AddPartitions(_) | Step::AddGroup(_) => self.current.start_unclear |= unclear,
-            Step::CommitOffsets(_) | Step::End(_) => self.stale_epoch |= unanswered,
+        match request {
+            TxnRequest::Init => {}
+            TxnRequest::AddPartitions(_) | TxnRequest::AddGroup(_) => {
+                self.current.start_unclear |= unclear
+            }
+            TxnRequest::CommitOffsets(_) | TxnRequest::End(_) => {
+                self.needs_epoch_bump |= unanswered
+            }
         }
         self.current.end_unclear |= unclear && ending;
         if error.is_retriable() || (unanswered && ending) {
@@ -402,21 +427,22 @@ impl Machine {
 
         let fenced = error.has_code(ErrorCode::INVALID_PRODUCER_EPOCH);
         let error = if fenced { error.of_kind(ErrorKind::Fenced) } else { error };
-        let beyond_abort = match step {
-            Step::Init | Step::End(Decision::Abort) => true,
-            Step::End(Decision::Commit) => {
+        let is_unrecoverable = match request {
+            TxnRequest::Init | TxnRequest::End(Decision::Abort) => true,
+            TxnRequest::End(Decision::Commit) => {
                 self.current.end_unclear || !error.has_code(ErrorCode::TRANSACTION_ABORTABLE)
             }
             _ => error.has_code(ErrorCode::INVALID_TXN_STATE),
         };
-        if beyond_abort || fenced || is_fatal_anywhere(&error) {
+        if is_unrecoverable || fenced || is_fatal_anywhere(&error) {
             self.fatal = Some(error.maybe_written(self.current.end_unclear).fatal());
         } else if self.phase != Phase::Draining(Decision::Abort) {
-            self.stale_epoch |= error.has_code(ErrorCode::UNKNOWN_PRODUCER_ID);
-            // A fenced consumer is no reason to give up on the producer.
+            self.needs_epoch_bump |= error.has_code(ErrorCode::UNKNOWN_PRODUCER_ID);
+            // Here `Fenced` is about the group member whose offsets were sent. The producer itself
+            // can abort and go on.
             let kind =
                 if error.kind() == ErrorKind::Fenced { ErrorKind::Broker } else { error.kind() };
-            self.spoil(error.of_kind(kind));
+            self.require_abort(error.of_kind(kind));
         }
     }
 
@@ -425,12 +451,16 @@ impl Machine {
     /// Asking for a new epoch then shows whether the producer really is fenced.
     fn was_never_opened(&self, error: &Error) -> bool {
         match self.version {
-            Version::One => !self.current.started && error.has_code(ErrorCode::INVALID_TXN_STATE),
-            Version::Two => !self.current.has_written && error.has_code(ErrorCode::PRODUCER_FENCED),
+            TransactionVersion::One => {
+                !self.current.started && error.has_code(ErrorCode::INVALID_TXN_STATE)
+            }
+            TransactionVersion::Two => {
+                !self.current.has_written && error.has_code(ErrorCode::PRODUCER_FENCED)
+            }
         }
     }
 
-    fn spoil(&mut self, error: Error) {
+    fn require_abort(&mut self, error: Error) {
         self.phase =
             if self.current.abandoned { Phase::Draining(Decision::Abort) } else { Phase::Open };
         self.current.failure.get_or_insert_with(|| {
@@ -441,7 +471,7 @@ impl Machine {
     fn end(&mut self, decision: Decision) {
         self.phase = Phase::Idle;
         self.last_decision = Some(decision);
-        self.current = Work::default();
+        self.current = OpenTransaction::default();
     }
 
     fn check_open(&self, number: u64) -> Result<()> {
@@ -453,7 +483,8 @@ impl Machine {
     }
 }
 
-/// Starting again after one of these would fence the id's rightful owner, or cannot work.
+/// Errors that end the producer, whichever request gets them. Initialising again would fence the
+/// id's new owner, or cannot succeed.
 fn is_fatal_anywhere(error: &Error) -> bool {
     matches!(
         error.code(),

@@ -1,4 +1,4 @@
-//! The limits on what is buffered.
+//! The limits on what is buffered: `buffer.memory` and `queue.buffering.max.messages`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::config::ProducerSettings;
 use crate::sync::{AtomicUsize, Semaphore};
 
+/// The memory, and optionally the number of records, that batches may hold. Waiters are served in
+/// order of arrival.
 pub(crate) struct Budget {
     bytes: Semaphore,
     records: Option<Semaphore>,
     capacity: usize,
-    /// Bytes that were taken while none were free. Returned room pays these off first.
+    /// Bytes that were taken beyond the capacity by [`Permit::overdraw`]. Released memory reduces
+    /// this before any of it becomes free.
     debt: AtomicUsize,
 }
 
@@ -30,8 +33,9 @@ impl Budget {
         self.capacity
     }
 
-    /// How much may be held in advance of need, by one batch, or by the spare buffers.
-    pub(super) fn slack(&self) -> usize {
+    /// The most memory to allocate ahead of need: for one batch, or for spare buffers while the
+    /// budget is full.
+    pub(super) fn max_preallocation(&self) -> usize {
         self.capacity / 16
     }
 
@@ -39,7 +43,7 @@ impl Budget {
         self.bytes.available_permits()
     }
 
-    /// Waits in line for room for one record, unless the budget is closed first.
+    /// Waits for the memory for one record. `None` if the budget is closed first.
     pub(crate) async fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Permit> {
         let (mut permit, bytes) = (Permit::empty(self), bytes.min(self.capacity));
         if let Some(records) = &self.records {
@@ -51,7 +55,8 @@ impl Budget {
         Some(permit)
     }
 
-    /// True whenever someone is waiting, since released room goes to the waiters first.
+    /// Whether no memory or no record count is free. That includes whenever a caller is waiting,
+    /// since released memory goes to waiters first.
     pub(crate) fn is_exhausted(&self) -> bool {
         self.records.iter().chain([&self.bytes]).any(|room| room.available_permits() == 0)
     }
@@ -107,8 +112,8 @@ impl Permit {
         true
     }
 
-    /// Grows to `size` bytes in all, free or not. This is for records that were accepted already,
-    /// and so cannot wait: later ones wait the longer for it.
+    /// Grows to `size` bytes in all, even beyond the capacity. This is for records that were
+    /// accepted already and so cannot wait. Later records wait longer instead.
     pub(super) fn overdraw(&mut self, size: usize) {
         if size > self.bytes {
             let more = size - self.bytes;

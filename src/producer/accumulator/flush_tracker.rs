@@ -8,16 +8,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
-use crate::producer::mailbox::Mailbox;
+use crate::producer::commands::DriverCommands;
 use crate::sync::{AtomicBool, AtomicU64, Notify, lock};
 
-pub(crate) struct Ledger {
+/// Counts the batches that have no outcome yet, by flush generation.
+///
+/// Invariants:
+///
+/// - Each such batch holds one [`FlushGuard`]. A batch that takes over records from another counts
+///   in the older of their generations, so moving or splitting cannot end a flush early.
+/// - While a refusal is set, a new record cannot open a batch. So a tracker that is empty and
+///   refusing stays empty, which closing and ending a transaction rely on.
+/// - The refusal from [`close`](Self::close) is final.
+pub(crate) struct FlushTracker {
     state: Mutex<State>,
     /// These two change only under the lock, and can be read without it.
     generation: AtomicU64,
     refusing: AtomicBool,
     generation_done: Notify,
-    mailbox: Arc<Mailbox>,
+    commands: Arc<DriverCommands>,
 }
 
 #[derive(Default)]
@@ -27,30 +36,31 @@ struct State {
     closed: bool,
 }
 
-impl Ledger {
-    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
+impl FlushTracker {
+    pub(super) fn new(commands: Arc<DriverCommands>) -> Self {
         Self {
             state: Mutex::default(),
             generation: 0.into(),
             refusing: false.into(),
             generation_done: Notify::default(),
-            mailbox,
+            commands,
         }
     }
 
-    /// Refusing and admitting share a lock, so an empty ledger that refuses stays empty.
-    pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket> {
+    /// Counts a new batch, unless new records are being refused. One lock covers the check and the
+    /// count.
+    pub(super) fn register_batch(self: &Arc<Self>) -> Result<FlushGuard> {
         let mut state = lock(&self.state);
         if let Some(refusal) = &state.refusal {
             return Err(refusal.clone());
         }
         let generation = self.generation.load(Relaxed);
         *state.batches.entry(generation).or_default() += 1;
-        Ok(Ticket { ledger: self.clone(), generation })
+        Ok(FlushGuard { flush_tracker: self.clone(), generation })
     }
 
     #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check_accepting(&self) -> Result<()> {
         if self.refusing.load(Relaxed) { self.refusal().map_or(Ok(()), Err) } else { Ok(()) }
     }
 
@@ -66,7 +76,7 @@ impl Ledger {
         }
     }
 
-    /// Refuses for good. The first reason stands.
+    /// Refuses new records permanently. If it is called again, the first reason is kept.
     pub(crate) fn close(&self, reason: Error) {
         let mut state = lock(&self.state);
         if !std::mem::replace(&mut state.closed, true) {
@@ -92,7 +102,7 @@ impl Ledger {
     }
 
     /// Waits until no batch older than `generation` is left.
-    pub(crate) async fn reach(&self, generation: u64) {
+    pub(crate) async fn wait_for_batches_before(&self, generation: u64) {
         loop {
             let progress = self.generation_done.notified();
             if lock(&self.state).batches.range(..generation).next().is_none() {
@@ -103,15 +113,15 @@ impl Ledger {
     }
 }
 
-/// One batch's entry in the ledger.
-pub(crate) struct Ticket {
-    ledger: Arc<Ledger>,
+/// Makes flushes wait for one batch, until it is dropped.
+pub(crate) struct FlushGuard {
+    flush_tracker: Arc<FlushTracker>,
     generation: u64,
 }
 
-impl Ticket {
-    pub(super) fn is_hurried(&self) -> bool {
-        self.generation < self.ledger.generation()
+impl FlushGuard {
+    pub(super) fn is_flushing(&self) -> bool {
+        self.generation < self.flush_tracker.generation()
     }
 
     pub(super) fn generation(&self) -> u64 {
@@ -123,27 +133,28 @@ impl Ticket {
     }
 }
 
-impl Clone for Ticket {
+impl Clone for FlushGuard {
     fn clone(&self) -> Self {
-        *lock(&self.ledger.state).batches.entry(self.generation).or_default() += 1;
-        Self { ledger: self.ledger.clone(), generation: self.generation }
+        *lock(&self.flush_tracker.state).batches.entry(self.generation).or_default() += 1;
+        Self { flush_tracker: self.flush_tracker.clone(), generation: self.generation }
     }
 }
 
-impl Drop for Ticket {
+impl Drop for FlushGuard {
     fn drop(&mut self) {
-        let mut state = lock(&self.ledger.state);
+        let mut state = lock(&self.flush_tracker.state);
         match state.batches.get_mut(&self.generation) {
             Some(count) if *count > 1 => *count -= 1,
             _ => {
                 state.batches.remove(&self.generation);
                 let drained = state.refusal.is_some() && state.batches.is_empty();
                 drop(state);
-                self.ledger.generation_done.notify_waiters();
-                // A close, or the end of a transaction, waits for this. The producer's task would
-                // not notice by itself when the ticket was a sender's who then found no room.
+                self.flush_tracker.generation_done.notify_waiters();
+                // Closing, and ending a transaction, wait for the last batch. The driver must be
+                // woken, because this guard may belong to a thread that registered a batch and then
+                // found the buffer full.
                 if drained {
-                    self.ledger.mailbox.bell.notify_one();
+                    self.flush_tracker.commands.wake_driver.notify_one();
                 }
             }
         }

@@ -7,12 +7,12 @@ use crate::record::PAGE_SIZE;
 
 /// A batch's own structures, its outcome's, and the allocator's headers for them.
 const BOOKKEEPING: usize = 640;
-/// A page, its places in its batch and in a request, and the allocator's header.
+/// A page, the pointers to it in its batch and in a request, and the allocator's header.
 const PAGE: usize = PAGE_SIZE + 128;
 
-/// What a batch notes beside its records. Most batches note nothing.
+/// The lengths of the lists that a batch keeps beside its records. In most batches all are empty.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Notes {
+pub(crate) struct BatchExtras {
     pub(crate) tokens: usize,
     /// Explicit partitions, while the batch has no partition itself.
     pub(crate) partitions: usize,
@@ -20,9 +20,9 @@ pub(crate) struct Notes {
     pub(crate) owner_changes: usize,
 }
 
-impl Notes {
-    /// A change of owner can also keep a small part of a dropped handle alive. The lists grow by
-    /// doubling.
+impl BatchExtras {
+    /// A change of owner costs more than its entry, because its weak pointer can keep a dropped
+    /// handle's allocation alive. The lists grow by doubling.
     #[inline]
     fn bytes(self) -> usize {
         (8 * (self.tokens + self.partitions) + 96 * self.owner_changes).next_power_of_two()
@@ -31,8 +31,8 @@ impl Notes {
 
 /// `capacity` is that of the batch's first buffer.
 #[inline]
-pub(crate) fn of_batch((capacity, pages): (usize, usize), notes: Notes) -> usize {
-    BOOKKEEPING + capacity + pages * PAGE + notes.bytes()
+pub(crate) fn of_batch((capacity, pages): (usize, usize), extras: BatchExtras) -> usize {
+    BOOKKEEPING + capacity + pages * PAGE + extras.bytes()
 }
 
 #[test]

@@ -12,11 +12,12 @@ use super::owner::{Owner, OwnerId};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicUsize, lock};
 
-/// The number of records that failed together. Their deliveries count themselves off when awaited.
-pub(crate) struct Unseen(AtomicUsize);
+/// How many records of one failure the application has not been told about. Awaiting a delivery
+/// subtracts one.
+pub(crate) struct UnreportedCount(AtomicUsize);
 
-impl Unseen {
-    pub(super) fn mark_one_seen(&self) {
+impl UnreportedCount {
+    pub(super) fn mark_one_reported(&self) {
         let _ = self.0.fetch_update(Relaxed, Relaxed, |records| records.checked_sub(1));
     }
 
@@ -26,7 +27,7 @@ impl Unseen {
 }
 
 #[derive(Default)]
-pub(crate) struct UnseenFailures(Mutex<State>);
+pub(crate) struct UnreportedFailures(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -38,16 +39,21 @@ struct State {
 struct Failure {
     owner: OwnerId,
     /// Another handle has been told of it, so it waits only for its owner.
-    reported: bool,
+    reported_elsewhere: bool,
     error: Error,
     maybe_written: bool,
-    unseen: Arc<Unseen>,
+    unreported: Arc<UnreportedCount>,
 }
 
-impl UnseenFailures {
+impl UnreportedFailures {
     /// Keeps the failure of `records` records of one owner.
-    pub(super) fn add(&self, owner: &OwnerId, error: &Error, records: usize) -> Arc<Unseen> {
-        self.keep(owner, error, records, false)
+    pub(super) fn add(
+        &self,
+        owner: &OwnerId,
+        error: &Error,
+        records: usize,
+    ) -> Arc<UnreportedCount> {
+        self.insert(owner, error, records, false)
     }
 
     /// Like [`add`](Self::add), where another handle than the owner knows of the failure already.
@@ -56,25 +62,31 @@ impl UnseenFailures {
         owner: &OwnerId,
         error: &Error,
         records: usize,
-    ) -> Arc<Unseen> {
-        self.keep(owner, error, records, true)
+    ) -> Arc<UnreportedCount> {
+        self.insert(owner, error, records, true)
     }
 
-    fn keep(&self, owner: &OwnerId, error: &Error, records: usize, reported: bool) -> Arc<Unseen> {
+    fn insert(
+        &self,
+        owner: &OwnerId,
+        error: &Error,
+        records: usize,
+        reported_elsewhere: bool,
+    ) -> Arc<UnreportedCount> {
         let mut state = lock(&self.0);
         if state.failures.len() >= state.compact_at {
             state.compact();
             state.compact_at = state.failures.len() * 2 + 8;
         }
-        let unseen = Arc::new(Unseen(records.into()));
+        let unreported = Arc::new(UnreportedCount(records.into()));
         state.failures.push(Failure {
             owner: owner.clone(),
-            reported,
+            reported_elsewhere,
             error: error.clone(),
             maybe_written: error.may_have_been_written(),
-            unseen: unseen.clone(),
+            unreported: unreported.clone(),
         });
-        unseen
+        unreported
     }
 
     /// The outcome of a flush that began when `owner` had had `earlier` reports. It also fails if
@@ -95,14 +107,14 @@ impl State {
     fn take(&mut self, owner: &OwnerId) -> Option<Error> {
         let (mut first, mut records, mut maybe_written) = (None, 0usize, false);
         self.failures.retain_mut(|failure| {
-            let (is_own, unseen) = (failure.owner == *owner, failure.unseen.records());
-            if unseen > 0 && (is_own || !failure.reported) {
+            let (is_own, unreported) = (failure.owner == *owner, failure.unreported.records());
+            if unreported > 0 && (is_own || !failure.reported_elsewhere) {
                 first.get_or_insert_with(|| failure.error.clone());
-                records = records.saturating_add(unseen);
+                records = records.saturating_add(unreported);
                 maybe_written |= failure.maybe_written;
             }
-            failure.reported = true;
-            !is_own && failure.is_awaited()
+            failure.reported_elsewhere = true;
+            !is_own && failure.needs_report()
         });
         first.map(|first| match records {
             1 => first,
@@ -112,13 +124,13 @@ impl State {
         })
     }
 
-    /// Merges the failures that no delivery can see any more. That leaves two at most for each
-    /// handle that is alive, and one for all the others.
+    /// Merges the failures whose deliveries have all been dropped. That leaves at most two of them
+    /// for each live handle, and one for all dropped handles.
     fn compact(&mut self) {
-        let mut places = BTreeMap::new();
+        let mut indexes = BTreeMap::new();
         for mut failure in std::mem::take(&mut self.failures) {
-            let has_deliveries = Arc::get_mut(&mut failure.unseen).is_none();
-            if !failure.is_awaited() {
+            let has_deliveries = Arc::get_mut(&mut failure.unreported).is_none();
+            if !failure.needs_report() {
                 continue;
             }
             if has_deliveries {
@@ -126,12 +138,12 @@ impl State {
                 continue;
             }
             let owner = failure.owner.is_alive().then(|| failure.owner.number());
-            match places.entry((owner, failure.reported)) {
-                Entry::Vacant(place) => {
-                    place.insert(self.failures.len());
+            match indexes.entry((owner, failure.reported_elsewhere)) {
+                Entry::Vacant(entry) => {
+                    entry.insert(self.failures.len());
                     self.failures.push(failure);
                 }
-                Entry::Occupied(place) => self.failures[*place.get()].absorb(&failure),
+                Entry::Occupied(entry) => self.failures[*entry.get()].merge(&failure),
             }
         }
     }
@@ -139,13 +151,13 @@ impl State {
 
 impl Failure {
     /// Whether some flush may yet have to report it.
-    fn is_awaited(&self) -> bool {
-        self.unseen.records() > 0 && (!self.reported || self.owner.is_alive())
+    fn needs_report(&self) -> bool {
+        self.unreported.records() > 0 && (!self.reported_elsewhere || self.owner.is_alive())
     }
 
-    fn absorb(&mut self, other: &Self) {
-        let records = self.unseen.records().saturating_add(other.unseen.records());
-        self.unseen.0.store(records, Relaxed);
+    fn merge(&mut self, other: &Self) {
+        let records = self.unreported.records().saturating_add(other.unreported.records());
+        self.unreported.0.store(records, Relaxed);
         self.maybe_written |= other.maybe_written;
     }
 }
@@ -157,7 +169,7 @@ mod tests {
 
     #[test]
     fn failures_take_bounded_memory_however_many_handles_come_and_go() {
-        let (failures, lasting) = (UnseenFailures::default(), Owner::default());
+        let (failures, lasting) = (UnreportedFailures::default(), Owner::default());
         let error = Error::new(ErrorKind::Timeout, "too late");
         for round in 0..10_000 {
             failures.add(lasting.id(), &error, 1);

@@ -1,0 +1,302 @@
+//! One partition's batches, before the driver takes them.
+//!
+//! Where partitions are few, each batch gets a buffer for its usual size, which is fastest.
+//! Otherwise it starts small and grows by pages. Buffers that grew by doubling would come in so many
+//! sizes that the allocator's holes between them took as much memory again.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::cost::{self, BatchExtras};
+use super::pool::contiguous_capacity;
+use super::{Accumulator, AppendError, BatchContext, Buffered, MemorySource, Permit};
+use crate::producer::delivery::{PendingRecord, Promise};
+use crate::producer::owner::OwnerId;
+use crate::record::{BatchWriter, Header, NewRecord, PAGE_SIZE};
+use crate::sync::{AtomicBool, AtomicUsize, lock};
+use crate::topic::TopicPartition;
+
+/// With this many batches waiting, the partitioner avoids a partition for records without a key.
+const BACKED_UP: usize = 3;
+/// An empty queue shrinks to this capacity.
+const KEPT_QUEUE_CAPACITY: usize = 8;
+
+/// The batches of one partition, or of one unrouted topic, oldest first.
+///
+/// Invariants:
+///
+/// - Only the last batch can take more records, and no batch is empty.
+/// - A batch passes the size limit only if it has a single record, or if the limit was lowered
+///   after it had grown.
+/// - The driver is told of each new batch and each full one, after the lock is released.
+///
+/// It is aligned so that threads that write to different partitions share no cache line.
+#[repr(align(128))]
+pub(crate) struct BatchQueue {
+    /// The index of the driver's sender for the partition, and its name. `None` in an unrouted
+    /// queue.
+    partition: Option<(usize, TopicPartition)>,
+    state: Mutex<State>,
+    available: AtomicBool,
+    backlog: AtomicUsize,
+}
+
+struct State {
+    /// Boxed, so that the deque's spare capacity takes little memory.
+    batches: VecDeque<Box<OpenBatch>>,
+    /// What the driver has taken and has no outcome yet, for `Producer::buffered`.
+    taken: Buffered,
+    limit: usize,
+    /// The size of the largest recent batch, which the next one is given room for.
+    usual_size: usize,
+}
+
+pub(crate) struct OpenBatch {
+    pub(crate) writer: BatchWriter,
+    pub(crate) context: BatchContext,
+    /// The partitions that the records asked for, while the batch has no partition itself.
+    pub(crate) explicit: Vec<Option<i32>>,
+    closed: bool,
+    /// The sticky partitioner is filling this batch.
+    sticky: bool,
+}
+
+/// A record that is being appended, with what the partitioner and the delivery report need.
+pub(crate) struct IncomingRecord<'a, H> {
+    pub(crate) record: NewRecord<'a, H>,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) partition: Option<i32>,
+    pub(crate) token: u64,
+    pub(crate) owner: &'a OwnerId,
+}
+
+/// The sticky partitioner's part in an append.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stick {
+    No,
+    Start,
+    /// Append only if the sticky batch is still open and has room.
+    Continue,
+}
+
+impl BatchQueue {
+    pub(super) fn new(partition: Option<(usize, TopicPartition)>, limit: usize) -> Self {
+        let state =
+            State { batches: VecDeque::new(), taken: Buffered::default(), limit, usual_size: 0 };
+        Self { partition, state: Mutex::new(state), available: false.into(), backlog: 0.into() }
+    }
+
+    /// Encodes the record into the open batch, or into a new one. Returns `None` only for
+    /// [`Stick::Continue`], when the partitioner must move to another partition.
+    #[inline]
+    pub(super) fn append<'a, H: Iterator<Item = Header<'a>> + Clone>(
+        &self,
+        accumulator: &Accumulator,
+        incoming: &IncomingRecord<'a, H>,
+        memory: &mut MemorySource<'_>,
+        stick: Stick,
+    ) -> Result<Option<PendingRecord>, AppendError> {
+        let mut state = lock(&self.state);
+        let limit = state.limit;
+        let open = state.batches.back_mut().map(Box::as_mut).filter(|batch| !batch.closed);
+        let fitted = open.map(|batch| (batch.writer.fit(&incoming.record), batch));
+        let (fit, batch, mut notify_full) = match fitted.filter(|(fit, _)| fit.batch_size <= limit)
+        {
+            Some((_, batch)) if stick == Stick::Continue && !batch.sticky => return Ok(None),
+            None if stick == Stick::Continue => return Ok(None),
+            Some((fit, batch)) => {
+                let extras = self.extras_with(incoming, Some(batch));
+                let cost = cost::of_batch(batch.writer.room_for(fit.batch_size), extras);
+                memory.charge(&mut batch.context.permit, cost)?;
+                (fit, batch, None)
+            }
+            None => {
+                let follows_full = !state.batches.is_empty();
+                let (size, extras) =
+                    (incoming.record.size_alone(), self.extras_with(incoming, None));
+                let batch = self.open(&mut state, accumulator, size, extras, memory)?;
+                (batch.writer.fit(&incoming.record), batch, Some(follows_full))
+            }
+        };
+
+        let index = batch.writer.count();
+        batch.writer.add_pages(fit.batch_size, || accumulator.pool.take(PAGE_SIZE));
+        batch.writer.append_as(&incoming.record, fit);
+        batch.sticky |= stick == Stick::Start;
+        if incoming.token != 0 {
+            batch.context.tokens.resize(index, 0);
+            batch.context.tokens.push(incoming.token);
+        }
+        if self.partition.is_none() {
+            batch.explicit.push(incoming.partition);
+        }
+        if let MemorySource::Moved(from) = memory {
+            batch.context.inherit(from);
+        }
+        if index + 1 >= accumulator.batch_records || batch.writer.size() >= limit {
+            batch.closed = true;
+            notify_full = Some(true);
+        }
+        let pending = batch.context.promise.add(index, incoming.owner);
+        let generation = batch.context.flush_guard.generation();
+        drop(state);
+
+        if let Some(full) = notify_full {
+            let is_due = || full || generation < accumulator.flush_tracker.generation();
+            accumulator
+                .commands
+                .note_batch(self.partition.as_ref().map(|(sender_index, _)| *sender_index), is_due);
+        }
+        Ok(Some(pending))
+    }
+
+    /// The extras of `batch`, or of a new batch, once `incoming` is in it.
+    #[inline]
+    fn extras_with<H>(
+        &self,
+        incoming: &IncomingRecord<'_, H>,
+        batch: Option<&OpenBatch>,
+    ) -> BatchExtras {
+        let count = batch.map_or(0, |batch| batch.writer.count()) + 1;
+        let tokens = batch.map_or(0, |batch| batch.context.tokens.len());
+        let changes =
+            |batch: &OpenBatch| batch.context.promise.owners().changes_with(incoming.owner);
+        BatchExtras {
+            tokens: if incoming.token == 0 { tokens } else { count },
+            partitions: if self.partition.is_none() { count } else { 0 },
+            owner_changes: batch.map_or(0, changes),
+        }
+    }
+
+    #[cold]
+    fn open<'s>(
+        &self,
+        state: &'s mut State,
+        accumulator: &Accumulator,
+        size: usize,
+        extras: BatchExtras,
+        memory: &mut MemorySource<'_>,
+    ) -> Result<&'s mut OpenBatch, AppendError> {
+        let flush_guard = match memory {
+            MemorySource::Moved(from) => from.flush_guard.clone(),
+            MemorySource::Budget | MemorySource::Reserved(_) => {
+                accumulator.flush_tracker.register_batch()?
+            }
+        };
+        let last_size = state.batches.back().map_or(0, |last| last.writer.size());
+        let usual_size = state.usual_size.max(last_size);
+        // Unrouted records may be spread over many partitions later. Keeping them in pages lets
+        // those partitions' batches reuse the same pages.
+        let has_waited = self.partition.is_none() || matches!(memory, MemorySource::Moved(_));
+        let is_contiguous = !has_waited && accumulator.has_few_partitions();
+        let expected = if usual_size == 0 { state.limit } else { usual_size };
+        let capacity = Some(contiguous_capacity(size, expected, state.limit))
+            .filter(|&capacity| is_contiguous && capacity <= accumulator.budget.max_preallocation())
+            .unwrap_or(contiguous_capacity(size, size, PAGE_SIZE).min(PAGE_SIZE));
+        let pages = size.saturating_sub(capacity).div_ceil(PAGE_SIZE);
+        let (mut permit, cost) =
+            (Permit::empty(&accumulator.budget), cost::of_batch((capacity, pages), extras));
+        // A record that fits the budget is sent, though its batch may then need all of it and more.
+        memory.charge(&mut permit, cost.min(accumulator.budget.capacity()))?;
+        permit.overdraw(cost);
+
+        state.usual_size = usual_size;
+        if let Some(last) = state.batches.back_mut() {
+            last.closed = true;
+        }
+        let promise = Promise::new(accumulator);
+        let index = state.batches.len();
+        state.batches.push_back(Box::new(OpenBatch {
+            writer: BatchWriter::new(accumulator.pool.take(capacity)),
+            context: BatchContext {
+                promise,
+                permit,
+                flush_guard,
+                opened: Instant::now(),
+                tokens: Vec::new(),
+            },
+            explicit: Vec::new(),
+            closed: false,
+            sticky: false,
+        }));
+        self.backlog.store(index + 1, Relaxed);
+        Ok(&mut state.batches[index])
+    }
+
+    /// When the first batch should leave.
+    pub(crate) fn due(&self, linger: Duration) -> Option<Instant> {
+        lock(&self.state).batches.front().map(|batch| {
+            let ready = batch.closed || batch.context.flush_guard.is_flushing();
+            if ready { batch.context.opened } else { batch.context.opened + linger }
+        })
+    }
+
+    pub(crate) fn oldest(&self) -> Option<Instant> {
+        lock(&self.state).batches.front().map(|batch| batch.context.opened)
+    }
+
+    pub(crate) fn take(&self) -> Option<OpenBatch> {
+        self.take_if(|_| true)
+    }
+
+    pub(crate) fn take_if(&self, wanted: impl FnOnce(&OpenBatch) -> bool) -> Option<OpenBatch> {
+        let mut state = lock(&self.state);
+        state.batches.front().filter(|batch| wanted(batch))?;
+        let batch = state.batches.pop_front()?;
+        // Let the estimate fall slowly. A busy partition's batch is often small only because it was
+        // sent early, in a request that another partition triggered.
+        state.usual_size = batch.writer.size().max(state.usual_size / 8 * 7);
+        state.taken = state.taken.plus(batch.writer.count(), batch.writer.size());
+        self.backlog.store(state.batches.len(), Relaxed);
+        if state.batches.is_empty() {
+            state.batches.shrink_to(KEPT_QUEUE_CAPACITY);
+        }
+        Some(*batch)
+    }
+
+    /// A batch expires as a whole, so an old one must not take in new records.
+    pub(crate) fn close_if_older_than(&self, age: Duration, now: Instant) {
+        if let Some(batch) = lock(&self.state).batches.back_mut() {
+            batch.closed |= batch.context.opened + age <= now;
+        }
+    }
+
+    /// Makes later batches smaller, after the broker has refused one for its size.
+    pub(crate) fn lower_limit(&self, limit: usize) {
+        let mut state = lock(&self.state);
+        state.limit = state.limit.min(limit);
+    }
+
+    pub(crate) fn set_taken(&self, taken: Buffered) {
+        lock(&self.state).taken = taken;
+    }
+
+    pub(super) fn buffered(&self) -> Buffered {
+        let state = lock(&self.state);
+        let writers = state.batches.iter().map(|batch| &batch.writer);
+        writers.fold(state.taken, |sum, writer| sum.plus(writer.count(), writer.size()))
+    }
+
+    pub(super) fn partition(&self) -> Option<&TopicPartition> {
+        self.partition.as_ref().map(|(_, partition)| partition)
+    }
+
+    pub(crate) fn set_available(&self, available: bool) {
+        self.available.store(available, Relaxed);
+    }
+
+    pub(crate) fn is_available(&self) -> bool {
+        self.available.load(Relaxed)
+    }
+
+    /// Zero for a partition that keeps up, and higher the worse it does.
+    #[inline]
+    pub(crate) fn congestion(&self) -> usize {
+        let excess = self.backlog.load(Relaxed).saturating_sub(BACKED_UP - 1);
+        if self.is_available() { excess } else { excess.saturating_add(usize::MAX / 2) }
+    }
+}
