@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 
-use super::dispatch::{Answers, Call, Item, Route, named};
+use super::dispatch::{Call, Item, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
 use crate::wire::str_bytes;
@@ -227,12 +227,12 @@ impl Item for AclFilter {}
 impl Admin {
     /// Adds rules.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Outcomes<Acl> {
-        self.each(named(acls), |_| Route::Controller, create).await
+        self.dispatch(without_input(acls), |_| Route::Controller, create).await
     }
 
     /// The rules that match a filter, in order.
     pub async fn describe_acls(&self, filter: AclFilter) -> Result<Vec<Acl>> {
-        self.once(Route::Controller, move |call| describe(call, filter.clone())).await
+        self.dispatch_one(Route::Controller, move |call| describe(call, filter.clone())).await
     }
 
     /// Deletes the rules that match each filter, and gives them.
@@ -240,11 +240,11 @@ impl Admin {
         &self,
         filters: impl IntoIterator<Item = impl Into<AclFilter>>,
     ) -> Outcomes<AclFilter, Vec<Acl>> {
-        self.each(named(filters), |_| Route::Controller, delete).await
+        self.dispatch(without_input(filters), |_| Route::Controller, delete).await
     }
 }
 
-async fn create(call: Call, acls: Vec<(Acl, ())>) -> Answers<Acl, ()> {
+async fn create(call: Call, acls: Vec<(Acl, ())>) -> ItemResults<Acl, ()> {
     let creations = acls.iter().map(|(acl, ())| {
         AclCreation::default()
             .with_resource_type(acl.resource as i8)
@@ -289,7 +289,7 @@ async fn describe(call: Call, filter: AclFilter) -> Result<Vec<Acl>> {
     Ok(acls)
 }
 
-async fn delete(call: Call, filters: Vec<(AclFilter, ())>) -> Answers<AclFilter, Vec<Acl>> {
+async fn delete(call: Call, filters: Vec<(AclFilter, ())>) -> ItemResults<AclFilter, Vec<Acl>> {
     let entries = filters.iter().map(|(filter, ())| {
         DeleteAclsFilter::default()
             .with_resource_type_filter(filter.resource)

@@ -35,7 +35,7 @@ description! {
 impl Admin {
     /// The cluster's id, controller and live brokers.
     pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
-        self.once(Route::Controller, |call| async move {
+        self.dispatch_one(Route::Controller, |call| async move {
             let request = MetadataRequest::default().with_topics(Some(Vec::new()));
             let response = call.read(&request).await?;
             Error::check(response.error_code)?;

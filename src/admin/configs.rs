@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::dispatch::{Answers, Call, Item, Route, named};
+use super::dispatch::{Call, Item, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::error::Error;
 use crate::wire::str_bytes;
@@ -139,7 +139,7 @@ impl Admin {
         &self,
         resources: impl IntoIterator<Item = ConfigResource>,
     ) -> Outcomes<ConfigResource, Vec<ConfigEntry>> {
-        self.each(named(resources), ConfigResource::route, describe).await
+        self.dispatch(without_input(resources), ConfigResource::route, describe).await
     }
 
     /// Changes some configs and leaves the others as they are. It needs Kafka 2.3.
@@ -151,7 +151,7 @@ impl Admin {
             .into_iter()
             .map(|(resource, changes)| (resource, Vec::from_iter(changes)))
             .collect();
-        self.each(changes, ConfigResource::route, alter).await
+        self.dispatch(changes, ConfigResource::route, alter).await
     }
 
     /// Sets these configs, and puts all the resource's others back to their defaults.
@@ -163,7 +163,7 @@ impl Admin {
         let configs: Vec<_> = (configs.into_iter())
             .map(|(resource, configs)| (resource, configs.into_iter().map(set).collect()))
             .collect();
-        self.each(configs, ConfigResource::route, replace).await
+        self.dispatch(configs, ConfigResource::route, replace).await
     }
 }
 
@@ -172,7 +172,7 @@ type Changes = Vec<(ConfigResource, Vec<ConfigChange>)>;
 async fn describe(
     call: Call,
     resources: Vec<(ConfigResource, ())>,
-) -> Answers<ConfigResource, Vec<ConfigEntry>> {
+) -> ItemResults<ConfigResource, Vec<ConfigEntry>> {
     let resources = resources.iter().map(|(resource, ())| {
         let (kind, name) = resource.to_wire();
         DescribeConfigsResource::default()
@@ -198,7 +198,7 @@ async fn describe(
     Ok(results.collect())
 }
 
-async fn alter(call: Call, changes: Changes) -> Answers<ConfigResource, ()> {
+async fn alter(call: Call, changes: Changes) -> ItemResults<ConfigResource, ()> {
     let resources = changes.iter().map(|(resource, changes)| {
         let configs = changes.iter().map(|change| {
             incremental::AlterableConfig::default()
@@ -219,7 +219,7 @@ async fn alter(call: Call, changes: Changes) -> Answers<ConfigResource, ()> {
     Ok(outcomes(results.map(|r| (r.resource_type, r.resource_name, r.error_code, r.error_message))))
 }
 
-async fn replace(call: Call, configs: Changes) -> Answers<ConfigResource, ()> {
+async fn replace(call: Call, configs: Changes) -> ItemResults<ConfigResource, ()> {
     let resources = configs.iter().map(|(resource, configs)| {
         let configs = configs.iter().map(|config| {
             whole::AlterableConfig::default()

@@ -13,13 +13,14 @@ use kafka_protocol::messages::{
 };
 use tokio::time::Instant;
 
-use super::dispatch::{Answers, Call, Route, named};
+use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::{Admin, OffsetAt, Outcomes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::topic::{TopicPartition, by_topic};
 use crate::wire::{str_bytes, topic_name};
 
-/// Later versions only add the asking of several groups at once, and of members.
+/// Later versions of OffsetFetch only add batches of groups and member ids, which are not needed
+/// here.
 const SINGLE_GROUP_FETCH: i16 = 7;
 
 description! {
@@ -57,7 +58,7 @@ impl Admin {
         group: &str,
     ) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
         let id = GroupId(str_bytes(group));
-        self.once(Route::group(group), move |call| fetch(call, id.clone())).await
+        self.dispatch_one(Route::group(group), move |call| fetch(call, id.clone())).await
     }
 
     /// The lag in each partition for which the group has committed.
@@ -81,7 +82,7 @@ impl Admin {
         let offsets: Vec<_> = offsets.into_iter().map(|(p, offset)| (p.into(), offset)).collect();
         let id = GroupId(str_bytes(group));
         let ask = move |call, offsets| commit(call, id.clone(), offsets);
-        self.each(offsets, |_| Route::group(group), ask).await
+        self.dispatch(offsets, |_| Route::group(group), ask).await
     }
 
     /// Forgets a group's offsets in topics that none of its members reads. It needs Kafka 2.4.
@@ -92,7 +93,7 @@ impl Admin {
     ) -> Outcomes<TopicPartition> {
         let id = GroupId(str_bytes(group));
         let ask = move |call, partitions| delete(call, id.clone(), partitions);
-        self.each(named(partitions), |_| Route::group(group), ask).await
+        self.dispatch(without_input(partitions), |_| Route::group(group), ask).await
     }
 }
 
@@ -124,7 +125,7 @@ async fn commit(
     call: Call,
     group: GroupId,
     offsets: Vec<(TopicPartition, i64)>,
-) -> Answers<TopicPartition, ()> {
+) -> ItemResults<TopicPartition, ()> {
     let partitions = offsets.iter().map(|(partition, offset)| {
         let entry = OffsetCommitRequestPartition::default().with_committed_offset(*offset);
         (partition, entry.with_partition_index(partition.partition()))
@@ -156,7 +157,7 @@ async fn delete(
     call: Call,
     group: GroupId,
     partitions: Vec<(TopicPartition, ())>,
-) -> Answers<TopicPartition, ()> {
+) -> ItemResults<TopicPartition, ()> {
     let partitions = partitions.iter().map(|(partition, ())| {
         (
             partition,

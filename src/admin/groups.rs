@@ -6,7 +6,7 @@ use kafka_protocol::messages::{
     describe_groups_response as classic,
 };
 
-use super::dispatch::{Answers, Call, Route, named};
+use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::config::GroupProtocol;
 use crate::error::{Error, ErrorCode, Result};
@@ -73,7 +73,7 @@ description! {
 impl Admin {
     /// Every group that the caller may describe, by id. It fails unless all brokers answer.
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
-        let mut groups = self.everywhere(list).await?;
+        let mut groups = self.on_all_brokers(list).await?;
         groups.sort_by(|a, b| a.id.cmp(&b.id));
         // While a coordinator moves, both brokers may list its groups.
         groups.dedup_by(|a, b| a.id == b.id);
@@ -86,7 +86,7 @@ impl Admin {
         &self,
         ids: impl IntoIterator<Item = impl Into<String>>,
     ) -> Outcomes<String, GroupDescription> {
-        self.each(named(ids), |id: &String| Route::group(id), describe).await
+        self.dispatch(without_input(ids), |id: &String| Route::group(id), describe).await
     }
 
     /// Deletes groups that have no members, with their offsets.
@@ -99,7 +99,7 @@ impl Admin {
             let results = call.change(&request).await?.results.into_iter();
             Ok(results.map(|r| (r.group_id.to_string(), Error::check(r.error_code))).collect())
         };
-        self.each(named(ids), |id: &String| Route::group(id), delete).await
+        self.dispatch(without_input(ids), |id: &String| Route::group(id), delete).await
     }
 }
 
@@ -123,8 +123,9 @@ async fn list(call: Call) -> Result<Vec<GroupListing>> {
     Ok(groups.collect())
 }
 
-/// Each protocol's request denies the other's groups, so those denied by one go to the other.
-async fn describe(call: Call, mut ids: Vec<(String, ())>) -> Answers<String, GroupDescription> {
+/// ConsumerGroupDescribe answers GROUP_ID_NOT_FOUND for a classic group. So the groups that it does
+/// not find are asked for again with DescribeGroups.
+async fn describe(call: Call, mut ids: Vec<(String, ())>) -> ItemResults<String, GroupDescription> {
     let coordinator = call.connection().endpoint().broker.unwrap_or(-1);
     let mut answers = Vec::new();
     if call.connection().version::<ConsumerGroupDescribeRequest>().is_ok() {
@@ -133,14 +134,16 @@ async fn describe(call: Call, mut ids: Vec<(String, ())>) -> Answers<String, Gro
             let denied = [ErrorCode::GROUP_ID_NOT_FOUND, ErrorCode::UNSUPPORTED_VERSION];
             if !denied.contains(&ErrorCode::new(group.error_code)) {
                 ids.retain(|(id, ())| id != group.group_id.as_str());
-                answers.push((group.group_id.to_string(), read_modern(&group, coordinator)));
+                answers
+                    .push((group.group_id.to_string(), read_consumer_group(&group, coordinator)));
             }
         }
     }
     if !ids.is_empty() {
         let request = DescribeGroupsRequest::default().with_groups(group_ids(&ids));
         let groups = call.read(&request).await?.groups.into_iter();
-        answers.extend(groups.map(|g| (g.group_id.to_string(), read_classic(&g, coordinator))));
+        answers
+            .extend(groups.map(|g| (g.group_id.to_string(), read_classic_group(&g, coordinator))));
     }
     for group in answers.iter_mut().filter_map(|(_, group)| group.as_mut().ok()) {
         group.members.sort_by(|a, b| a.id.cmp(&b.id));
@@ -149,7 +152,10 @@ async fn describe(call: Call, mut ids: Vec<(String, ())>) -> Answers<String, Gro
     Ok(answers)
 }
 
-fn read_modern(group: &modern::DescribedGroup, coordinator: i32) -> Result<GroupDescription> {
+fn read_consumer_group(
+    group: &modern::DescribedGroup,
+    coordinator: i32,
+) -> Result<GroupDescription> {
     Error::check_with(group.error_code, group.error_message.as_deref())?;
     let members = group.members.iter().map(|member| MemberDescription {
         id: member.member_id.to_string(),
@@ -173,7 +179,10 @@ fn read_modern(group: &modern::DescribedGroup, coordinator: i32) -> Result<Group
     })
 }
 
-fn read_classic(group: &classic::DescribedGroup, coordinator: i32) -> Result<GroupDescription> {
+fn read_classic_group(
+    group: &classic::DescribedGroup,
+    coordinator: i32,
+) -> Result<GroupDescription> {
     Error::check_with(group.error_code, group.error_message.as_deref())?;
     // How brokers before 4.0 say that there is no such group.
     if group.group_state.as_str() == "Dead" {

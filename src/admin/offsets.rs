@@ -7,7 +7,7 @@ use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 
-use super::dispatch::{Answers, Call, Route};
+use super::dispatch::{Call, ItemResults, Route};
 use super::{Admin, Outcomes};
 use crate::cluster::OffsetQuery;
 use crate::error::Error;
@@ -47,7 +47,7 @@ impl Admin {
         let partitions: Vec<_> = partitions.into_iter().map(|(p, at)| (p.into(), at)).collect();
         let admin = self.clone();
         let ask = move |_: Call, partitions| admin.clone().find_offsets(partitions);
-        self.each(partitions, |partition| Route::Leader(partition.clone()), ask).await
+        self.dispatch(partitions, |partition| Route::Leader(partition.clone()), ask).await
     }
 
     /// Deletes the records before an offset in each partition, and gives its new beginning. An
@@ -57,13 +57,13 @@ impl Admin {
         before: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Outcomes<TopicPartition, i64> {
         let before: Vec<_> = before.into_iter().map(|(p, offset)| (p.into(), offset)).collect();
-        self.each(before, |partition| Route::Leader(partition.clone()), delete).await
+        self.dispatch(before, |partition| Route::Leader(partition.clone()), delete).await
     }
 
     async fn find_offsets(
         self,
         partitions: Vec<(TopicPartition, OffsetAt)>,
-    ) -> Answers<TopicPartition, FoundOffset> {
+    ) -> ItemResults<TopicPartition, FoundOffset> {
         type QueryFor = fn(OffsetAt) -> Option<OffsetQuery>;
         // The end is read before the search by time. The other way round, a record written in
         // between would lie before the answer.
@@ -97,7 +97,10 @@ impl Admin {
     }
 }
 
-async fn delete(call: Call, before: Vec<(TopicPartition, i64)>) -> Answers<TopicPartition, i64> {
+async fn delete(
+    call: Call,
+    before: Vec<(TopicPartition, i64)>,
+) -> ItemResults<TopicPartition, i64> {
     let partitions = before.iter().map(|(partition, offset)| {
         let entry = DeleteRecordsPartition::default().with_partition_index(partition.partition());
         (partition, entry.with_offset(*offset))

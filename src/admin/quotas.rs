@@ -6,7 +6,7 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 use kafka_protocol::protocol::StrBytes;
 
-use super::dispatch::{Answers, Call, Item, Route};
+use super::dispatch::{Call, Item, ItemResults, Route};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
 use crate::wire::str_bytes;
@@ -79,7 +79,7 @@ impl QuotaChange {
 impl Admin {
     /// Every quota that is set, by entity and name. It needs Kafka 2.6.
     pub async fn describe_quotas(&self) -> Result<BTreeMap<QuotaEntity, BTreeMap<String, f64>>> {
-        self.once(Route::Controller, |call| async move {
+        self.dispatch_one(Route::Controller, |call| async move {
             let response = call.read(&DescribeClientQuotasRequest::default()).await?;
             Error::check_with(response.error_code, response.error_message.as_deref())?;
             let quotas = response.entries.iter().flatten().map(|entry| {
@@ -101,14 +101,14 @@ impl Admin {
             .into_iter()
             .map(|(entity, changes)| (entity, Vec::from_iter(changes)))
             .collect();
-        self.each(changes, |_| Route::Controller, alter).await
+        self.dispatch(changes, |_| Route::Controller, alter).await
     }
 }
 
 async fn alter(
     call: Call,
     changes: Vec<(QuotaEntity, Vec<QuotaChange>)>,
-) -> Answers<QuotaEntity, ()> {
+) -> ItemResults<QuotaEntity, ()> {
     let entries = changes.iter().map(|(entity, changes)| {
         let parts = entity.parts().map(|(kind, name)| {
             EntityData::default()

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest,
 };
 
-use super::dispatch::{Answers, Call, Route, named};
+use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::topic::{TopicPartition, by_topic};
@@ -48,7 +48,7 @@ impl Admin {
     ) -> Outcomes<TopicPartition> {
         let targets: Vec<_> =
             targets.into_iter().map(|(p, brokers)| (p.into(), Some(brokers.into()))).collect();
-        self.each(targets, |_| Route::Controller, reassign).await
+        self.dispatch(targets, |_| Route::Controller, reassign).await
     }
 
     /// Stops moves that are under way, and leaves the partitions where they were.
@@ -57,12 +57,12 @@ impl Admin {
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition> {
         let targets: Vec<_> = partitions.into_iter().map(|p| (p.into(), None)).collect();
-        self.each(targets, |_| Route::Controller, reassign).await
+        self.dispatch(targets, |_| Route::Controller, reassign).await
     }
 
     /// The moves that are under way.
     pub async fn list_reassignments(&self) -> Result<BTreeMap<TopicPartition, Reassignment>> {
-        self.once(Route::Controller, list).await
+        self.dispatch_one(Route::Controller, list).await
     }
 
     /// Holds an election in each partition. One that needs none counts as a success.
@@ -72,14 +72,14 @@ impl Admin {
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition> {
         let ask = move |call, partitions| elect(call, election, partitions);
-        self.each(named(partitions), |_| Route::Controller, ask).await
+        self.dispatch(without_input(partitions), |_| Route::Controller, ask).await
     }
 }
 
 async fn reassign(
     call: Call,
     targets: Vec<(TopicPartition, Option<Vec<i32>>)>,
-) -> Answers<TopicPartition, ()> {
+) -> ItemResults<TopicPartition, ()> {
     let partitions = targets.iter().map(|(partition, brokers)| {
         let entry = ReassignablePartition::default()
             .with_partition_index(partition.partition())
@@ -130,7 +130,7 @@ async fn elect(
     call: Call,
     election: Election,
     partitions: Vec<(TopicPartition, ())>,
-) -> Answers<TopicPartition, ()> {
+) -> ItemResults<TopicPartition, ()> {
     let numbers = partitions.iter().map(|(partition, ())| (partition, partition.partition()));
     let topics = by_topic(numbers).into_iter().map(|(name, numbers)| {
         TopicPartitions::default().with_topic(topic_name(&name)).with_partitions(numbers)

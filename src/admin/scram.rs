@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 use sha2::{Sha256, Sha512};
 
-use super::dispatch::{Answers, Call, Route};
+use super::dispatch::{Call, ItemResults, Route};
 use super::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::sasl::scram::{random_bytes, salted_password};
@@ -95,7 +95,7 @@ impl fmt::Debug for ScramChange {
 impl Admin {
     /// Every user that has a SCRAM credential, by name. It needs Kafka 2.7.
     pub async fn list_scram_users(&self) -> Result<BTreeMap<String, Vec<ScramCredential>>> {
-        self.once(Route::Controller, list).await
+        self.dispatch_one(Route::Controller, list).await
     }
 
     /// Makes one change for each user. It needs Kafka 2.7.
@@ -105,7 +105,7 @@ impl Admin {
     ) -> Outcomes<String> {
         let changes: Vec<_> =
             changes.into_iter().map(|(user, change)| (user.into(), change)).collect();
-        self.each(changes, |_| Route::Controller, alter).await
+        self.dispatch(changes, |_| Route::Controller, alter).await
     }
 }
 
@@ -124,7 +124,7 @@ async fn list(call: Call) -> Result<BTreeMap<String, Vec<ScramCredential>>> {
     users.collect()
 }
 
-async fn alter(call: Call, changes: Vec<(String, ScramChange)>) -> Answers<String, ()> {
+async fn alter(call: Call, changes: Vec<(String, ScramChange)>) -> ItemResults<String, ()> {
     // Hashing takes milliseconds for each user, which other tasks should not wait for.
     let build = tokio::task::spawn_blocking(move || {
         let (mut request, mut refused) = (AlterUserScramCredentialsRequest::default(), Vec::new());

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
     BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
 };
 
-use super::dispatch::{Answers, Call, Route, named};
+use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
 use crate::wire::{broker_ids, str_bytes, topic_name};
@@ -91,7 +91,7 @@ description! {
     pub struct TopicDescription {
         /// Its name.
         name: String => &str,
-        /// Its id, which changes when it is deleted and made again. Brokers before 2.8 have none.
+        /// Its id, which changes when it is deleted and recreated. Brokers before 2.8 have none.
         id: Option<u128>,
         /// Whether it is one of Kafka's own, such as `__consumer_offsets`.
         is_internal: bool,
@@ -121,7 +121,7 @@ impl Admin {
         topics: impl IntoIterator<Item = NewTopic>,
     ) -> Outcomes<String> {
         let topics: Vec<_> = topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
-        self.each(topics, |_| Route::Controller, create).await
+        self.dispatch(topics, |_| Route::Controller, create).await
     }
 
     /// Deletes topics, with all their records.
@@ -129,12 +129,12 @@ impl Admin {
         &self,
         names: impl IntoIterator<Item = impl Into<String>>,
     ) -> Outcomes<String> {
-        self.each(named(names), |_| Route::Controller, delete).await
+        self.dispatch(without_input(names), |_| Route::Controller, delete).await
     }
 
     /// Every topic that the caller may describe, by name, Kafka's own included.
     pub async fn list_topics(&self) -> Result<Vec<TopicDescription>> {
-        self.once(Route::Controller, |call| async move {
+        self.dispatch_one(Route::Controller, |call| async move {
             let mut topics = metadata(&call, None).await?;
             topics.sort_by(|(a, _), (b, _)| a.cmp(b));
             topics.into_iter().map(|(_, topic)| topic).collect()
@@ -153,7 +153,7 @@ impl Admin {
             };
             metadata(&call, Some(names.iter().map(topic).collect())).await
         };
-        self.each(named(names), |_| Route::Controller, describe).await
+        self.dispatch(without_input(names), |_| Route::Controller, describe).await
     }
 
     /// Grows each topic to a total number of partitions. This moves keys to other partitions.
@@ -172,13 +172,13 @@ impl Admin {
         totals: impl IntoIterator<Item = (impl Into<String>, i32, Vec<Vec<i32>>)>,
     ) -> Outcomes<String> {
         let totals: Vec<_> = (totals.into_iter())
-            .map(|(name, total, replicas)| (name.into(), Growth { total, replicas }))
+            .map(|(name, total, replicas)| (name.into(), NewPartitions { total, replicas }))
             .collect();
-        self.each(totals, |_| Route::Controller, grow).await
+        self.dispatch(totals, |_| Route::Controller, grow).await
     }
 }
 
-async fn create(call: Call, topics: Vec<(String, NewTopic)>) -> Answers<String, ()> {
+async fn create(call: Call, topics: Vec<(String, NewTopic)>) -> ItemResults<String, ()> {
     let request = CreateTopicsRequest::default()
         .with_topics(topics.iter().map(|(_, topic)| topic.to_wire()).collect())
         .with_timeout_ms(call.timeout_ms())
@@ -189,7 +189,7 @@ async fn create(call: Call, topics: Vec<(String, NewTopic)>) -> Answers<String, 
         .collect())
 }
 
-async fn delete(call: Call, names: Vec<(String, ())>) -> Answers<String, ()> {
+async fn delete(call: Call, names: Vec<(String, ())>) -> ItemResults<String, ()> {
     let names = names.iter().map(|(name, ())| topic_name(name));
     let request = DeleteTopicsRequest::default().with_timeout_ms(call.timeout_ms());
     let request = if call.connection().version::<DeleteTopicsRequest>()? >= DELETE_BY_STRUCT {
@@ -206,13 +206,13 @@ async fn delete(call: Call, names: Vec<(String, ())>) -> Answers<String, ()> {
 }
 
 #[derive(Clone, PartialEq)]
-struct Growth {
+struct NewPartitions {
     total: i32,
     replicas: Vec<Vec<i32>>,
 }
 
-async fn grow(call: Call, totals: Vec<(String, Growth)>) -> Answers<String, ()> {
-    let topics = totals.iter().map(|(name, Growth { total, replicas })| {
+async fn grow(call: Call, totals: Vec<(String, NewPartitions)>) -> ItemResults<String, ()> {
+    let topics = totals.iter().map(|(name, NewPartitions { total, replicas })| {
         let assignments = replicas.iter().map(|brokers| {
             CreatePartitionsAssignment::default()
                 .with_broker_ids(brokers.iter().copied().map(BrokerId).collect())
@@ -235,7 +235,7 @@ async fn grow(call: Call, totals: Vec<(String, Growth)>) -> Answers<String, ()> 
 async fn metadata(
     call: &Call,
     topics: Option<Vec<MetadataRequestTopic>>,
-) -> Answers<String, TopicDescription> {
+) -> ItemResults<String, TopicDescription> {
     let request =
         MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(false);
     let response = call.read(&request).await?;

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     DescribeProducersRequest, DescribeTransactionsRequest, ListTransactionsRequest, TransactionalId,
 };
 
-use super::dispatch::{Answers, Call, Route, named};
+use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::{Admin, Outcomes};
 use crate::cluster::CoordinatorKind;
 use crate::error::{Error, Result};
@@ -39,7 +39,8 @@ description! {
         timeout: Duration,
         /// When it began, in milliseconds since 1970.
         started_at: Option<i64>,
-        /// The partitions that it has written to and not yet settled.
+        /// The partitions that it has written to, and that do not have its commit or abort marker
+        /// yet.
         partitions: Vec<TopicPartition> => &[TopicPartition],
     }
 }
@@ -63,7 +64,7 @@ description! {
 impl Admin {
     /// Every transactional id, in order. It needs Kafka 3.0, and fails unless all brokers answer.
     pub async fn list_transactions(&self) -> Result<Vec<TransactionListing>> {
-        let mut listings = self.everywhere(list).await?;
+        let mut listings = self.on_all_brokers(list).await?;
         listings.sort_by(|a, b| a.id.cmp(&b.id));
         listings.dedup_by(|a, b| a.id == b.id);
         Ok(listings)
@@ -75,7 +76,7 @@ impl Admin {
         ids: impl IntoIterator<Item = impl Into<String>>,
     ) -> Outcomes<String, TransactionDescription> {
         let route = |id: &String| Route::Coordinator(CoordinatorKind::Transaction, id.clone());
-        self.each(named(ids), route, describe).await
+        self.dispatch(without_input(ids), route, describe).await
     }
 
     /// The producers that each partition remembers, by id. It needs Kafka 2.8.
@@ -83,7 +84,12 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition, Vec<ActiveProducer>> {
-        self.each(named(partitions), |p: &TopicPartition| Route::Leader(p.clone()), producers).await
+        self.dispatch(
+            without_input(partitions),
+            |p: &TopicPartition| Route::Leader(p.clone()),
+            producers,
+        )
+        .await
     }
 }
 
@@ -98,7 +104,10 @@ async fn list(call: Call) -> Result<Vec<TransactionListing>> {
     Ok(listings.collect())
 }
 
-async fn describe(call: Call, ids: Vec<(String, ())>) -> Answers<String, TransactionDescription> {
+async fn describe(
+    call: Call,
+    ids: Vec<(String, ())>,
+) -> ItemResults<String, TransactionDescription> {
     let ids = ids.iter().map(|(id, ())| TransactionalId(str_bytes(id)));
     let request = DescribeTransactionsRequest::default().with_transactional_ids(ids.collect());
     let answers = call.read(&request).await?.transaction_states.into_iter().map(|entry| {
@@ -122,7 +131,7 @@ async fn describe(call: Call, ids: Vec<(String, ())>) -> Answers<String, Transac
 async fn producers(
     call: Call,
     partitions: Vec<(TopicPartition, ())>,
-) -> Answers<TopicPartition, Vec<ActiveProducer>> {
+) -> ItemResults<TopicPartition, Vec<ActiveProducer>> {
     let numbers = partitions.iter().map(|(partition, ())| (partition, partition.partition()));
     let topics = by_topic(numbers).into_iter().map(|(name, numbers)| {
         TopicRequest::default().with_name(topic_name(&name)).with_partition_indexes(numbers)

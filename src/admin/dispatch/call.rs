@@ -13,7 +13,7 @@ use crate::wire::Request;
 pub(in crate::admin) struct Call {
     pub(super) connection: Connection,
     pub(super) deadline: Instant,
-    pub(super) margin: Duration,
+    pub(super) request_timeout: Duration,
     pub(super) validate_only: bool,
 }
 
@@ -44,7 +44,7 @@ impl Call {
         request: &R,
         version: i16,
     ) -> Result<R::Response> {
-        let response = self.connection.send(request, version, self.margin).await;
+        let response = self.connection.send(request, version, self.request_timeout).await;
         response.map_err(|error| error.maybe_written(false))
     }
 
@@ -54,10 +54,11 @@ impl Call {
         request: &R,
     ) -> Result<R::Response> {
         let version = self.connection.version::<R>()?;
-        self.connection.send(request, version, self.remaining() + self.margin).await
+        self.connection.send(request, version, self.remaining() + self.request_timeout).await
     }
 
-    /// Sends a change that brokers can only apply.
+    /// Sends a change whose request has no `validate_only` field. It is refused if the caller only
+    /// wants to validate.
     pub(in crate::admin) async fn change<R: Request + 'static>(
         &self,
         request: &R,

@@ -1,4 +1,4 @@
-//! The rounds of attempts that settle a call's items.
+//! Retries the items of an admin call, in rounds, until each has a result.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,14 +6,22 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answers, Call, Item, Route, left_out};
+use super::{Call, Item, ItemResults, Route, missing_from_response};
 use crate::admin::Admin;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic;
 
+/// One admin call in progress. Each round finds the broker for every pending item, and sends each
+/// broker its items, concurrently.
+///
+/// Invariants:
+///
+/// - Each item is either `pending` or `finished`, and all have a result by the one deadline.
+/// - Only pending items are sent again, so one item's retry never repeats another's success.
+/// - Once an attempt may have been applied, any later error for that item says so.
 pub(super) struct Job<K, I, V> {
     pub(super) pending: BTreeMap<K, Pending<I>>,
-    pub(super) settled: BTreeMap<K, Result<V>>,
+    pub(super) finished: BTreeMap<K, Result<V>>,
 }
 
 pub(super) struct Pending<I> {
@@ -23,7 +31,7 @@ pub(super) struct Pending<I> {
 }
 
 impl<K: Item, I: Clone, V> Job<K, I, V> {
-    pub(super) async fn run<F: Future<Output = Answers<K, V>>>(
+    pub(super) async fn run<F: Future<Output = ItemResults<K, V>>>(
         mut self,
         admin: &Admin,
         ask: impl Fn(Call, Vec<(K, I)>) -> F,
@@ -38,7 +46,7 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
                         let name = partition.shared_topic().clone();
                         interests.entry(name).or_insert_with_key(|name| cluster.track(name, false));
                     }
-                    Err(error) => self.settle(key, Err(error)),
+                    Err(error) => self.record_result(key, Err(error)),
                 }
             }
         }
@@ -65,9 +73,9 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
             if let Some(cause) = pending.failure {
                 error = error.caused_by(cause);
             }
-            self.settled.insert(key, Err(error));
+            self.finished.insert(key, Err(error));
         }
-        self.settled
+        self.finished
     }
 
     fn routes(&self) -> Vec<(K, Route)> {
@@ -75,7 +83,7 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
     }
 
     /// One attempt at every pending item.
-    async fn round<F: Future<Output = Answers<K, V>>>(
+    async fn round<F: Future<Output = ItemResults<K, V>>>(
         &mut self,
         admin: &Admin,
         ask: &impl Fn(Call, Vec<(K, I)>) -> F,
@@ -88,46 +96,48 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
         let brokers =
             router.resolve(routes.iter().map(|(_, r)| r.clone()).collect(), refresh).await;
 
-        let mut shares: BTreeMap<i32, Vec<(K, I)>> = BTreeMap::new();
+        let mut by_broker: BTreeMap<i32, Vec<(K, I)>> = BTreeMap::new();
         for (key, route) in routes {
             match (&brokers[&route], self.pending.get(&key)) {
                 (Ok(broker), Some(pending)) => {
                     in_flight.insert(key.clone());
-                    shares.entry(*broker).or_default().push((key, pending.input.clone()));
+                    by_broker.entry(*broker).or_default().push((key, pending.input.clone()));
                 }
-                (Err(error), _) => self.settle(key, Err(error.clone().maybe_written(false))),
+                (Err(error), _) => self.record_result(key, Err(error.clone().maybe_written(false))),
                 (_, None) => {}
             }
         }
 
-        let attempt = |(broker, share): (i32, Vec<(K, I)>)| async move {
-            let keys: Vec<K> = share.iter().map(|(key, _)| key.clone()).collect();
+        let attempt = |(broker, items): (i32, Vec<(K, I)>)| async move {
+            let keys: Vec<K> = items.iter().map(|(key, _)| key.clone()).collect();
             let answers = match router.link(broker).connection().await {
                 Ok(connection) => {
-                    let margin = router.cluster.settings().request_timeout;
+                    let request_timeout = router.cluster.settings().request_timeout;
                     let validate_only = admin.validate_only;
-                    ask(Call { connection, deadline, margin, validate_only }, share).await
+                    ask(Call { connection, deadline, request_timeout, validate_only }, items).await
                 }
                 Err(error) => Err(error),
             };
             (keys, answers.map(BTreeMap::from_iter))
         };
-        let mut attempts: FuturesUnordered<_> = shares.into_iter().map(attempt).collect();
+        let mut attempts: FuturesUnordered<_> = by_broker.into_iter().map(attempt).collect();
         while let Some((keys, mut answers)) = attempts.next().await {
             for key in keys {
                 in_flight.remove(&key);
                 let answer = match &mut answers {
-                    Ok(answers) => answers.remove(&key).unwrap_or_else(|| Err(left_out())),
+                    Ok(answers) => {
+                        answers.remove(&key).unwrap_or_else(|| Err(missing_from_response()))
+                    }
                     Err(error) => Err(error.clone()),
                 };
-                self.settle(key, answer);
+                self.record_result(key, answer);
             }
         }
     }
 
-    fn settle(&mut self, key: K, answer: Result<V>) {
+    fn record_result(&mut self, key: K, answer: Result<V>) {
         let Some(pending) = self.pending.get_mut(&key) else { return };
-        // After a lost reply, "exists already" may be the trace of our own first attempt.
+        // After a lost reply, "exists already" may be the result of our own first attempt.
         let uncertain = pending.failure.as_ref().is_some_and(Error::may_have_been_written);
         let answer = answer.map_err(|error| {
             let written =
@@ -138,20 +148,22 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
             Err(error) if is_worth_retrying(&error) => pending.failure = Some(error),
             answer => {
                 self.pending.remove(&key);
-                self.settled.insert(key, answer);
+                self.finished.insert(key, answer);
             }
         }
     }
 }
 
-/// Some codes that pass for a producer are the very answer that an operator asked for.
+/// Some codes that a producer would retry are final here, because they are the answer that the
+/// operator needs: the topic is unknown, the election cannot be held, or the operation timed out on
+/// the broker.
 fn is_worth_retrying(error: &Error) -> bool {
-    const ANSWERS: [ErrorCode; 3] = [
+    const FINAL_CODES: [ErrorCode; 3] = [
         ErrorCode::REQUEST_TIMED_OUT,
         ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
         ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
     ];
     error.is_retriable()
         && error.kind() != ErrorKind::UnknownTopic
-        && !ANSWERS.iter().any(|&code| error.has_code(code))
+        && !FINAL_CODES.iter().any(|&code| error.has_code(code))
 }

@@ -18,7 +18,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
-/// What a call is about, and the part of its errors that says so.
+/// One item of a call, such as a topic or a group. `label` adds its name to an error.
 pub(super) trait Item: Ord + Clone + Send + Sync + 'static {
     fn label(&self, error: Error) -> Error {
         error
@@ -42,11 +42,13 @@ impl Item for TopicPartition {
 }
 
 /// A broker's answers for the items that it was asked about.
-pub(super) type Answers<K, V> = Result<Vec<(K, Result<V>)>>;
+pub(super) type ItemResults<K, V> = Result<Vec<(K, Result<V>)>>;
 
 impl Admin {
-    /// Calls `ask` with each broker's share of the items until all are settled or time is up.
-    pub(super) async fn each<K, I, V, F>(
+    /// Calls `ask` with each broker's items, until all have a result or the timeout passes. The
+    /// results keep the order of `items`. An item that is given twice with different inputs fails
+    /// without being sent.
+    pub(super) async fn dispatch<K, I, V, F>(
         &self,
         items: impl IntoIterator<Item = (K, I)>,
         route: impl Fn(&K) -> Route,
@@ -56,10 +58,10 @@ impl Admin {
         K: Item,
         I: Clone + PartialEq + Send + Sync + 'static,
         V: Send + 'static,
-        F: Future<Output = Answers<K, V>> + Send,
+        F: Future<Output = ItemResults<K, V>> + Send,
     {
         let mut order = Vec::new();
-        let mut job = Job { pending: BTreeMap::new(), settled: BTreeMap::new() };
+        let mut job = Job { pending: BTreeMap::new(), finished: BTreeMap::new() };
         for (key, input) in items {
             match job.pending.entry(key.clone()) {
                 Entry::Vacant(entry) => {
@@ -69,18 +71,18 @@ impl Admin {
                 Entry::Occupied(first) if first.get().input == input => {}
                 Entry::Occupied(_) => {
                     let problem = "given twice, in different ways";
-                    job.settled.insert(key, Err(Error::new(ErrorKind::InvalidInput, problem)));
+                    job.finished.insert(key, Err(Error::new(ErrorKind::InvalidInput, problem)));
                 }
             }
         }
-        job.pending.retain(|key, _| !job.settled.contains_key(key));
+        job.pending.retain(|key, _| !job.finished.contains_key(key));
 
         let admin = self.clone();
         let work = async move { Ok(job.run(&admin, ask).await) };
-        let mut settled = self.cluster().run(work).await;
+        let mut finished = self.cluster().run(work).await;
         let outcome_of = |key: K| {
-            let outcome = match &mut settled {
-                Ok(settled) => settled.remove(&key)?,
+            let outcome = match &mut finished {
+                Ok(finished) => finished.remove(&key)?,
                 Err(error) => Err(error.clone()),
             };
             let outcome = outcome.map_err(|error| key.label(error));
@@ -89,8 +91,8 @@ impl Admin {
         Outcomes(order.into_iter().filter_map(outcome_of).collect())
     }
 
-    /// [`each`](Self::each) for a call with one answer.
-    pub(super) async fn once<V, F>(
+    /// [`dispatch`](Self::dispatch) for a call with one answer.
+    pub(super) async fn dispatch_one<V, F>(
         &self,
         route: Route,
         ask: impl Fn(Call) -> F + Send + Sync + 'static,
@@ -103,12 +105,12 @@ impl Admin {
             let answer = ask(call);
             async move { Ok(vec![((), answer.await)]) }
         };
-        let mut answers = self.each([((), ())], |()| route.clone(), ask).await.all()?;
-        answers.pop().ok_or_else(left_out)
+        let mut answers = self.dispatch([((), ())], |()| route.clone(), ask).await.all()?;
+        answers.pop().ok_or_else(missing_from_response)
     }
 
     /// Joins the lists of all brokers. A part of the list would mislead, so any failure fails it.
-    pub(super) async fn everywhere<V, F>(
+    pub(super) async fn on_all_brokers<V, F>(
         &self,
         ask: impl Fn(Call) -> F + Send + Sync + 'static,
     ) -> Result<Vec<V>>
@@ -123,7 +125,8 @@ impl Admin {
             let answer = ask(call);
             async move { Ok(brokers.into_iter().map(|(id, ())| id).zip([answer.await]).collect()) }
         };
-        let lists = self.since(started).each(brokers, |&id| Route::Broker(id), ask).await.all()?;
+        let lists =
+            self.since(started).dispatch(brokers, |&id| Route::Broker(id), ask).await.all()?;
         Ok(lists.into_iter().flatten().collect())
     }
 
@@ -138,10 +141,10 @@ impl Admin {
 }
 
 /// Items that need no input besides their names.
-pub(super) fn named<K>(keys: impl IntoIterator<Item = impl Into<K>>) -> Vec<(K, ())> {
+pub(super) fn without_input<K>(keys: impl IntoIterator<Item = impl Into<K>>) -> Vec<(K, ())> {
     keys.into_iter().map(|key| (key.into(), ())).collect()
 }
 
-fn left_out() -> Error {
+fn missing_from_response() -> Error {
     Error::protocol("the broker's answer leaves it out")
 }

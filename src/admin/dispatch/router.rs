@@ -1,4 +1,4 @@
-//! Finds the broker for an item, and holds the sockets to it.
+//! Finds the broker for an item, and holds the connections to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -26,7 +26,8 @@ impl Route {
     }
 }
 
-/// Holds sockets of its own, since a broker may take seconds over a change.
+/// Has connections of its own, since a change can take a broker seconds and would block a shared
+/// one.
 pub(in crate::admin) struct Router {
     pub(super) cluster: Cluster,
     links: Mutex<BTreeMap<i32, Link>>,
