@@ -4,9 +4,9 @@
 pub struct Target {
     /// What the command line calls it.
     pub name: &'static str,
-    /// Sound inputs for the fuzzer to start from.
+    /// Valid inputs for the fuzzer to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
-    /// Panics if the input brings out a fault. Otherwise, says whether the input was sound.
+    /// Panics if the input brings out a fault. Otherwise, says whether the input was valid.
     pub run: fn(&[u8]) -> bool,
 }
 

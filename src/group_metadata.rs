@@ -1,4 +1,4 @@
-//! A consumer's place in its group, as a transactional producer needs it.
+//! A consumer's group membership, as a transactional producer needs it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +12,8 @@ use crate::topic::TopicPartition;
 /// Who a consumer is in its group at one moment.
 ///
 /// A producer sends it along with the offsets of a transaction, so that the coordinator can refuse
-/// them if the consumer has since lost its place (KIP-447). Take a fresh one for each transaction.
+/// them if the consumer has since been removed from the group or is in an old generation (KIP-447).
+/// Take a fresh one for each transaction.
 #[derive(Clone)]
 pub struct GroupMetadata {
     pub(crate) group_id: String,
@@ -59,7 +60,7 @@ impl GroupMetadata {
         self.instance_id.as_deref()
     }
 
-    /// The log that `offset` counts in, if the offset or its consumer knows.
+    /// The log that `offset` belongs to, if the offset or its consumer knows.
     pub(crate) fn log_of(&self, offset: &GroupOffset) -> Option<LogId> {
         offset.log.or_else(|| self.logs.get(&offset.partition).copied())
     }

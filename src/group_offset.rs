@@ -22,7 +22,7 @@ impl GroupOffset {
         Self { partition, offset, leader_epoch: None, metadata: String::new(), log: None }
     }
 
-    /// Adds the leader epoch of the last record handled, so that a cut log can be noticed.
+    /// Adds the leader epoch of the last record handled, so that log truncation can be noticed.
     #[must_use]
     pub fn with_leader_epoch(mut self, epoch: impl Into<Option<i32>>) -> Self {
         self.leader_epoch = epoch.into();

@@ -2,14 +2,12 @@
 //!
 //! Everything is built from one [`Client`]:
 //!
-//! | to | start with | see |
-//! |---|---|---|
-//! | write records | [`Client::producer`] | [`producer`] |
-//! | have a handler called with records | [`Client::throttled_consumer`] and its kin | [`worker`] |
-//! | read records in a loop of your own | [`Client::consumer`] | [`consumer`] |
-//! | manage the cluster | [`Client::admin`] | [`admin`] |
-//! | connect with TLS or SASL | [`Client::builder`] | [`security`] |
-//! | watch it run | [`Client::metrics`], [`Client::ready`] | [`metrics`](mod@metrics) |
+//! | to | start with | see | |---|---|---| | write records | [`Client::producer`] | [`producer`] |
+//! | have a handler called with records | [`Client::throttled_consumer`] or another handler
+//! consumer | [`worker`] | | read records in a loop of your own | [`Client::consumer`] |
+//! [`consumer`] | | manage the cluster | [`Client::admin`] | [`admin`] | | connect with TLS or SASL
+//! | [`Client::builder`] | [`security`] | | watch it run | [`Client::metrics`], [`Client::ready`] |
+//! [`metrics`](mod@metrics) |
 //!
 //! ```no_run
 //! use milena::Client;

@@ -15,7 +15,7 @@ use crate::config::{Config, bounded};
 use crate::error::{Error, Result};
 use crate::net::{Connector, Dialer, DynConnector, SecurityChoices, Tcp};
 
-/// The settings of a [`Client`] to be. A bad setting is reported by [`build`](Self::build) or
+/// The settings for a new [`Client`]. A bad setting is reported by [`build`](Self::build) or
 /// [`connect`](Self::connect).
 #[must_use]
 pub struct ClientBuilder {
@@ -35,7 +35,7 @@ impl From<Config> for ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// The brokers to ask for the rest of the cluster: `host:port`, set apart by commas.
+    /// The brokers to ask for the rest of the cluster: a comma-separated list of `host:port`.
     pub fn brokers(self, brokers: impl AsRef<str>) -> Self {
         self.set("bootstrap.servers", brokers)
     }

@@ -28,8 +28,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects with the default settings to one or more `host:port`, set apart by commas.
-    /// See [`ClientBuilder::connect`].
+    /// Connects with the default settings to a comma-separated list of `host:port`. See
+    /// [`ClientBuilder::connect`].
     pub async fn connect(brokers: impl AsRef<str>) -> Result<Self> {
         Self::builder().brokers(brokers).connect().await
     }
@@ -62,12 +62,13 @@ impl Client {
         self.cluster.metadata().leader(partition).ok()
     }
 
-    /// The figures so far, for this client and everything built from it. It does no I/O.
+    /// The metrics so far, for this client and everything built from it. It does no I/O.
     pub fn metrics(&self) -> Metrics {
         self.cluster.meters().snapshot()
     }
 
-    /// A silent broker would otherwise hold the call for a whole `request.timeout.ms` more.
+    /// Runs `work` under `default.api.timeout.ms`. Without that limit, an unresponsive broker could
+    /// delay the call by a further `request.timeout.ms`.
     async fn run_in_time<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,

@@ -18,7 +18,7 @@ impl Address {
         if text.parse::<Ipv6Addr>().is_ok() {
             return Ok(Self { host: text.to_owned(), port: DEFAULT_PORT });
         }
-        // Said without the text, which would show the password.
+        // The error does not quote the text, which may hold a password.
         if text.contains('@') {
             return Err("an address cannot hold a user name or password".to_owned());
         }
@@ -63,7 +63,7 @@ pub(crate) struct BrokerList {
 }
 
 impl BrokerList {
-    /// Reads addresses set apart by commas or spaces.
+    /// Reads addresses separated by commas or spaces.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let mut list = Self::default();
         for entry in text.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty()) {

@@ -90,7 +90,7 @@ pub(super) const KEYS: &[Key<ClientSettings>] = &[
     Key {
         names: &["bootstrap.servers", "metadata.broker.list"],
         default: "",
-        about: "Brokers to ask for the rest of the cluster, as `host:port`, set apart by commas or \
+        about: "Brokers to ask for the rest of the cluster, as `host:port`, separated by commas or \
                 spaces. The port defaults to 9092.",
         apply: |s, v| BrokerList::parse(v.text()).map(|list| s.bootstrap = list),
     },

@@ -242,7 +242,7 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
     Key {
         names: &["max.decompressed.batch.bytes"],
         default: "134217728",
-        about: "A record batch that expands past this size stops its partition with an error.",
+        about: "A record batch that decompresses past this size stops its partition with an error.",
         apply: |settings, value| {
             value.number(1..=MAX_SIZE).map(|n| settings.max_expanded_bytes = n)
         },

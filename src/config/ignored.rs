@@ -48,6 +48,6 @@ pub(super) const KEYS: &[Key<Ignored>] = &[
             "metrics.sample.window.ms",
             "statistics.interval.ms",
         ],
-        "Figures are read with `Client::metrics`.",
+        "Metrics are read with `Client::metrics`.",
     ),
 ];

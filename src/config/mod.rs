@@ -82,7 +82,7 @@ impl Config {
         self.set(key, value)
     }
 
-    /// Sets one property. An unknown key or a bad value is an error that says what would do.
+    /// Sets one property. An unknown key or a bad value is an error that says what is accepted.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.trim();
         match self.apply(key, Value::new(value)) {

@@ -152,7 +152,7 @@ keys! {
         "", "The client's secret at the token endpoint.";
     "sasl.oauthbearer.scope", Text, "", "The scope that is asked of the token endpoint.";
     "sasl.oauthbearer.extensions", Text, "",
-        "`name=value` pairs for the broker, set apart by commas.";
+        "Comma-separated `name=value` pairs for the broker.";
     "sasl.oauthbearer.header.urlencode", Flag, "false",
         "Whether the client's name and secret are URL-encoded, as some token endpoints want.";
     "sasl.oauthbearer.grant.type", OneOf(&["client_credentials"]), "client_credentials",

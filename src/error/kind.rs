@@ -27,7 +27,7 @@ pub enum ErrorKind {
     UnknownTopic,
     /// The topic has no such partition.
     UnknownPartition,
-    /// A record batch fails its checksum, cannot be parsed, or expands past the limit.
+    /// A record batch fails its checksum, cannot be parsed, or decompresses past the limit.
     CorruptData,
     /// A record is larger than the client or the broker allows.
     RecordTooLarge,
@@ -39,7 +39,7 @@ pub enum ErrorKind {
     NoOffset,
     /// The position is outside the log, and the reset policy gives no other.
     OffsetOutOfRange,
-    /// The log was cut below the position, so records already read are no longer in it.
+    /// The log was truncated below the position, so records already read are no longer in it.
     LogTruncated,
     /// The consumer does not own the partition, or no longer does.
     NotAssigned,

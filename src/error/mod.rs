@@ -51,7 +51,7 @@ impl Error {
         self.0.retriable
     }
 
-    /// Whether the producer or consumer is beyond use, and must be closed.
+    /// Whether the producer or consumer can no longer be used, and must be closed.
     pub fn is_fatal(&self) -> bool {
         self.0.fatal
     }
@@ -200,7 +200,8 @@ impl Error {
         self.edit(|details| details.retriable = retriable)
     }
 
-    /// Makes a refusal of the connection itself retriable.
+    /// Makes a refused connection retriable: bad credentials, a TLS failure, another protocol or
+    /// another cluster.
     pub(crate) fn waited_out(self) -> Self {
         match self.kind() {
             ErrorKind::Authentication | ErrorKind::Tls | ErrorKind::Protocol => {

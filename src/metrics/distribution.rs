@@ -96,9 +96,9 @@ mod tests {
         let earlier = distribution.clone();
         [5, 6, 7].into_iter().for_each(|value| distribution.record(value));
 
-        let figures = |it: Distribution| [it.count, it.sum, it.min, it.quantile(0.5), it.max];
-        assert_eq!(figures(distribution.since(&earlier)), [3, 18, 5, 6, 7]);
-        assert_eq!(figures(earlier.since(&distribution)), [0; 5]);
+        let summary = |it: Distribution| [it.count, it.sum, it.min, it.quantile(0.5), it.max];
+        assert_eq!(summary(distribution.since(&earlier)), [3, 18, 5, 6, 7]);
+        assert_eq!(summary(earlier.since(&distribution)), [0; 5]);
     }
 
     proptest::proptest! {

@@ -7,7 +7,7 @@ use super::{Distribution, Metrics};
 const QUANTILES: [(&str, f64); 3] = [("0.5", 0.5), ("0.9", 0.9), ("0.99", 0.99)];
 
 impl Metrics {
-    /// Gives these figures to the `metrics` crate's recorder, under names that start with
+    /// Gives these metrics to the `metrics` crate's recorder, under names that start with
     /// `milena_` and with a `client` label. Call it before each scrape, or on a timer.
     pub fn export(&self, client: &str) {
         let client = vec![Label::new("client", client.to_owned())];
@@ -60,16 +60,16 @@ impl Metrics {
             gauge!("milena_broker_open_connections", labels).set(broker.open_connections() as f64);
         }
 
-        for figures in self.partitions() {
-            let (topic, number) = (figures.partition().topic(), figures.partition().partition());
-            let role = if figures.is_consumed() { "consumer" } else { "producer" };
-            let place =
+        for metrics in self.partitions() {
+            let (topic, number) = (metrics.partition().topic(), metrics.partition().partition());
+            let role = if metrics.is_consumed() { "consumer" } else { "producer" };
+            let partition_labels =
                 [("topic", topic.into()), ("partition", number.to_string()), ("role", role.into())];
-            let labels = with(&client, place);
-            if let Some(lag) = figures.lag() {
+            let labels = with(&client, partition_labels);
+            if let Some(lag) = metrics.lag() {
                 gauge!("milena_partition_lag", labels.clone()).set(lag as f64);
             }
-            gauge!("milena_partition_buffered_bytes", labels).set(figures.buffered_bytes() as f64);
+            gauge!("milena_partition_buffered_bytes", labels).set(metrics.buffered_bytes() as f64);
         }
     }
 }

@@ -26,7 +26,7 @@ enum Peer {
     Bootstrap(Address),
 }
 
-/// A producer or consumer, asked for its partitions' figures only when a snapshot is taken.
+/// A producer or consumer, asked for its partitions' metrics only when a snapshot is taken.
 pub(crate) trait PartitionGauges: Send + Sync {
     fn report(&self, into: &mut Vec<PartitionMetrics>);
 }
@@ -39,7 +39,7 @@ impl Meters {
         meter
     }
 
-    /// Drops the figures of brokers that have left the cluster.
+    /// Drops the metrics of brokers that have left the cluster.
     pub(crate) fn retain_brokers(&self, is_member: impl Fn(i32) -> bool) {
         lock(&self.brokers).retain(|peer, meter| match *peer {
             Peer::Broker(id) => is_member(id) || Arc::strong_count(meter) > 1,

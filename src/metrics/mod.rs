@@ -1,4 +1,4 @@
-//! Figures about what a client is doing.
+//! Metrics about what a client is doing.
 
 mod distribution;
 #[cfg(feature = "metrics")]

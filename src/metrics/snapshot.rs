@@ -1,4 +1,4 @@
-//! The figures as the application reads them.
+//! The metrics as the application reads them.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::Distribution;
 use crate::error::Error;
 use crate::topic::TopicPartition;
 
-/// One moment's figures for a client and everything built from it. Counts start when the client
+/// One moment's metrics for a client and everything built from it. Counts start when the client
 /// is built.
 #[derive(Debug, Clone, Default)]
 pub struct Metrics {
@@ -91,7 +91,7 @@ impl Metrics {
     }
 }
 
-/// The figures for one broker, over all the client's connections to it.
+/// The metrics for one broker, over all the client's connections to it.
 #[derive(Debug, Clone, Default)]
 pub struct BrokerMetrics {
     pub(super) id: Option<i32>,
@@ -188,7 +188,7 @@ impl BrokerMetrics {
     }
 }
 
-/// The figures for one partition, in one producer or consumer.
+/// The metrics for one partition, in one producer or consumer.
 #[derive(Debug, Clone)]
 pub struct PartitionMetrics {
     partition: TopicPartition,
@@ -215,7 +215,7 @@ impl PartitionMetrics {
         &self.partition
     }
 
-    /// Whether the figures are a consumer's. If not, they are a producer's.
+    /// Whether the metrics are a consumer's. If not, they are a producer's.
     pub fn is_consumed(&self) -> bool {
         self.consumed
     }

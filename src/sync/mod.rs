@@ -41,7 +41,7 @@ impl<T> Drop for AbortOnDrop<T> {
     }
 }
 
-/// A signal that is raised once, and stays raised.
+/// A one-time signal that tasks can wait for. Once raised, it stays raised.
 #[derive(Default)]
 pub(crate) struct Flag {
     raised: AtomicBool,
