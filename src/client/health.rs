@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 
 use super::Client;
-use crate::cluster::{Cluster, Link};
+use crate::cluster::{BrokerLink, Cluster};
 use crate::error::Result;
 use crate::topic::TopicPartition;
 
@@ -14,7 +14,7 @@ impl Client {
     /// announces, which fails where `advertised.listeners` is wrong. Cancel-safe.
     pub async fn ping(&self) -> Result<()> {
         let cluster = self.cluster.clone();
-        self.run_in_time(async move { cluster.reach_announced_broker().await }).await
+        self.run_in_time(async move { cluster.reach_advertised_broker().await }).await
     }
 
     /// A readiness check: [`ping`](Self::ping), and then whether every topic that this client's
@@ -23,7 +23,7 @@ impl Client {
     pub async fn ready(&self) -> Result<()> {
         let cluster = self.cluster.clone();
         let check = async move {
-            cluster.reach_announced_broker().await?;
+            cluster.reach_advertised_broker().await?;
             reach_leaders(&cluster).await
         };
         self.run_in_time(check).await
@@ -42,7 +42,7 @@ async fn reach_leaders(cluster: &Cluster) -> Result<()> {
         }
     }
     let links: Vec<_> = leaders.into_iter().map(|leader| cluster.shared_link(leader)).collect();
-    join_all(links.iter().map(Link::connection))
+    join_all(links.iter().map(BrokerLink::connection))
         .await
         .into_iter()
         .try_for_each(|dial| dial.map(drop))

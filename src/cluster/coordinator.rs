@@ -57,6 +57,11 @@ impl Coordinator {
         connection.inspect_err(|_| context.pool.switch_broker())
     }
 
+    /// The connection that was last used, without dialling.
+    pub(crate) fn last_connection(&self) -> Option<Connection> {
+        lock(&self.0.found).clone()
+    }
+
     /// Makes the next [`connection`](Self::connection) look for the coordinator again.
     pub(crate) fn forget(&self) {
         *lock(&self.0.found) = None;
@@ -124,7 +129,7 @@ async fn ask(connection: Connection, kind: CoordinatorKind, key: &str) -> Result
     Error::check_with(code, message.as_deref())
         .and_then(|()| {
             let unavailable = || Error::from_code(ErrorCode::COORDINATOR_NOT_AVAILABLE, None);
-            Broker::announced(id.0, host, port, None).ok_or_else(unavailable)
+            Broker::advertised(id.0, host, port, None).ok_or_else(unavailable)
         })
         .map_err(|error| {
             error

@@ -76,22 +76,22 @@ impl MetadataDemand {
         lock(&self.state).interests.keys().cloned().collect()
     }
 
-    pub(super) fn add(self: &Arc<Self>, item: Tracked) -> Interest {
+    pub(super) fn add(self: &Arc<Self>, item: Tracked) -> TrackedTopic {
         *lock(&self.state).interests.entry(item.clone()).or_default() += 1;
         // With no topic tracked, the refresher sleeps without a timer. Wake it so that it sets one.
         self.changed.notify_one();
-        Interest { demand: self.clone(), item }
+        TrackedTopic { demand: self.clone(), item }
     }
 }
 
 /// Keeps a topic, or the list of all topics, in the metadata for as long as it lives.
 #[must_use]
-pub(crate) struct Interest {
+pub(crate) struct TrackedTopic {
     demand: Arc<MetadataDemand>,
     item: Tracked,
 }
 
-impl Drop for Interest {
+impl Drop for TrackedTopic {
     fn drop(&mut self) {
         let mut state = lock(&self.demand.state);
         match state.interests.get_mut(&self.item) {

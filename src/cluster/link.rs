@@ -14,13 +14,13 @@ use crate::net::{Connection, Endpoint, ExpectedIds};
 
 /// A connection to one broker id, at whichever address the metadata now gives for it.
 #[derive(Clone)]
-pub(crate) struct Link {
+pub(crate) struct BrokerLink {
     broker: i32,
     context: Arc<Context>,
     lazy_connection: Arc<LazyConnection>,
 }
 
-impl Link {
+impl BrokerLink {
     pub(super) fn new(
         broker: i32,
         context: Arc<Context>,
@@ -55,6 +55,7 @@ struct State {
     failure: Option<(Instant, Error)>,
     backoff: Backoff,
     next_dial: Instant,
+    used_at: Instant,
 }
 
 impl LazyConnection {
@@ -62,7 +63,9 @@ impl LazyConnection {
         let settings = context.settings();
         let backoff =
             Backoff::new(settings.reconnect_backoff, settings.reconnect_backoff_max, context.rng());
-        let state = State { connection: None, failure: None, backoff, next_dial: Instant::now() };
+        let now = Instant::now();
+        let state =
+            State { connection: None, failure: None, backoff, next_dial: now, used_at: now };
         Self { role, state: Mutex::new(state) }
     }
 
@@ -106,6 +109,7 @@ impl LazyConnection {
     ) -> Result<Connection> {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
+        state.used_at = Instant::now();
         state.connection.take_if(|held| !context.can_use(held) || *held.endpoint() != endpoint);
         if let Some(connection) = &state.connection {
             return Ok(connection.clone());
@@ -124,10 +128,24 @@ impl LazyConnection {
         if outcome.is_ok() {
             state.backoff.reset();
         }
-        state.next_dial = now + state.backoff.next_delay();
+        (state.next_dial, state.used_at) = (now + state.backoff.next_delay(), now);
         state.connection = outcome.as_ref().ok().cloned();
         state.failure = outcome.as_ref().err().map(|error| (now, error.clone()));
         outcome
+    }
+
+    /// Gives up the connection if it has not been asked for since `time`. Requests under way keep it
+    /// open until they end. Otherwise this returns when it was last asked for, if it is open.
+    pub(super) fn take_if_unused_since(
+        &self,
+        time: Instant,
+    ) -> Result<Option<Connection>, Instant> {
+        // The lock is held only by a caller that is using it.
+        let mut state = self.state.try_lock().map_err(|_| Instant::now())?;
+        match state.connection {
+            Some(_) if state.used_at > time => Err(state.used_at),
+            _ => Ok(state.connection.take()),
+        }
     }
 
     async fn dial(&self, context: &Arc<Context>, endpoint: Endpoint) -> Result<Connection> {

@@ -30,7 +30,7 @@ impl MetadataUpdate {
     pub(super) fn add(&mut self, response: MetadataResponse, version: i16) -> Result<()> {
         Error::check(response.error_code)?;
         self.brokers = (response.brokers.iter())
-            .filter_map(|b| Broker::announced(b.node_id.0, &b.host, b.port, b.rack.as_deref()))
+            .filter_map(|b| Broker::advertised(b.node_id.0, &b.host, b.port, b.rack.as_deref()))
             .map(|broker| (broker.id, broker))
             .collect();
         if self.brokers.is_empty() {

@@ -48,8 +48,8 @@ pub(crate) struct Broker {
 
 impl Broker {
     /// A broker as a response names it, if it can be dialled.
-    pub(crate) fn announced(id: i32, host: &str, port: i32, rack: Option<&str>) -> Option<Self> {
-        Some(Self { id, address: Address::announced(host, port)?, rack: rack.map(str::to_owned) })
+    pub(crate) fn advertised(id: i32, host: &str, port: i32, rack: Option<&str>) -> Option<Self> {
+        Some(Self { id, address: Address::advertised(host, port)?, rack: rack.map(str::to_owned) })
     }
 
     pub(super) fn endpoint(&self) -> Endpoint {

@@ -23,10 +23,10 @@ use tokio::time::Instant;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use coordinator::{Coordinator, CoordinatorKind};
-pub(crate) use demand::Interest;
+pub(crate) use demand::TrackedTopic;
 use demand::{MetadataDemand, Tracked, Urgency};
+pub(crate) use link::BrokerLink;
 use link::LazyConnection;
-pub(crate) use link::Link;
 pub(crate) use log_id::{BrokerLogs, LogChange, LogId};
 pub(crate) use metadata::{Broker, Metadata, Partition, Topic};
 pub(crate) use offsets::OffsetQuery;
@@ -201,7 +201,7 @@ impl Cluster {
     }
 
     /// Keeps the topic in the metadata. While it is unknown or lacks a leader, refreshes repeat.
-    pub(crate) fn track(&self, topic: &str, auto_create: bool) -> Interest {
+    pub(crate) fn track(&self, topic: &str, auto_create: bool) -> TrackedTopic {
         let demand = &self.context.demand;
         let interest = demand.add(Tracked::Topic { name: topic.into(), auto_create });
         let metadata = self.metadata();
@@ -221,7 +221,7 @@ impl Cluster {
     }
 
     /// Keeps every topic of the cluster in the metadata.
-    pub(crate) fn track_all(&self) -> Interest {
+    pub(crate) fn track_all(&self) -> TrackedTopic {
         let interest = self.context.demand.add(Tracked::AllTopics);
         self.request_refresh();
         interest
@@ -253,10 +253,10 @@ impl Cluster {
     }
 
     /// Refreshes once, and connects to one broker at the address that the answer gives.
-    pub(crate) async fn reach_announced_broker(&self) -> Result<()> {
+    pub(crate) async fn reach_advertised_broker(&self) -> Result<()> {
         let metadata = self.refresh().await?;
-        let links: Vec<Link> = metadata.brokers().map(|b| self.shared_link(b.id)).collect();
-        let reached = first_success(links.iter().map(Link::connection).collect()).await;
+        let links: Vec<BrokerLink> = metadata.brokers().map(|b| self.shared_link(b.id)).collect();
+        let reached = first_success(links.iter().map(BrokerLink::connection).collect()).await;
         reached.map(drop).map_err(|failures| {
             pool::unreachable(failures).context("at the addresses in advertised.listeners")
         })
@@ -276,17 +276,35 @@ impl Cluster {
     }
 
     /// A connection of the caller's own, for requests that would hold up others.
-    pub(crate) fn link(&self, broker: i32) -> Link {
-        Link::new(
+    pub(crate) fn link(&self, broker: i32) -> BrokerLink {
+        BrokerLink::new(
             broker,
             self.context.clone(),
             Arc::new(LazyConnection::new(&self.context, BrokerRole::Leader)),
         )
     }
 
+    /// Like [`link`](Self::link), for requests that come only now and then.
+    pub(crate) fn admin_link(&self, broker: i32) -> BrokerLink {
+        BrokerLink::new(broker, self.context.clone(), self.context.pool.for_admin(&self.context))
+    }
+
+    /// Closes the shared and admin connections that are idle, and returns when to call again.
+    ///
+    /// Hosted services limit connections, and a consumer holds one to each broker already. Requests
+    /// that any broker can answer then go on `other`, if the caller has one that is never held up
+    /// for long.
+    pub(crate) fn close_spare_connections(&self, other: Option<Connection>) -> Option<Instant> {
+        self.context.pool.close_spares(other.filter(|it| self.context.can_use(it)))
+    }
+
     /// The connection that quick requests to this broker share.
-    pub(crate) fn shared_link(&self, broker: i32) -> Link {
-        Link::new(broker, self.context.clone(), self.context.pool.for_broker(&self.context, broker))
+    pub(crate) fn shared_link(&self, broker: i32) -> BrokerLink {
+        BrokerLink::new(
+            broker,
+            self.context.clone(),
+            self.context.pool.for_broker(&self.context, broker),
+        )
     }
 
     /// Sends a quick request that any broker can answer. If one broker is slow, another gets it as

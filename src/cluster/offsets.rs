@@ -7,7 +7,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cluster, Metadata};
+use super::{BrokerLink, Cluster, Metadata};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 use crate::{config, wire};
@@ -100,19 +100,25 @@ impl Cluster {
                 }
             }
         }
-        let asks = by_leader.iter().map(|(&leader, queries)| {
-            let request = request(&metadata, queries)
-                .with_isolation_level(i8::from(read_committed))
-                .with_timeout_ms(config::wire_millis(self.settings().request_timeout));
-            async move {
-                let connection = self.shared_link(leader).connection().await?;
-                connection.call(&request).await
-            }
+        let asks = by_leader.iter().map(|(&leader, queries)| async move {
+            self.list_offsets_at(&self.shared_link(leader), queries, read_committed).await
         });
-        for (response, queries) in join_all(asks).await.into_iter().zip(by_leader.values()) {
-            answers.extend(read(response, queries));
-        }
+        answers.extend(join_all(asks).await.into_iter().flatten());
         answers
+    }
+
+    /// One request to the leader of all these partitions, and an answer for every one.
+    pub(crate) async fn list_offsets_at(
+        &self,
+        leader: &BrokerLink,
+        queries: &Queries,
+        read_committed: bool,
+    ) -> ListedOffsets {
+        let request = request(&self.metadata(), queries)
+            .with_isolation_level(i8::from(read_committed))
+            .with_timeout_ms(config::wire_millis(self.settings().request_timeout));
+        let response = async { leader.connection().await?.call(&request).await };
+        read(response.await, queries)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The connections that quick requests share, and the choice of one when any broker will do.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Context;
 use super::link::LazyConnection;
@@ -19,6 +20,9 @@ use crate::sync::lock;
 /// How many of the failed brokers an error names.
 const NAMED_FAILURES: usize = 3;
 
+/// How long a connection for occasional requests stays open after one, beside a consumer.
+const SPARE_IDLE_TIME: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 pub(super) struct ConnectionPool(Mutex<State>);
 
@@ -30,6 +34,10 @@ struct State {
     /// Tried last in the next search.
     previous: Option<Endpoint>,
     bootstrap_first: bool,
+    /// When `current` last answered.
+    answered_at: Option<Instant>,
+    /// The admin clients' connections, which are only closed from here.
+    admin: Vec<Weak<LazyConnection>>,
 }
 
 impl ConnectionPool {
@@ -104,6 +112,7 @@ impl ConnectionPool {
         let mut state = lock(&self.0);
         state.previous = Some(from.endpoint().clone());
         state.current = answer.is_ok().then_some(from);
+        state.answered_at = Some(Instant::now());
         answer
     }
 
@@ -131,7 +140,48 @@ impl ConnectionPool {
 
     /// Starts again from the bootstrap list, on new connections.
     pub(super) fn rebootstrap(&self) {
-        *lock(&self.0) = State { bootstrap_first: true, ..State::default() };
+        let state = &mut *lock(&self.0);
+        let admin = std::mem::take(&mut state.admin);
+        *state = State { bootstrap_first: true, admin, ..State::default() };
+    }
+
+    /// A connection that nobody shares, and that [`close_spares`](Self::close_spares) may close.
+    pub(super) fn for_admin(&self, context: &Context) -> Arc<LazyConnection> {
+        let (connection, admin) = (new_lazy_connection(context), &mut lock(&self.0).admin);
+        admin.retain(|it| it.strong_count() > 0);
+        admin.push(Arc::downgrade(&connection));
+        connection
+    }
+
+    /// Closes the connections that have been idle for a while, and returns when more will have been.
+    ///
+    /// One stays open for metadata, unless the caller has an `other` that can carry that too.
+    pub(super) fn close_spares(&self, other: Option<Connection>) -> Option<Instant> {
+        let Some(idle_since) = Instant::now().checked_sub(SPARE_IDLE_TIME) else {
+            return Some(Instant::now() + SPARE_IDLE_TIME);
+        };
+        let state = &mut *lock(&self.0);
+        let mut used_at = Vec::new();
+        let mut take = |lazy: &LazyConnection| {
+            lazy.take_if_unused_since(idle_since).map_err(|at| used_at.push(at)).ok().flatten()
+        };
+        let closing: Vec<_> = state.brokers.values().filter_map(|it| take(it)).collect();
+        state.bootstrap.values().for_each(|it| drop(take(it)));
+        state.admin.iter().filter_map(Weak::upgrade).for_each(|it| drop(take(&it)));
+
+        // A broker's own address is kept rather than a bootstrap address, which no metric counts as
+        // a connection to that broker.
+        let is_at_bootstrap =
+            state.current.as_ref().is_some_and(|it| it.endpoint().broker.is_none());
+        let replacement =
+            other.or_else(|| closing.into_iter().find(|it| is_at_bootstrap && it.is_open()));
+        match state.answered_at.filter(|&at| at > idle_since) {
+            // Refreshes that follow one another choose their brokers for a reason.
+            Some(at) => used_at.push(at),
+            None if replacement.is_some() && !state.bootstrap_first => state.current = replacement,
+            None => {}
+        }
+        used_at.into_iter().min().map(|at| at + SPARE_IDLE_TIME)
     }
 
     /// Closes the connections of brokers that have left.

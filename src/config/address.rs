@@ -38,7 +38,7 @@ impl Address {
     }
 
     /// An address that a broker announced, if it can be dialled.
-    pub(crate) fn announced(host: &str, port: i32) -> Option<Self> {
+    pub(crate) fn advertised(host: &str, port: i32) -> Option<Self> {
         let port = u16::try_from(port).ok().filter(|_| !host.is_empty())?;
         Some(Self { host: host.to_owned(), port })
     }

@@ -61,7 +61,7 @@ pub(crate) struct ConsumerSettings {
     pub(crate) fetch_max_bytes: usize,
     pub(crate) partition_fetch_bytes: usize,
     pub(crate) fetch_max_wait: Duration,
-    pub(crate) max_expanded_bytes: usize,
+    pub(crate) max_decompressed_bytes: usize,
     pub(crate) check_crcs: bool,
     pub(crate) auto_create_topics: bool,
     pub(crate) end_of_partition_events: bool,
@@ -84,7 +84,7 @@ impl Default for ConsumerSettings {
             fetch_max_bytes: 50 << 20,
             partition_fetch_bytes: 1 << 20,
             fetch_max_wait: Duration::from_millis(500),
-            max_expanded_bytes: 128 << 20,
+            max_decompressed_bytes: 128 << 20,
             check_crcs: true,
             auto_create_topics: false,
             end_of_partition_events: false,
@@ -112,7 +112,7 @@ impl ConsumerSettings {
             ("fetch.min.bytes", self.fetch_min_bytes, 0),
             ("fetch.max.bytes", self.fetch_max_bytes, 1),
             ("max.partition.fetch.bytes", self.partition_fetch_bytes, 1),
-            ("max.decompressed.batch.bytes", self.max_expanded_bytes, 1),
+            ("max.decompressed.batch.bytes", self.max_decompressed_bytes, 1),
         ];
         if let Some((name, _, least)) = sizes.iter().find(|(_, size, least)| size < least) {
             return Err(Error::config(format!("{name} must be at least {least}")));
@@ -244,7 +244,7 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
         default: "134217728",
         about: "A record batch that decompresses past this size stops its partition with an error.",
         apply: |settings, value| {
-            value.number(1..=MAX_SIZE).map(|n| settings.max_expanded_bytes = n)
+            value.number(1..=MAX_SIZE).map(|n| settings.max_decompressed_bytes = n)
         },
     },
     Key {

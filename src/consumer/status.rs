@@ -28,7 +28,7 @@ impl Watermarks {
     }
 }
 
-/// A snapshot of one assigned partition, from [`Consumer::status`](super::Consumer::status).
+/// A snapshot of one assigned partition, from [`Consumer::status`](crate::consumer::Consumer::status).
 #[derive(Debug, Clone)]
 pub struct PartitionStatus {
     pub(super) partition: TopicPartition,
@@ -75,14 +75,25 @@ impl PartitionStatus {
         self.committed
     }
 
-    /// The ends of the log as of the last fetch.
+    /// The ends of the log as of the last fetch. While the partition is paused or its buffer is
+    /// full, the leader is asked for [`Watermarks::end`] every 5 seconds.
     pub fn watermarks(&self) -> Option<Watermarks> {
         self.watermarks
     }
 
-    /// How many offsets lie between the position and [`Watermarks::end`].
+    /// How many offsets lie between the position and [`Watermarks::end`]. Records that were handed
+    /// over do not count, even if they are not done.
     pub fn lag(&self) -> Option<u64> {
-        Some(u64::try_from(self.watermarks?.end.saturating_sub(self.position?)).unwrap_or(0))
+        self.lag_behind(self.position?)
+    }
+
+    /// Like [`lag`](Self::lag), from the first record that is not done.
+    pub(crate) fn done_lag(&self) -> Option<u64> {
+        self.lag_behind(self.done.or(self.position)?)
+    }
+
+    fn lag_behind(&self, offset: i64) -> Option<u64> {
+        Some(u64::try_from(self.watermarks?.end.saturating_sub(offset)).unwrap_or(0))
     }
 
     /// The broker that the partition is fetched from.

@@ -69,6 +69,9 @@ impl Metrics {
             if let Some(lag) = metrics.lag() {
                 gauge!("milena_partition_lag", labels.clone()).set(lag as f64);
             }
+            if let Some(lag) = metrics.done_lag() {
+                gauge!("milena_partition_done_lag", labels.clone()).set(lag as f64);
+            }
             gauge!("milena_partition_buffered_bytes", labels).set(metrics.buffered_bytes() as f64);
         }
     }

@@ -195,19 +195,21 @@ pub struct PartitionMetrics {
     consumed: bool,
     buffered_bytes: usize,
     lag: Option<u64>,
+    done_lag: Option<u64>,
 }
 
 impl PartitionMetrics {
     pub(crate) fn produced(partition: TopicPartition, buffered_bytes: usize) -> Self {
-        Self { partition, consumed: false, buffered_bytes, lag: None }
+        Self { partition, consumed: false, buffered_bytes, lag: None, done_lag: None }
     }
 
     pub(crate) fn consumed(
         partition: TopicPartition,
         buffered_bytes: usize,
         lag: Option<u64>,
+        done_lag: Option<u64>,
     ) -> Self {
-        Self { partition, consumed: true, buffered_bytes, lag }
+        Self { partition, consumed: true, buffered_bytes, lag, done_lag }
     }
 
     /// Which partition.
@@ -228,5 +230,11 @@ impl PartitionMetrics {
     /// How many offsets a consumer's position is behind the end, once it knows both.
     pub fn lag(&self) -> Option<u64> {
         self.lag
+    }
+
+    /// How many offsets lie between a consumer's first record that is not done and the end. Unlike
+    /// [`lag`](Self::lag), it counts the records that a stuck handler holds, so alert on this one.
+    pub fn done_lag(&self) -> Option<u64> {
+        self.done_lag
     }
 }

@@ -78,6 +78,11 @@ impl Channel {
         }
     }
 
+    /// How much has arrived of a response that is not whole yet.
+    pub(super) fn partial_bytes(&self) -> Option<usize> {
+        self.reader.partial_bytes()
+    }
+
     /// One round trip, with nothing else in flight.
     pub(super) async fn call<R: Request>(
         &mut self,

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::Endpoint;
 use super::driver::{QueuedRequest, ResponseHandler};
 use super::monitor::{Monitor, OVERDUE_AFTER, Signals};
+use super::transfer::Transfer;
 use crate::config::{ClientSettings, bounded};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::queue;
@@ -51,6 +52,12 @@ impl Connection {
 
     pub(crate) fn monitor(&self) -> Monitor {
         Monitor::new(self.request_sender.signals.clone(), Arc::downgrade(&self.request_sender))
+    }
+
+    /// How the last response arrived, unless it came in a single read. It is set before the reply
+    /// to its request resolves.
+    pub(crate) fn take_last_transfer(&self) -> Option<Transfer> {
+        self.request_sender.signals.take_last_transfer()
     }
 
     pub(crate) fn versions(&self) -> &Versions {

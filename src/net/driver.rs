@@ -14,6 +14,7 @@ use super::channel::Channel;
 use super::mismatch::MismatchDetector;
 use super::monitor::{OVERDUE_AFTER, Reporter};
 use super::sasl::SaslSession;
+use super::transfer::PartialResponse;
 use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::InFlight;
@@ -54,8 +55,9 @@ struct Sent {
 /// Invariants:
 ///
 /// - A broker answers in order, so each response belongs to the oldest request that expects one.
-/// - Only the oldest request's timeout runs, counted from `free_at` at the earliest. When it passes
-///   the connection closes, since all later responses would be stuck behind it.
+/// - Only the oldest request's timeout runs, counted from `free_at` at the earliest, and afresh
+///   while its response keeps arriving. When it passes the connection closes, since all later
+///   responses would be stuck behind it.
 /// - No new request is sent during a throttle. The SASL session is renewed only with nothing in
 ///   flight.
 /// - Every request's handler is called before `run` returns. If the connection fails, requests
@@ -68,6 +70,7 @@ pub(super) struct ConnectionDriver {
     unsent: VecDeque<QueuedRequest>,
     awaiting_response: VecDeque<Sent>,
     awaiting_write: Vec<Sent>,
+    partial_response: Option<PartialResponse>,
     /// When the broker could turn to the next request: its last response, plus any throttle.
     free_at: Instant,
     throttled: bool,
@@ -112,6 +115,7 @@ impl ConnectionDriver {
             unsent: VecDeque::new(),
             awaiting_response: VecDeque::new(),
             awaiting_write: Vec::new(),
+            partial_response: None,
             max_idle: settings.max_idle,
             mismatch_detector,
             reporter,
@@ -187,7 +191,14 @@ impl ConnectionDriver {
     fn read_responses(&mut self, cx: &mut Context<'_>) -> Result<()> {
         loop {
             let next = self.awaiting_response.front().map(|sent| sent.request.id);
-            let Poll::Ready(frame) = self.channel.poll_response(cx, next)? else { return Ok(()) };
+            let Poll::Ready(frame) = self.channel.poll_response(cx, next)? else {
+                self.channel.partial_bytes().into_iter().for_each(|it| self.note_arrived(it));
+                return Ok(());
+            };
+            if let Some(mut partial) = self.partial_response.take() {
+                partial.note(frame.len(), Instant::now());
+                self.reporter.transferred(partial.finish(true));
+            }
             if let Some(sent) = self.awaiting_response.pop_front() {
                 let now = Instant::now();
                 let throttle = sent.request.handler.on_response(frame)?.min(MAX_THROTTLE);
@@ -197,6 +208,11 @@ impl ConnectionDriver {
                 self.throttled |= !throttle.is_zero();
             }
         }
+    }
+
+    fn note_arrived(&mut self, bytes: usize) {
+        let now = Instant::now();
+        self.partial_response.get_or_insert(PartialResponse::new(now)).note(bytes, now);
     }
 
     fn write_requests(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
@@ -234,11 +250,17 @@ impl ConnectionDriver {
         self.awaiting_response.front().or(self.awaiting_write.first())
     }
 
-    /// A broker answers in order, so a request's time starts when those before it are done.
+    /// A broker answers in order, so a request's time starts when those before it are done. On a
+    /// slow link a large response takes longer than any timeout, so its progress starts it again.
+    fn waiting_since(&self, oldest: &Sent) -> Instant {
+        let progress_at = self.partial_response.as_ref().map(PartialResponse::progress_at);
+        oldest.at.max(self.free_at).max(progress_at.unwrap_or(oldest.at))
+    }
+
     fn next_deadline(&self) -> Option<Instant> {
         match self.oldest() {
             _ if self.throttled => Some(self.free_at),
-            Some(sent) => Some(sent.at.max(self.free_at) + sent.request.timeout),
+            Some(sent) => Some(self.waiting_since(sent) + sent.request.timeout),
             None => self.max_idle.map(|idle| self.free_at + idle),
         }
     }
@@ -246,7 +268,7 @@ impl ConnectionDriver {
     fn overdue_at(&self) -> Option<Instant> {
         let at = match self.oldest() {
             Some(sent) if sent.request.expects_response => {
-                sent.at.max(self.free_at) + sent.request.overdue_after
+                self.waiting_since(sent) + sent.request.overdue_after
             }
             unwritten => self.unconfirmed_since.or(unwritten.map(|sent| sent.at))? + OVERDUE_AFTER,
         };
@@ -275,6 +297,9 @@ impl ConnectionDriver {
         // Closed first, so that whoever sees the failure no longer sees an open connection.
         self.unsent.extend(self.requests.close());
         self.reporter.failed(&error);
+        if let Some(partial) = self.partial_response.take() {
+            self.reporter.transferred(partial.finish(false));
+        }
         // Brokers close idle connections as a matter of course.
         if self.oldest().is_some() {
             tracing::debug!(server.address = %self.channel.meter.address(), %error, "connection lost");

@@ -66,6 +66,11 @@ impl FrameReader {
         }
     }
 
+    /// How much has arrived of a frame that is not whole yet.
+    pub(super) fn partial_bytes(&self) -> Option<usize> {
+        self.frame.as_ref().map(|(frame, _)| frame.len())
+    }
+
     fn begin_frame(&mut self, is_expected: impl Fn(i32) -> bool) -> Result<()> {
         let mut prefix = &self.ahead[..PREFIX];
         let (size, id) = (prefix.get_i32(), prefix.get_i32());

@@ -20,6 +20,7 @@ mod monitor;
 mod race;
 mod security;
 mod tcp;
+mod transfer;
 
 pub(crate) use connection::Connection;
 pub use connector::Connector;
@@ -30,3 +31,4 @@ pub(crate) use monitor::{Monitor, OVERDUE_AFTER};
 pub(crate) use race::first_success;
 pub(crate) use security::SecurityChoices;
 pub(crate) use tcp::Tcp;
+pub(crate) use transfer::Transfer;

@@ -1,11 +1,12 @@
 //! Watching a connection from outside, without keeping it open.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::connection::RequestSender;
+use super::transfer::Transfer;
 use crate::error::Error;
-use crate::sync::{Flag, Notify};
+use crate::sync::{Flag, Notify, lock};
 
 /// How long a response may take before the client checks whether the broker is alive, or tries
 /// another.
@@ -16,6 +17,13 @@ pub(super) struct Signals {
     overdue: Notify,
     ended: Flag,
     failure: OnceLock<Error>,
+    last_transfer: Mutex<Option<Transfer>>,
+}
+
+impl Signals {
+    pub(super) fn take_last_transfer(&self) -> Option<Transfer> {
+        lock(&self.last_transfer).take()
+    }
 }
 
 /// The driver's side. Dropping it tells the monitor that the connection has ended.
@@ -29,6 +37,10 @@ impl Reporter {
 
     pub(super) fn overdue(&self) {
         self.0.overdue.notify_one();
+    }
+
+    pub(super) fn transferred(&self, transfer: Transfer) {
+        *lock(&self.0.last_transfer) = Some(transfer);
     }
 
     pub(super) fn failed(&self, error: &Error) {

@@ -91,11 +91,7 @@ impl Stats {
 
     /// The offsets between the first unfinished record and the end, over all assigned partitions.
     pub fn lag(&self) -> u64 {
-        let lag = |partition: &PartitionStatus| {
-            let end = partition.watermarks()?.end();
-            u64::try_from(end.saturating_sub(partition.done().or(partition.position())?)).ok()
-        };
-        self.partitions.iter().filter_map(lag).fold(0, u64::saturating_add)
+        self.partitions.iter().filter_map(PartitionStatus::done_lag).fold(0, u64::saturating_add)
     }
 
     /// Every assigned partition.

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use futures_util::future::join_all;
 
-use crate::cluster::{Cluster, CoordinatorKind, Link, Metadata};
+use crate::cluster::{BrokerLink, Cluster, CoordinatorKind, Metadata};
 use crate::error::{Error, ErrorCode, Result};
 use crate::sync::lock;
 use crate::topic::TopicPartition;
@@ -30,7 +30,7 @@ impl Route {
 /// one.
 pub(in crate::admin) struct Router {
     pub(super) cluster: Cluster,
-    links: Mutex<BTreeMap<i32, Link>>,
+    links: Mutex<BTreeMap<i32, BrokerLink>>,
 }
 
 impl Router {
@@ -38,8 +38,8 @@ impl Router {
         Self { cluster, links: Mutex::default() }
     }
 
-    pub(super) fn link(&self, broker: i32) -> Link {
-        lock(&self.links).entry(broker).or_insert_with(|| self.cluster.link(broker)).clone()
+    pub(super) fn link(&self, broker: i32) -> BrokerLink {
+        lock(&self.links).entry(broker).or_insert_with(|| self.cluster.admin_link(broker)).clone()
     }
 
     /// Whether the metadata at hand will do for a first attempt.

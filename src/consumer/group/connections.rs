@@ -22,6 +22,7 @@ pub(super) struct CoordinatorConnections {
     /// For JoinGroup and SyncGroup, and heartbeats outside a rebalance.
     pub(super) membership: CoordinatorConnection,
     /// For OffsetCommit and OffsetFetch, and other requests that must not queue behind a JoinGroup.
+    /// Once the consumer has settled, the client also reads its metadata here.
     pub(super) offsets: CoordinatorConnection,
 }
 
@@ -50,6 +51,10 @@ pub(super) struct CoordinatorConnection(Coordinator);
 impl CoordinatorConnection {
     pub(super) fn new(cluster: &Cluster, config: &GroupConfig) -> Self {
         Self(cluster.coordinator(CoordinatorKind::Group, &config.group_id))
+    }
+
+    pub(super) fn last_connection(&self) -> Option<Connection> {
+        self.0.last_connection()
     }
 
     /// One attempt at a request of at least `min_version`. `build` gets the version, and `read`

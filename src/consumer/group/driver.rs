@@ -11,7 +11,7 @@ use super::connections::CoordinatorConnections;
 use super::membership::{Call, MemberState, MemberStatus, Membership};
 use super::offsets::{self, CommitQueue, MembershipProblem, PartitionResults};
 use super::{Command, MemberEvent, Shared, Subscription, topics};
-use crate::cluster::{Interest, Metadata};
+use crate::cluster::{Metadata, TrackedTopic};
 use crate::config::GroupProtocol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Flag, lock, queue};
@@ -47,9 +47,9 @@ pub(super) struct Driver<M: Membership> {
     /// The epoch of the cluster in which the member joined.
     cluster_epoch: u32,
     /// Keeps the current subscription's topics in the client's metadata.
-    interests: Vec<Interest>,
+    interests: Vec<TrackedTopic>,
     /// A subscription whose topics are being looked up. Joining first would take two rebalances.
-    next_subscription: Option<(Subscription, Vec<Interest>)>,
+    next_subscription: Option<(Subscription, Vec<TrackedTopic>)>,
     /// Shared with every `GroupMetadata` handed out. It is raised, and replaced, when partitions go
     /// without a new generation, since the coordinator might then still accept a transaction's
     /// offsets for them.

@@ -32,10 +32,12 @@ use self::membership::Identity;
 use self::server_side::ServerSide;
 pub(crate) use self::subscription::Subscription;
 use super::assignor::Assignor;
+use super::offset::{AssignmentEpoch, Offset};
 use crate::cluster::{Cluster, LogId};
 use crate::config::{GroupProtocol, GroupSettings};
 use crate::error::{Error, Result};
 use crate::group_metadata::GroupMetadata;
+use crate::net::Connection;
 use crate::sync::{Flag, lock, queue};
 use crate::topic::{TopicPartition, check_name};
 
@@ -62,7 +64,7 @@ pub(crate) struct Member {
 #[derive(Debug)]
 pub(crate) enum MemberEvent {
     /// The new partitions. It ends every rebalance, so there may be none.
-    Assigned { partitions: Vec<TopicPartition>, ownership: Ownership },
+    Assigned { partitions: Vec<TopicPartition>, epoch: AssignmentEpoch },
     /// The member keeps these until `release` is used or dropped, and the commits made before that
     /// have ended. If that has not happened soon after `deadline`, everything is lost.
     Revoking { partitions: Vec<TopicPartition>, release: oneshot::Sender<()>, deadline: Instant },
@@ -72,11 +74,6 @@ pub(crate) enum MemberEvent {
     Failed(Error),
 }
 
-/// An assignment epoch: one period of owning a partition. A partition that is revoked and assigned
-/// again has a new one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ownership(u64);
-
 /// An offset to commit.
 #[derive(Debug, Clone)]
 pub(crate) struct Commit {
@@ -85,7 +82,7 @@ pub(crate) struct Commit {
     /// The commit is refused if the topic has since been recreated, or the cluster replaced.
     pub(crate) log: LogId,
     /// The commit is refused once this assignment epoch has ended. Without one it is always sent.
-    pub(crate) ownership: Option<Ownership>,
+    pub(crate) epoch: Option<AssignmentEpoch>,
 }
 
 /// What a group stores for a partition.
@@ -95,6 +92,19 @@ pub(crate) struct Committed {
     pub(crate) offset: i64,
     pub(crate) leader_epoch: Option<i32>,
     pub(crate) metadata: String,
+}
+
+impl From<&Offset> for Committed {
+    fn from(offset: &Offset) -> Self {
+        let metadata = offset.metadata().to_owned();
+        Self { offset: offset.offset(), leader_epoch: offset.leader_epoch(), metadata }
+    }
+}
+
+impl Committed {
+    pub(crate) fn into_offset(self) -> Offset {
+        Offset::new(self.offset).with_epoch_if_known(self.leader_epoch).with_metadata(self.metadata)
+    }
 }
 
 enum Command {
@@ -199,6 +209,11 @@ impl Member {
             }
             None => outside,
         }
+    }
+
+    /// The connection for commits, if it has been opened. No rebalance ever holds it up.
+    pub(crate) fn offsets_connection(&self) -> Option<Connection> {
+        self.connections.offsets.last_connection()
     }
 
     /// Whether a rebalance revokes only the partitions that move.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{MemberEvent, Ownership};
+use super::MemberEvent;
+use crate::consumer::offset::AssignmentEpoch;
 use crate::error::Error;
 use crate::topic::TopicPartition;
 
@@ -22,7 +23,7 @@ use crate::topic::TopicPartition;
 /// - Events are queued in the order of the changes.
 pub(super) struct OwnedPartitions {
     /// Partitions stay here until their revocation has finished, so that they can be committed.
-    owned: BTreeMap<TopicPartition, Ownership>,
+    owned: BTreeMap<TopicPartition, AssignmentEpoch>,
     revocation: Option<Revocation>,
     last_epoch: u64,
     rebalance_timeout: Duration,
@@ -55,7 +56,7 @@ impl OwnedPartitions {
         self.owned.keys()
     }
 
-    pub(super) fn ownership(&self, partition: &TopicPartition) -> Option<Ownership> {
+    pub(super) fn epoch_of(&self, partition: &TopicPartition) -> Option<AssignmentEpoch> {
         self.owned.get(partition).copied()
     }
 
@@ -66,11 +67,11 @@ impl OwnedPartitions {
     /// Adds those of `partitions` that are new, and sends `Assigned` even if there are none.
     pub(super) fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         self.last_epoch += 1;
-        let ownership = Ownership(self.last_epoch);
+        let epoch = AssignmentEpoch::Group(self.last_epoch);
         let partitions: Vec<_> =
             partitions.into_iter().filter(|new| !self.owned.contains_key(new)).collect();
-        self.owned.extend(partitions.iter().map(|new| (new.clone(), ownership)));
-        self.events.push(MemberEvent::Assigned { partitions, ownership });
+        self.owned.extend(partitions.iter().map(|new| (new.clone(), epoch)));
+        self.events.push(MemberEvent::Assigned { partitions, epoch });
     }
 
     /// Starts to revoke the partitions for which `keep` is false, unless a revocation is in

@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::partition_sender::Batch;
 use super::{Driver, Event};
-use crate::cluster::{Backoff, Cluster, Link};
+use crate::cluster::{Backoff, BrokerLink, Cluster};
 use crate::config::{Acks, Compression, ProducerSettings, wire_millis};
 use crate::error::{Error, Result};
 use crate::net::Connection;
@@ -48,7 +48,7 @@ pub(super) struct BrokerSender {
     pub(super) failure: Option<(Error, Instant)>,
     /// The broker cannot take zstd, or cannot serve it, so its batches go uncompressed.
     lacks_codec: bool,
-    link: Link,
+    link: BrokerLink,
     dialling: bool,
     backoff: Backoff,
     in_flight: VecDeque<InFlight>,

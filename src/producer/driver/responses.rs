@@ -112,7 +112,7 @@ impl Driver {
         if id.0 >= 0 {
             let node = all.node_endpoints.iter().find(|node| node.node_id == id);
             let broker =
-                node.and_then(|n| Broker::announced(id.0, &n.host, n.port, n.rack.as_deref()));
+                node.and_then(|n| Broker::advertised(id.0, &n.host, n.port, n.rack.as_deref()));
             self.cluster.hint_leader(&self.senders[sender_index].partition, id.0, epoch, broker);
         }
     }

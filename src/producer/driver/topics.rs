@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Driver;
 use super::complete::call_handler;
-use crate::cluster::{self, Interest, Metadata};
+use crate::cluster::{self, Metadata, TrackedTopic};
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::accumulator::{
     AppendError, BatchContext, Buffered, IncomingRecord, MemorySource, OpenBatch,
@@ -26,7 +26,7 @@ pub(super) struct Topic {
     /// fewer partitions.
     pub(super) senders: Vec<usize>,
     /// `None` once the topic is out of use.
-    interest: Option<Interest>,
+    interest: Option<TrackedTopic>,
     id: Option<Uuid>,
     /// The number of partitions that records were last spread over.
     count: Option<i32>,

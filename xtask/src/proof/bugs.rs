@@ -29,14 +29,14 @@ pub(super) const BUGS: &[Bug] = &[
     },
     Bug {
         name: "takes the answer to a fetch from before a seek",
-        file: "src/consumer/fetch/response.rs",
-        right: "if !still_wants(partition, ask, broker) {",
-        wrong: "if !matches!(partition.need(), Need::Records(_)) {",
+        file: "src/consumer/core/fetch/response.rs",
+        right: "let is_wanted = still_wants(partition, asked, self.broker);",
+        wrong: "let is_wanted = matches!(partition.need(), Need::Records(_));",
     },
     Bug {
         name: "delivers after a revocation",
-        file: "src/consumer/engine/rebalance.rs",
-        right: "partition.stage = Stage::Revoking;",
+        file: "src/consumer/core/partition/mod.rs",
+        right: "self.assignment.start_revoking();",
         wrong: "",
     },
     Bug {
@@ -53,13 +53,13 @@ pub(super) const BUGS: &[Bug] = &[
     },
     Bug {
         name: "lets partitions go without a last commit",
-        file: "src/consumer/engine/rebalance.rs",
-        right: "self.part_with(&names);",
-        wrong: "self.remove(&names);",
+        file: "src/consumer/core/assignment.rs",
+        right: "commits.commit_before_release(cx, &names);",
+        wrong: "",
     },
     Bug {
         name: "shows aborted records under read_committed",
-        file: "src/consumer/fetch/response.rs",
+        file: "src/consumer/tasks/messages.rs",
         right: ".filter(|_| read_committed)",
         wrong: ".filter(|_| false)",
     },
@@ -95,9 +95,9 @@ pub(super) const BUGS: &[Bug] = &[
     },
     Bug {
         name: "commits an old offset to a topic that was made again",
-        file: "src/consumer/engine/commits.rs",
-        right: "committed: offset.to_committed(), log, ownership }",
-        wrong: "committed: offset.to_committed(), log: log.of_any_topic(), ownership }",
+        file: "src/consumer/core/commit.rs",
+        right: "committed, log, epoch }",
+        wrong: "committed, log: log.of_any_topic(), epoch }",
     },
     Bug {
         name: "waits out its timeouts at a silent host",

@@ -41,7 +41,7 @@ enum MoveCost {
 
 /// How a chain arrives at a member.
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct BrokerLink {
     giver: usize,
     pool: usize,
 }
@@ -116,7 +116,7 @@ impl<'a> Balancer<'a> {
 
             let mut taker = least_loaded;
             while taker != most_loaded {
-                let Link { giver, pool } = search.links[taker];
+                let BrokerLink { giver, pool } = search.links[taker];
                 self.members[giver].remove(pool);
                 self.members[taker].add(pool);
                 taker = giver;
@@ -150,7 +150,7 @@ struct Search {
     /// least loaded reachable member keeps it valid, so a search may stop as soon as it meets this
     /// load.
     floors: Vec<usize>,
-    links: Vec<Link>,
+    links: Vec<BrokerLink>,
     /// Counts the searches, so that the marks below need no clearing.
     round: usize,
     member_seen_in: Vec<usize>,
@@ -166,7 +166,7 @@ impl Search {
         Self {
             max_cost,
             floors: vec![lowest_load; members],
-            links: vec![Link::default(); members],
+            links: vec![BrokerLink::default(); members],
             round: 0,
             member_seen_in: vec![0; members],
             pool_seen_in: vec![0; balancer.pools.len()],
@@ -196,7 +196,7 @@ impl Search {
                 }
                 for &taker in balancer.pools[pool].subscribers {
                     if self.member_seen_in[taker] != self.round {
-                        self.links[taker] = Link { giver, pool };
+                        self.links[taker] = BrokerLink { giver, pool };
                         if load(taker) <= floor {
                             return Some(taker);
                         }

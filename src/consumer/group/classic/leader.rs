@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
-use crate::cluster::{self, Interest, Metadata};
+use crate::cluster::{self, Metadata, TrackedTopic};
 use crate::consumer::assignor::{Subscriptions, Topic};
 use crate::consumer::group::config::GroupConfig;
 use crate::consumer::group::connections::CoordinatorConnections;
@@ -32,7 +32,7 @@ pub(crate) struct GroupAssignment {
 #[derive(Default)]
 pub(super) struct MetadataSnapshot {
     pub(super) topics: BTreeMap<Arc<str>, Option<TopicInfo>>,
-    pub(super) _interests: Vec<Interest>,
+    pub(super) _interests: Vec<TrackedTopic>,
 }
 
 impl MetadataSnapshot {

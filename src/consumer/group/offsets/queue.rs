@@ -264,7 +264,7 @@ fn check(Commit { partition, committed, .. }: &Commit) -> Result<()> {
 }
 
 fn stale(commit: &Commit, owned: &OwnedPartitions) -> Option<Error> {
-    (owned.ownership(&commit.partition) != Some(commit.ownership?)).then(not_assigned)
+    (owned.epoch_of(&commit.partition) != Some(commit.epoch?)).then(not_assigned)
 }
 
 fn not_assigned() -> Error {

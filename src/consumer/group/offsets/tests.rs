@@ -38,8 +38,8 @@ impl Harness {
         let commits = offsets.iter().map(|&(number, offset)| {
             let partition = TopicPartition::new("t", number);
             let committed = Committed { offset, leader_epoch: None, metadata: String::new() };
-            let ownership = self.owned.ownership(&partition);
-            Commit { partition, committed, log: LogId::default(), ownership }
+            let epoch = self.owned.epoch_of(&partition);
+            Commit { partition, committed, log: LogId::default(), epoch }
         });
         commits.collect()
     }

@@ -333,7 +333,7 @@ impl Membership for ServerSide {
             tracing::warn!("the coordinator has not answered for session.timeout.ms");
             self.reset(state);
         }
-        self.topic_ids.retain(|partition, _| state.owned.ownership(partition).is_some());
+        self.topic_ids.retain(|partition, _| state.owned.epoch_of(partition).is_some());
         let has_unknown_ids = if state.should_be_member() {
             self.reconcile(state, now)
         } else if state.owned.revoke_except(|_| false, now) {

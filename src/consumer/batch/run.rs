@@ -1,0 +1,129 @@
+//! The records that were decompressed together, and ways to point into them.
+
+use std::sync::Arc;
+
+use super::done_bits::DoneBits;
+use crate::consumer::offset::{Offset, OffsetAndEpoch, Origin};
+use crate::record::{Cursor, RecordView, Records};
+use crate::topic::TopicPartition;
+
+/// Consecutive record batches of one partition and one leader epoch, decompressed together. Every
+/// `Batch` and `Record` that is cut from them shares this, so it is the unit of allocation.
+pub(super) struct Run {
+    pub(super) partition: TopicPartition,
+    origin: Origin,
+    pub(super) leader_epoch: Option<i32>,
+    /// One for each record batch. None of them is empty.
+    pub(super) parts: Vec<Records>,
+    pub(super) done_bits: Option<Arc<DoneBits>>,
+}
+
+impl Run {
+    pub(super) fn new(
+        partition: TopicPartition,
+        origin: Origin,
+        leader_epoch: Option<i32>,
+        parts: Vec<Records>,
+        with_done_bits: bool,
+    ) -> Self {
+        let done_bits = with_done_bits.then(|| done_bits_for(&parts)).flatten().map(Arc::new);
+        Self { partition, origin, leader_epoch, parts, done_bits }
+    }
+
+    pub(super) fn start(&self) -> RunCursor {
+        RunCursor { left: self.parts.first().map_or(0, Records::len), ..RunCursor::default() }
+    }
+
+    pub(super) fn end(&self) -> Prefix {
+        let parts = || self.parts.iter();
+        Prefix { records: parts().map(Records::len).sum(), bytes: parts().map(Records::size).sum() }
+    }
+
+    #[inline]
+    pub(super) fn mark(&self, location: RecordLocation) {
+        if let Some(done_bits) = &self.done_bits {
+            done_bits.mark(location.index);
+        }
+    }
+
+    pub(super) fn offset_after(&self, offset: i64) -> Offset {
+        Offset::at(OffsetAndEpoch { offset: offset + 1, epoch: self.leader_epoch }, self.origin)
+    }
+}
+
+fn done_bits_for(parts: &[Records]) -> Option<DoneBits> {
+    let count: usize = parts.iter().map(Records::len).sum();
+    let (first, last) = (parts.first()?.first_offset()?, parts.last()?.last_offset()?);
+    Some(if usize::try_from(last - first) == Ok(count - 1) {
+        DoneBits::consecutive(first, count)
+    } else {
+        DoneBits::listed(parts.iter().flat_map(Records::iter).map(|record| record.offset).collect())
+    })
+}
+
+/// Where one record is in the memory of its run.
+#[derive(Clone, Copy)]
+pub(super) struct RecordLocation {
+    pub(super) index: usize,
+    pub(super) part: usize,
+    pub(super) cursor: Cursor,
+}
+
+/// How many records and bytes of a run lie before some cursor.
+#[derive(Clone, Copy)]
+pub(super) struct Prefix {
+    pub(super) records: usize,
+    pub(super) bytes: usize,
+}
+
+/// Points between two records of a run, and moves forward.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RunCursor {
+    pub(super) index: usize,
+    pub(super) part: usize,
+    pub(super) cursor: Cursor,
+    /// The records that remain in the part.
+    pub(super) left: usize,
+    /// The size of the parts before.
+    bytes: usize,
+}
+
+impl RunCursor {
+    pub(super) fn prefix(&self) -> Prefix {
+        Prefix { records: self.index, bytes: self.bytes + self.cursor.position() }
+    }
+
+    #[inline(always)]
+    pub(super) fn read<'a>(&mut self, run: &'a Run) -> Option<(RecordLocation, RecordView<'a>)> {
+        if self.left == 0 {
+            self.leave_part(run);
+        }
+        let location = RecordLocation { index: self.index, part: self.part, cursor: self.cursor };
+        let view = run.parts.get(self.part)?.read(&mut self.cursor)?;
+        (self.index, self.left) = (self.index + 1, self.left - 1);
+        Some((location, view))
+    }
+
+    #[inline]
+    fn leave_part(&mut self, run: &Run) {
+        *self = Self {
+            index: self.index + self.left,
+            part: self.part + 1,
+            cursor: Cursor::default(),
+            left: run.parts.get(self.part + 1).map_or(0, Records::len),
+            bytes: self.bytes + run.parts.get(self.part).map_or(0, Records::size),
+        };
+    }
+
+    /// Steps over whole parts without reading them. The run must have `count` more records.
+    pub(super) fn skip(&mut self, run: &Run, count: usize) {
+        let end = self.index + count;
+        while self.index < end && self.index + self.left <= end {
+            self.leave_part(run);
+        }
+        if let Some(part) = run.parts.get(self.part) {
+            part.step_over(&mut self.cursor, end - self.index);
+            (self.index, self.left) = (end, self.left - (end - self.index));
+        }
+    }
+}
