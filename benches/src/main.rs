@@ -2,6 +2,7 @@
 
 mod assignors;
 mod command;
+mod drain;
 mod handlers;
 mod job;
 mod mixed;
@@ -19,6 +20,8 @@ enum Benchmark {
     Assignors,
     /// Time `milena produce` and `milena consume` beside kcat.
     Command(command::Args),
+    /// Time each way of reading a backlog beside `recv()`, on narrow and wide topics.
+    Drain(drain::Args),
     /// Time the handler consumers at several batch sizes.
     Handlers(handlers::Args),
     /// One run of `cargo xtask bench`, which prints what it cost.
@@ -38,6 +41,7 @@ fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Assignors => assignors::run(),
         Benchmark::Command(args) => command::run(args),
+        Benchmark::Drain(args) => drain::run(args),
         Benchmark::Handlers(args) => handlers::run(args),
         Benchmark::Job(job) => bench_harness::run::<job::Milena>(&job),
         Benchmark::Mixed(args) => mixed::run(args),

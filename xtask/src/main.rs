@@ -39,6 +39,8 @@ enum Task {
     /// Run a test binary under a time limit. Cargo calls this for `test`.
     #[command(hide = true)]
     Deadline(deadline::Args),
+    /// Check that every way of reading drains a backlog nearly as fast as `recv()`, at any width.
+    Drain(bench::drain::Args),
     /// Check that the facade packages replace rdkafka through `[patch.crates-io]`.
     Facade(dropin::facade::Args),
     /// Feed arbitrary bytes to everything that the client parses.
@@ -79,6 +81,7 @@ fn main() -> ExitCode {
         Task::Conformance(args) => dropin::conformance::run(&args),
         Task::Cross(args) => cross::run(&args),
         Task::Deadline(args) => deadline::run(&args),
+        Task::Drain(args) => bench::drain::run(&args),
         Task::Facade(args) => dropin::facade::run(&args),
         Task::Fuzz(args) => proof::fuzz::run(&args),
         Task::Install => install::run(),

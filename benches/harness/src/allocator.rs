@@ -13,7 +13,8 @@ static IS_COUNTING: AtomicBool = AtomicBool::new(true);
 #[global_allocator]
 static ALLOCATOR: Switch = Switch;
 
-pub(crate) fn set_counting(on: bool) {
+/// Turns the count of allocations on or off. It starts on.
+pub fn set_counting(on: bool) {
     IS_COUNTING.store(on, Ordering::Relaxed);
 }
 

@@ -11,6 +11,7 @@ mod job;
 mod latency;
 mod report;
 
+pub use allocator::set_counting;
 pub use client::{Client, Receiver, Sender, main, run};
 pub use data::{Corpus, Record, Tally, key};
 pub use job::{BUFFER_BYTES, Job, PARTITION_FETCH_BYTES, Scenario};

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod chart;
+pub(crate) mod drain;
 pub(crate) mod instructions;
 pub(crate) mod memory;
 mod programs;
