@@ -41,8 +41,8 @@ impl PollLock {
 ///
 /// - The [`Phase`] only moves forward. A partition that is assigned again gets a new
 ///   `AssignedPartition`.
-/// - Every [`RecordSlice`] read under it holds a receiver of its phase. So it is
-///   [drained](Self::drained) exactly when no slice is left.
+/// - Every [`RecordSlice`] read under it holds an [`InFlight`]. It is
+///   [drained](Self::drained) exactly when none of those is left.
 /// - Records are polled and tracked in one step, under the [`PollLock`], so a revocation cannot
 ///   miss any.
 /// - In a key-ordered lane, once a record may have been left to the next owner, no call begins
@@ -79,8 +79,8 @@ impl AssignedPartition {
 
     /// Ties records to this assignment, which is not drained until the slice is dropped.
     pub(super) fn track(&self, records: consumer::Batch) -> RecordSlice {
-        let slice =
-            RecordSlice { records, phase: self.phase.subscribe(), progress: self.progress.clone() };
+        let read = Read { phase: self.phase.subscribe(), progress: self.progress.clone() };
+        let slice = RecordSlice { records, in_flight: InFlight(Arc::new(read)) };
         self.progress.end.store(NOT_AT_END, Ordering::SeqCst);
         slice
     }
@@ -119,17 +119,36 @@ impl AssignedPartition {
     }
 }
 
-/// Consecutive records of one partition that are not finished yet.
+/// Counts as records in flight. All slices that are cut from one read share it.
 #[derive(Clone)]
-pub(super) struct RecordSlice {
-    pub(super) records: consumer::Batch,
+pub(super) struct InFlight(Arc<Read>);
+
+struct Read {
     phase: watch::Receiver<Phase>,
     progress: Arc<Progress>,
 }
 
+impl InFlight {
+    /// Whether the slice is of the same read.
+    pub(super) fn covers(&self, slice: &RecordSlice) -> bool {
+        Arc::ptr_eq(&self.0, &slice.in_flight.0)
+    }
+}
+
+/// Consecutive records of one partition that are not finished yet.
+#[derive(Clone)]
+pub(super) struct RecordSlice {
+    pub(super) records: consumer::Batch,
+    in_flight: InFlight,
+}
+
 impl RecordSlice {
     pub(super) fn phase(&self) -> Phase {
-        *self.phase.borrow()
+        *self.in_flight.0.phase.borrow()
+    }
+
+    pub(super) fn in_flight(&self) -> InFlight {
+        self.in_flight.clone()
     }
 
     pub(super) fn take_front(&mut self, count: usize) -> Self {
@@ -144,11 +163,11 @@ impl RecordSlice {
 
     /// Notes that a call begins, unless it would overtake records that were left unfinished.
     pub(super) fn try_start(&self) -> bool {
-        let mut started = lock(&self.progress.started);
+        let (offset, mut started) = (self.first_offset(), lock(&self.in_flight.0.progress.started));
         if !started.is_final {
-            started.highest = started.highest.max(self.first_offset());
+            started.highest = started.highest.max(offset);
         }
-        self.first_offset() <= started.highest
+        offset <= started.highest
     }
 
     /// Whether a call has started with later records. If so and this slice stayed unfinished, the
@@ -156,7 +175,7 @@ impl RecordSlice {
     /// answer final: [`try_start`](Self::try_start) refuses calls on other threads that were about
     /// to overtake.
     pub(super) fn decide_if_overtaken(&self) -> bool {
-        let mut started = lock(&self.progress.started);
+        let mut started = lock(&self.in_flight.0.progress.started);
         started.is_final = true;
         self.first_offset() < started.highest
     }
@@ -166,7 +185,7 @@ impl RecordSlice {
     }
 
     fn with(&self, records: consumer::Batch) -> Self {
-        Self { records, phase: self.phase.clone(), progress: self.progress.clone() }
+        Self { records, in_flight: self.in_flight() }
     }
 }
 
@@ -183,8 +202,8 @@ pub(super) fn size(slices: &[RecordSlice]) -> usize {
 pub(super) async fn any_reaches<'a>(slices: impl Iterator<Item = &'a RecordSlice>, wanted: Phase) {
     let mut phases: Vec<watch::Receiver<Phase>> = Vec::new();
     for slice in slices {
-        if !phases.last().is_some_and(|last| last.same_channel(&slice.phase)) {
-            phases.push(slice.phase.clone());
+        if !phases.last().is_some_and(|last| last.same_channel(&slice.in_flight.0.phase)) {
+            phases.push(slice.in_flight.0.phase.clone());
         }
     }
     if phases.is_empty() {

@@ -2,17 +2,16 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::assignment::{self, Phase, RecordSlice};
-use super::batch::{CallState, RecordResults};
+use super::batch::RecordResults;
+use super::caller::Caller;
 use super::engine::Engine;
-use super::handler::{HandlerInstance, HandlerPool};
+use super::handler::HandlerInstance;
 use super::{Batch, Context, Failure, HandlerResult};
 use crate::error::{Error, ErrorKind};
 use crate::sync::{Flag, lock};
@@ -50,19 +49,12 @@ impl Engine {
     /// call returns `None`, and leaves in `slices` the records that may still be handled.
     pub(super) async fn call(
         &self,
-        pool: &HandlerPool,
+        caller: &mut Caller<'_>,
         slices: &mut Vec<RecordSlice>,
         attempt: u32,
     ) -> Option<Outcome> {
-        let mut instance = pool.take();
-        let context = Context(Arc::new(CallState {
-            worker_id: instance.id,
-            attempt,
-            retry_topic: self.options.on_failure.retry_topic.clone(),
-            cancelled: Flag::default(),
-            stopping: self.stopping.clone(),
-            record_results: Mutex::default(),
-        }));
+        let started = caller.call_starts_at();
+        let (instance, context, unreported) = caller.begin_call(attempt);
         let count = assignment::count(slices);
         let span = tracing::debug_span!(
             "process",
@@ -73,16 +65,15 @@ impl Engine {
             messaging.batch.message_count = count,
         );
 
-        let started = Instant::now();
-        let result = self.run_handler(&mut instance, slices, &context).instrument(span).await;
-        pool.put_back(instance);
-        {
-            let mut metrics = lock(&self.metrics);
-            metrics.records_per_call.record(count as u64);
-            metrics.handler_micros.record(started.elapsed().as_micros() as u64);
-        }
-
+        let mut has_waited = false;
+        let before_waiting = || {
+            has_waited = true;
+            unreported.report(self);
+        };
+        let result =
+            self.run_handler(instance, slices, context, before_waiting).instrument(span).await;
         let record_results = std::mem::take(&mut *lock(&context.0.record_results));
+        caller.end_call(count, started, has_waited);
         result.map(|result| split_by_outcome(std::mem::take(slices), result, record_results))
     }
 
@@ -91,6 +82,7 @@ impl Engine {
         instance: &mut HandlerInstance,
         slices: &mut Vec<RecordSlice>,
         context: &Context,
+        before_waiting: impl FnOnce(),
     ) -> Option<HandlerResult> {
         let records = slices.iter().map(|slice| slice.records.clone()).collect();
         let batch = Batch::new(records, context.clone());
@@ -113,7 +105,10 @@ impl Engine {
                 guard.0 = None;
                 return Some(result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))));
             }
-            () = assignment::any_reaches(slices.iter(), Phase::Ended) => {}
+            () = async {
+                before_waiting();
+                assignment::any_reaches(slices.iter(), Phase::Ended).await;
+            } => {}
             limit = time_out(self.consumer_config.call_timeout) => self.fail(too_slow(limit)),
         }
         drop(guard);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use super::assignment::{self, Phase, RecordSlice};
+use super::caller::Caller;
 use super::engine::{Engine, Mode};
 use super::handler::HandlerPool;
 use super::reader::LaneReader;
@@ -23,7 +24,7 @@ pub(super) async fn run(
                 engine.fail(error);
             }
         } else {
-            engine.process(&pool, slices).await;
+            engine.process(&mut Caller::new(&engine, &pool), slices).await;
         }
     }
 }

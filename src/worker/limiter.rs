@@ -34,6 +34,10 @@ impl CallLimiter {
         Self { limits, permits: Semaphore::new(permits), next_call_at, turn }
     }
 
+    pub(super) fn has_rate(&self) -> bool {
+        self.limits.records_per_second.is_some() || self.limits.bytes_per_second.is_some()
+    }
+
     /// Waits for a permit and for the rate limit. Callers are admitted in order, and one that is
     /// cancelled has used none of the rate.
     pub(super) async fn admit(&self, records: usize, bytes: usize) -> Option<SemaphorePermit<'_>> {

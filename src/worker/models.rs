@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::assignment::{AssignedPartition, Phase, PollLock};
+use super::caller::Caller;
 use super::engine::{ConsumerConfig, Engine, Mode};
 use super::handler::HandlerPool;
 use super::member::{drain, finish_revocation};
@@ -202,7 +203,7 @@ fn keys_that_start_while_their_partition_drains_leave_no_gap() {
         let one_key = vec![other_key.take_front(1), other_key.take_front(1)];
         let calls = [one_key, vec![other_key]].map(|slices| {
             let (engine, pool) = (engine.clone(), pool.clone());
-            spawn(move || block_on(engine.process(&pool, slices)))
+            spawn(move || block_on(engine.process(&mut Caller::new(&engine, &pool), slices)))
         });
         block_on(drain(vec![assigned]));
 

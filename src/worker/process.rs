@@ -6,8 +6,9 @@ use tokio::sync::SemaphorePermit;
 
 use super::Failure;
 use super::assignment::{self, Phase, RecordSlice};
+use super::call::Outcome;
+use super::caller::Caller;
 use super::engine::Engine;
-use super::handler::HandlerPool;
 
 /// How long records wait when the handler kept none of them, so that its lane does not spin.
 pub(super) const KEPT_NOTHING_DELAY: Duration = Duration::from_millis(100);
@@ -15,15 +16,33 @@ pub(super) const KEPT_NOTHING_DELAY: Duration = Duration::from_millis(100);
 impl Engine {
     /// Returns whether every record was finished. If not, the partition is being revoked or the
     /// consumer is stopping, and no record that must follow them may start.
-    pub(super) async fn process(&self, pool: &HandlerPool, mut slices: Vec<RecordSlice>) -> bool {
+    ///
+    /// If one call finishes them all, `caller` is left ready for the next.
+    pub(super) async fn process<'a>(
+        &'a self,
+        caller: &mut Caller<'a>,
+        mut slices: Vec<RecordSlice>,
+    ) -> bool {
         let mut unfinished = assignment::count(&slices);
         let mut failures = 0;
         // Records that the handler truncated wait here until those before them are processed.
         let mut later = Vec::new();
         loop {
-            let Some(permit) = self.admit(&mut slices).await else { return unfinished == 0 };
-            let outcome = self.call(pool, &mut slices, failures + 1).await;
-            drop(permit);
+            if !self.admit(caller, &mut slices).await {
+                return unfinished == 0;
+            }
+            let outcome = self.call(caller, &mut slices, failures + 1).await;
+            if let Some(Outcome { finished, .. }) = &outcome
+                && let Some(first) = finished.first()
+            {
+                let handled = mark_done(finished);
+                caller.count_handled(handled, first);
+                unfinished -= handled;
+                if unfinished == 0 {
+                    return true;
+                }
+            }
+            caller.release();
 
             if let Some(outcome) = outcome {
                 let kept_nothing = outcome.kept_nothing();
@@ -35,9 +54,6 @@ impl Engine {
                 } else if kept_nothing {
                     self.back_off(&mut later, KEPT_NOTHING_DELAY).await;
                 }
-                let handled = mark_done(&outcome.finished);
-                self.count(|summary| summary.handled += handled as u64);
-                unfinished -= handled;
 
                 failures = failures.saturating_add(u32::from(!outcome.failed.is_empty()));
                 let (to_retry, exhausted): (Vec<_>, Vec<_>) = (outcome.failed.into_iter())
@@ -68,11 +84,21 @@ impl Engine {
     }
 
     /// Waits for the limits to allow a call, and drops the slices that may no longer start. It
-    /// returns `None` when none are left.
-    pub(super) async fn admit(
-        &self,
+    /// returns whether any are left.
+    pub(super) async fn admit<'a>(
+        &'a self,
+        caller: &mut Caller<'a>,
         slices: &mut Vec<RecordSlice>,
-    ) -> Option<Option<SemaphorePermit<'_>>> {
+    ) -> bool {
+        if !caller.has_permit() || self.limiter.has_rate() {
+            caller.release();
+            caller.set_permit(self.wait_for_permit(slices).await);
+        }
+        slices.retain(|slice| self.may_start(slice) && slice.try_start());
+        !slices.is_empty()
+    }
+
+    async fn wait_for_permit(&self, slices: &mut Vec<RecordSlice>) -> Option<SemaphorePermit<'_>> {
         loop {
             slices.retain(|slice| self.may_start(slice));
             if slices.is_empty() {
@@ -80,14 +106,12 @@ impl Engine {
             }
             let active = slices.iter().filter(|slice| slice.phase() == Phase::Active);
             let (count, size) = (assignment::count(slices), assignment::size(slices));
-            let permit = tokio::select! {
+            tokio::select! {
                 biased;
-                permit = self.limiter.admit(count, size) => permit,
-                () = assignment::any_reaches(active, Phase::Draining) => continue,
-                () = assignment::any_reaches(slices.iter(), Phase::Ended) => continue,
-            };
-            slices.retain(|slice| self.may_start(slice) && slice.try_start());
-            return (!slices.is_empty()).then_some(permit);
+                permit = self.limiter.admit(count, size) => return permit,
+                () = assignment::any_reaches(active, Phase::Draining) => {}
+                () = assignment::any_reaches(slices.iter(), Phase::Ended) => {}
+            }
         }
     }
 

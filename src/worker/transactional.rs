@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Summary;
 use super::assignment::{Phase, RecordSlice};
+use super::caller::Caller;
 use super::engine::Engine;
 use super::handler::HandlerPool;
 use super::process::{KEPT_NOTHING_DELAY, mark_done};
@@ -33,7 +34,7 @@ impl Engine {
             // Read before `admit` checks the assignments. If the member loses a partition after
             // that check, this generation is stale and the offsets are refused.
             let group = consumer.group_metadata();
-            if self.admit(&mut slices).await.is_none() {
+            if !self.admit(&mut Caller::new(self, pool), &mut slices).await {
                 return Ok(());
             }
             // Checked only now: with no records left, a shutdown may have closed the consumer,
@@ -102,11 +103,11 @@ impl Attempt<'_> {
         failures: &mut u32,
     ) -> Result<Option<super::Failure>> {
         let engine = self.engine;
-        let Some(outcome) =
-            engine.call(pool, &mut slices.clone(), failures.saturating_add(1)).await
-        else {
-            return Ok(None);
-        };
+        let mut caller = Caller::new(engine, pool);
+        let outcome =
+            engine.call(&mut caller, &mut slices.clone(), failures.saturating_add(1)).await;
+        drop(caller);
+        let Some(outcome) = outcome else { return Ok(None) };
         if outcome.kept_nothing() {
             if let Some(unused) = self.transaction.take() {
                 retry_on_timeout(|| unused.abort()).await?;

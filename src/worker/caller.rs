@@ -1,0 +1,155 @@
+//! What a task holds while it calls the handler.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::SemaphorePermit;
+use tokio::time::Instant;
+
+use super::Context;
+use super::assignment::{InFlight, RecordSlice};
+use super::batch::CallState;
+use super::engine::Engine;
+use super::handler::{HandlerInstance, HandlerPool};
+use crate::sync::{Flag, lock};
+
+/// A burst ends after this long or this many calls, and then other tasks get their turn.
+const BURST_TIME: Duration = Duration::from_micros(250);
+const BURST_CALLS: usize = 512;
+
+/// One task's permit, handler instance and metrics, for one call or for a burst of quick ones.
+///
+/// Those three are shared by all lanes, and passing them between processors for each call costs
+/// more than a quick handler does. So they are kept until [`release`](Self::release), which must
+/// come before any wait outside the handler.
+pub(super) struct Caller<'a> {
+    engine: &'a Engine,
+    pool: &'a HandlerPool,
+    permit: Option<SemaphorePermit<'a>>,
+    instance: Option<HandlerInstance>,
+    /// That of the last call, which the next uses again unless the handler has kept it.
+    context: Option<Context>,
+    burst: Option<Burst>,
+    unreported: Unreported,
+}
+
+struct Burst {
+    began: Instant,
+    last_call_ended: Instant,
+    calls: usize,
+    is_over: bool,
+}
+
+/// Metrics that the engine has not been given yet.
+#[derive(Default)]
+pub(super) struct Unreported {
+    /// The number of records in each call, and its time.
+    calls: Vec<(usize, Duration)>,
+    handled: usize,
+    /// Keeps the partition from draining, so that the run's summary cannot miss these.
+    in_flight: Option<InFlight>,
+}
+
+impl Unreported {
+    pub(super) fn report(&mut self, engine: &Engine) {
+        if !self.calls.is_empty() || self.handled > 0 {
+            let mut metrics = lock(&engine.metrics);
+            for (records, time) in self.calls.drain(..) {
+                metrics.records_per_call.record(records as u64);
+                metrics.handler_micros.record(time.as_micros() as u64);
+            }
+            metrics.summary.handled += std::mem::take(&mut self.handled) as u64;
+        }
+        self.in_flight = None;
+    }
+}
+
+impl<'a> Caller<'a> {
+    pub(super) fn new(engine: &'a Engine, pool: &'a HandlerPool) -> Self {
+        let unreported = Unreported::default();
+        Self { engine, pool, permit: None, instance: None, context: None, burst: None, unreported }
+    }
+
+    pub(super) fn has_permit(&self) -> bool {
+        self.permit.is_some()
+    }
+
+    pub(super) fn set_permit(&mut self, permit: Option<SemaphorePermit<'a>>) {
+        self.permit = permit;
+    }
+
+    /// Within a burst one call follows another at once, which saves reading the clock.
+    pub(super) fn call_starts_at(&self) -> Instant {
+        self.burst.as_ref().map_or_else(Instant::now, |burst| burst.last_call_ended)
+    }
+
+    /// Gives what one call needs. If the call has to wait, it should report the earlier ones first.
+    pub(super) fn begin_call(
+        &mut self,
+        attempt: u32,
+    ) -> (&mut HandlerInstance, &Context, &mut Unreported) {
+        let instance = self.instance.get_or_insert_with(|| self.pool.take());
+        let unshared = self.context.as_mut().and_then(|context| Arc::get_mut(&mut context.0));
+        match unshared.filter(|state| !state.cancelled.is_raised()) {
+            Some(state) => {
+                (state.worker_id, state.attempt) = (instance.id, attempt);
+                state.record_results = Mutex::default();
+            }
+            None => self.context = None,
+        }
+        let context = self.context.get_or_insert_with(|| {
+            Context(Arc::new(CallState {
+                worker_id: instance.id,
+                attempt,
+                retry_topic: self.engine.options.on_failure.retry_topic.clone(),
+                cancelled: Flag::default(),
+                stopping: self.engine.stopping.clone(),
+                record_results: Mutex::default(),
+            }))
+        });
+        (instance, context, &mut self.unreported)
+    }
+
+    /// A call that has waited was not quick, whatever the clock says.
+    pub(super) fn end_call(&mut self, records: usize, started: Instant, has_waited: bool) {
+        let now = Instant::now();
+        self.unreported.calls.push((records, now - started));
+        let burst = self.burst.get_or_insert(Burst {
+            began: started,
+            last_call_ended: now,
+            calls: 0,
+            is_over: false,
+        });
+        (burst.last_call_ended, burst.calls) = (now, burst.calls + 1);
+        burst.is_over |=
+            has_waited || now >= burst.began + BURST_TIME || burst.calls >= BURST_CALLS;
+    }
+
+    /// `slice` is one of those that were handled.
+    pub(super) fn count_handled(&mut self, records: usize, slice: &RecordSlice) {
+        if !self.unreported.in_flight.as_ref().is_some_and(|it| it.covers(slice)) {
+            // The earlier records may be of another assignment, which is then free to end.
+            if self.unreported.in_flight.is_some() {
+                self.unreported.report(self.engine);
+            }
+            self.unreported.in_flight = Some(slice.in_flight());
+        }
+        self.unreported.handled += records;
+    }
+
+    pub(super) fn is_burst_over(&self) -> bool {
+        self.burst.as_ref().is_some_and(|burst| burst.is_over)
+    }
+
+    pub(super) fn release(&mut self) {
+        self.instance.take().into_iter().for_each(|instance| self.pool.put_back(instance));
+        (self.permit, self.burst) = (None, None);
+        self.unreported.report(self.engine);
+    }
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
