@@ -14,6 +14,7 @@ use rdkafka::{ClientConfig, Message};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::heap::with_peak_heap;
 use crate::topic::{median, unique_name, with_topic};
 
 /// The most that a reader may take, in multiples of `recv()`'s time.
@@ -28,11 +29,15 @@ pub(crate) struct Args {
     #[arg(long, value_delimiter = ',', default_value = "8,100,1000")]
     partitions: Vec<i32>,
     /// The size of the backlog. Every record has a key of its own.
-    #[arg(long, default_value_t = 150_000)]
+    #[arg(long, default_value_t = 1_500_000)]
     records: u64,
     /// The size of each value.
     #[arg(long, default_value_t = 1000)]
     bytes: usize,
+    /// The batch size of the exactly-once consumer. At its default of 500, the time is that of the
+    /// transactions, however the records are fetched.
+    #[arg(long, default_value_t = 25_000)]
+    transaction_records: usize,
     /// The readers to compare with `recv()`.
     #[arg(
         long,
@@ -63,32 +68,37 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let client = Client::connect(&args.brokers).await?;
     let readers: Vec<Reader> = [Reader::Recv].into_iter().chain(args.readers.clone()).collect();
     println!(
-        "| partitions | reader | seconds | times recv | fetched / written |\n|--:|---|--:|--:|--:|"
+        "| partitions | reader | seconds | times recv | fetched / written | peak heap, MiB |\n|--:|---|--:|--:|--:|--:|"
     );
     let mut missed = Vec::new();
     for &partitions in &args.partitions {
         let runs = with_topic(&client, partitions, async |topic| {
             fill(&client, topic, &args).await?;
             let backlog = Backlog { args: &args, topic, partitions };
-            // The first reading of a topic also warms the broker up.
-            backlog.drain(Reader::Recv).await?;
+            // Counting the heap slows a reader down, so it has a run of its own. These also warm the
+            // broker up.
+            let mut heaps = Vec::new();
+            for &reader in &readers {
+                let (run, heap) = with_peak_heap(backlog.drain(reader)).await;
+                heaps.push(run.map(|_| heap >> 20)?);
+            }
             let mut runs = vec![Vec::new(); readers.len()];
             for _ in 0..args.runs {
                 for (&reader, runs) in readers.iter().zip(&mut runs) {
                     runs.push(backlog.drain(reader).await?);
                 }
             }
-            Ok(runs)
+            Ok((runs, heaps))
         });
-        let runs = runs.await?;
+        let (runs, heaps) = runs.await?;
         let seconds = |runs: &[Run]| median(runs.iter().map(|it| it.time.as_secs_f64()).collect());
-        for (reader, own) in readers.iter().zip(&runs) {
+        for ((reader, own), heap) in readers.iter().zip(&runs).zip(heaps) {
             let times = seconds(own) / seconds(&runs[0]);
             let fetched = own.iter().filter_map(|run| run.fetched_bytes).max();
             let written = (args.records * args.bytes as u64) as f64;
             let fetched = fetched.map_or(String::new(), |it| format!("{:.2}", it as f64 / written));
             println!(
-                "| {partitions} | {reader:?} | {:.2} | {times:.2} | {fetched} |",
+                "| {partitions} | {reader:?} | {:.2} | {times:.2} | {fetched} | {heap} |",
                 seconds(own)
             );
             missed.extend((times > TARGET).then(|| format!("{reader:?} at {partitions}")));
@@ -147,7 +157,7 @@ struct Backlog<'a> {
 }
 
 impl Backlog<'_> {
-    /// Reads the topic with a new client, in a new group, and with every setting at its default.
+    /// Reads the topic with a new client, in a new group, and with the default settings.
     async fn drain(&self, reader: Reader) -> Result<Run> {
         let left = Arc::new(self.args.records.into());
         let progress = Progress { left, finished_at: watch::Sender::new(None) };
@@ -178,6 +188,8 @@ impl Backlog<'_> {
             }
             Reader::ExactlyOnce => {
                 let consumer = client.exactly_once_consumer(group, unique_name());
+                let consumer =
+                    consumer.batch_size(self.args.transaction_records).batch_bytes(usize::MAX);
                 self.until_drained(consumer, progress).run(move |batch, _| handler(batch)).await?;
             }
             Reader::SplitQueues => return self.split_queues(progress).await.map(|()| None),

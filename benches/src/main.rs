@@ -4,6 +4,7 @@ mod assignors;
 mod command;
 mod drain;
 mod handlers;
+mod heap;
 mod job;
 mod mixed;
 mod producer_memory;

@@ -1,16 +1,14 @@
 //! How much heap a consumer takes while it slowly reads 1,000 partitions of well-compressed data.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-// Linking the harness installs the allocator that counts.
-use bench_harness as _;
 use milena::Client;
 use milena::admin::NewTopic;
 use milena::consumer::Position;
 use milena::producer::Record;
-use stats_alloc::INSTRUMENTED_SYSTEM;
+
+use crate::heap::with_peak_heap;
 
 const MIB: usize = 1 << 20;
 const PARTITIONS: i32 = 1000;
@@ -22,7 +20,6 @@ const BATCH_BYTES: usize = 256 << 10;
 const BUDGETS: [usize; 2] = [4 * MIB, 32 * MIB];
 /// What the consumer may take beyond its budget, as docs/consuming.md states it.
 const ALLOWANCE: usize = 8 * MIB;
-const SAMPLE_EVERY: Duration = Duration::from_micros(100);
 
 /// Prints a table, and fails if the heap passes the budget and the allowance.
 #[tokio::main]
@@ -86,26 +83,4 @@ async fn read(brokers: &str, topic: &str, budget: usize) -> Result<u64> {
     }
     consumer.close().await?;
     Ok(client.metrics().brokers().iter().map(|broker| broker.bytes_received()).sum())
-}
-
-/// Also returns the most that the heap grew meanwhile, sampled from another thread.
-async fn with_peak_heap<T>(work: impl Future<Output = T>) -> (T, usize) {
-    let heap = || {
-        let stats = INSTRUMENTED_SYSTEM.stats();
-        stats.bytes_allocated.saturating_sub(stats.bytes_deallocated)
-    };
-    // The last client's tasks are still freeing its memory, which would count in this one's favour.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    let before = heap();
-    let (done, waiting) = mpsc::channel::<()>();
-    let sampler = std::thread::spawn(move || {
-        let mut peak = before;
-        while waiting.recv_timeout(SAMPLE_EVERY) == Err(RecvTimeoutError::Timeout) {
-            peak = peak.max(heap());
-        }
-        peak - before
-    });
-    let outcome = work.await;
-    drop(done);
-    (outcome, sampler.join().expect("the sampler does not panic"))
 }
