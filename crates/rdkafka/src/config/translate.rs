@@ -13,6 +13,14 @@ const REQUEST_FRAMING: i64 = 1024;
 const BUFFER_MARGIN: i64 = 64 << 20;
 /// It also counts each batch's bookkeeping and spare capacity, and a batch may hold only one message.
 const BUFFER_PER_MESSAGE: i64 = 4096;
+/// milena gives one fetch at most this part of a consumer's buffer.
+const BUFFER_PER_FETCH: i64 = 6;
+/// An application that sets one of these higher wants larger fetches.
+const USUAL_FETCH_SIZES: [(&str, i64); 3] = [
+    ("fetch.max.bytes", 50 << 20),
+    ("max.partition.fetch.bytes", 1 << 20),
+    ("fetch.min.bytes", 1 << 20),
+];
 
 /// Who makes OAUTHBEARER tokens, where milena does not.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,6 +214,7 @@ impl Setup {
         self.set("commit.guarantee", "handed_over")?;
         let largest = self.config.number("receive.message.max.bytes").max(128 << 20);
         self.set("max.decompressed.batch.bytes", largest)?;
+        self.make_room_for_raised_fetches()?;
         if self.config.text("group.protocol") == "consumer" {
             return self.copy("group.remote.assignor");
         }
@@ -215,6 +224,34 @@ impl Setup {
         self.set("heartbeat.interval.ms", heartbeat.unwrap_or((session / 3).max(1)))?;
         self.copy("session.timeout.ms")?;
         self.copy("partition.assignment.strategy")
+    }
+
+    /// librdkafka lets a fetch overshoot its queue. milena's buffer holds the fetches too, so it
+    /// grows with their sizes, unless the application has chosen its size.
+    fn make_room_for_raised_fetches(&mut self) -> KafkaResult<()> {
+        let max_fetch = self.config.number("fetch.max.bytes");
+        let raised =
+            USUAL_FETCH_SIZES.iter().filter(|(name, usual)| self.config.number(name) > *usual);
+        let sizes = raised.map(|(name, _)| (self.config.number(name).min(max_fetch), name));
+        let Some((wanted, name)) = sizes.max() else { return Ok(()) };
+
+        // milena keeps an eighth of a response free, and librdkafka only 512 bytes.
+        let response = self.config.number("receive.message.max.bytes").max(wanted + wanted / 7);
+        self.set("receive.message.max.bytes", response.min(i32::MAX.into()))?;
+        let (queue, needed) = ("queued.max.messages.kbytes", wanted * BUFFER_PER_FETCH);
+        if self.config.number(queue) * 1024 >= needed {
+            return Ok(());
+        }
+        if !self.config.is_set(queue) {
+            return self
+                .set("consumer.buffer.bytes", usize::try_from(needed).unwrap_or(usize::MAX));
+        }
+        self.warnings.push(format!(
+            "`{name}` allows fetches of {wanted} bytes, but `{queue}` keeps them smaller: raise it \
+             to {}, or leave it unset",
+            (needed + 1023) / 1024
+        ));
+        Ok(())
     }
 }
 
