@@ -171,3 +171,20 @@ impl Metadata {
         Err(error.in_partition(partition))
     }
 }
+
+#[cfg(test)]
+impl Metadata {
+    /// One topic, whose partitions have these leaders and leader epochs.
+    pub(crate) fn with_leaders(topic: &str, leaders: &[(i32, i32)]) -> Self {
+        let partitions = leaders.iter().map(|&(leader, epoch)| Partition {
+            leader: Some(leader),
+            leader_epoch: Some(epoch),
+            replicas: Vec::new(),
+        });
+        let (name, partitions) = (Arc::<str>::from(topic), partitions.collect());
+        let view =
+            Ok(Arc::new(Topic { name: name.clone(), id: None, internal: false, partitions }));
+        let entry = TopicEntry { view, former_id: None, doubted_since: None, missing: false };
+        Self { topics: [(name, entry)].into(), ..Self::default() }
+    }
+}

@@ -20,6 +20,8 @@ pub mod assignor;
 mod batch;
 mod core;
 mod group;
+#[cfg(test)]
+mod layers;
 mod offset;
 mod position;
 mod reset;

@@ -9,18 +9,14 @@ use crate::error::Error;
 use crate::record::{self, Batches, Decompressor, RawBatch, Records};
 use crate::topic::TopicPartition;
 
-/// How much is decompressed at a time: enough to spread the cost of the lock and the allocations,
-/// and little enough to be still in the processor's cache when it is read.
-const RUN_BYTES: usize = 256 << 10;
-
 /// The work of making one run from the front of `data`.
 pub(crate) struct Decompression {
     pub(crate) partition: TopicPartition,
     pub(crate) origin: Origin,
     pub(crate) data: Bytes,
     pub(crate) from: i64,
-    /// No further record batch is opened once this much memory has been taken.
-    pub(crate) max_allocated: usize,
+    /// Record batches are opened until they hold this many bytes.
+    pub(crate) enough: usize,
     pub(crate) max_batch_bytes: usize,
     pub(crate) check_crcs: bool,
     pub(crate) with_done_bits: bool,
@@ -75,9 +71,8 @@ impl Decompression {
         let mut parts = Vec::new();
         let mut next = OffsetAndEpoch { offset: self.from, epoch: None };
         let (mut size, mut opened, mut allocated) = (0, 0, 0);
-        while opened < RUN_BYTES && allocated < self.max_allocated {
-            let room = (RUN_BYTES - opened).min(self.max_allocated - allocated);
-            let raw = match batches.next_joined(self.check_crcs, room) {
+        while opened < self.enough {
+            let raw = match batches.next_joined(self.check_crcs, self.enough - opened) {
                 Some(Ok(raw)) => raw,
                 Some(Err(error)) if size == 0 => {
                     return Err(Unreadable::unframed(error, self.from));
@@ -116,7 +111,7 @@ impl Decompression {
             if !records.is_empty() {
                 if parts.is_empty() {
                     let room = self.data.len() / raw.size();
-                    parts.reserve(room.min(RUN_BYTES / records.size()) + 1);
+                    parts.reserve(room.min(self.enough / records.size()) + 1);
                 }
                 parts.push(records);
             }

@@ -20,7 +20,7 @@ use crate::cluster::{Backoff, BrokerLink, OffsetQuery};
 use crate::config::Isolation;
 use crate::consumer::core::{EndOffset, EndOffsetQuery, Fetch, Plan};
 use crate::error::{Error, Result};
-use crate::net::Connection;
+use crate::net::{Connection, Transfer};
 use crate::topic::TopicPartition;
 
 const LAST_VERSION_WITH_NAMES: i16 = 12;
@@ -122,7 +122,7 @@ impl Fetcher {
         );
         let reply = connection.send(&request, version, client.request_timeout + fetch.max_wait);
         let response = reply.instrument(span).await;
-        self.note_speed(&connection, fetch.max_bytes);
+        self.note_speed(&connection, fetch.max_bytes, response.as_ref().ok());
         let response = response?;
         Error::check(response.error_code)
             .map_err(|error| error.at_broker(connection.endpoint()))?;
@@ -130,8 +130,19 @@ impl Fetcher {
         Ok(response)
     }
 
-    fn note_speed(&mut self, connection: &Connection, asked: usize) {
-        if let Some(transfer) = connection.take_last_transfer()
+    fn note_speed(
+        &mut self,
+        connection: &Connection,
+        asked: usize,
+        response: Option<&FetchResponse>,
+    ) {
+        let in_one_read = |response| Transfer {
+            bytes: messages::record_bytes(response),
+            time: Duration::ZERO,
+            is_whole: true,
+        };
+        if let Some(transfer) =
+            connection.take_last_transfer().or_else(|| response.map(in_one_read))
             && self.speed.note(transfer, asked)
         {
             tracing::warn!(

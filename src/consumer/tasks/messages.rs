@@ -68,8 +68,10 @@ pub(super) fn read_response(
     let brokers = response.node_endpoints.iter().filter_map(|node| {
         Broker::advertised(node.node_id.0, &node.host, node.port, node.rack.as_deref())
     });
+    let record_bytes = record_bytes(&response);
     let mut fetched = Fetched {
-        size: OVERHEAD,
+        record_bytes,
+        size: OVERHEAD + record_bytes,
         is_throttled: response.throttle_time_ms > 0 && response.responses.is_empty(),
         brokers: brokers.collect(),
         ..Fetched::default()
@@ -80,9 +82,7 @@ pub(super) fn read_response(
         let name = session.topic_name(topic.topic_id).cloned();
         let name = name.unwrap_or_else(|| topic.topic.as_str().into());
         for data in topic.partitions {
-            let bytes = data.records.as_ref().map_or(0, Bytes::len);
-            fetched.record_bytes += bytes;
-            fetched.size += OVERHEAD + bytes;
+            fetched.size += OVERHEAD;
             if let Some(asked) =
                 session.get(&TopicPartition::new(name.clone(), data.partition_index))
             {
@@ -94,6 +94,11 @@ pub(super) fn read_response(
     fetched.answers.extend(unchanged.map(|asked| (asked, Answer::Unchanged)));
     fetched.answers.extend(answers.into_values());
     fetched
+}
+
+pub(super) fn record_bytes(response: &FetchResponse) -> usize {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
+    partitions.filter_map(|partition| partition.records.as_ref()).map(Bytes::len).sum()
 }
 
 fn read_partition(

@@ -2,8 +2,11 @@
 
 mod budget;
 mod commits;
+mod connections;
+mod fetch_sizes;
 mod fetching;
 mod formats;
+mod lag;
 mod lifecycle;
 mod positions;
 mod reading;
@@ -11,6 +14,7 @@ mod rebalances;
 mod records;
 mod renewals;
 mod services;
+mod slow_links;
 mod stale_leaders;
 
 use std::ops::Range;

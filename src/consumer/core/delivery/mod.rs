@@ -23,6 +23,10 @@ use crate::config::Guarantee;
 use crate::consumer::batch::{Batch, Decompressed, Decompression, Unreadable};
 use crate::topic::TopicPartition;
 
+/// How much is decompressed at a time: enough to spread the cost of the lock and the allocations,
+/// and little enough to be still in the processor's cache when it is read.
+const RUN_BYTES: usize = 256 << 10;
+
 /// What a reader finds at its queue.
 pub(crate) enum Output {
     Notice(Notice),
@@ -239,7 +243,7 @@ impl Delivery {
             data: partition.buffer.segments().next()?.data.clone(),
             from: partition.buffer.position()?.offset,
             // Every queue may have a run open, and the last batch of each passes this limit.
-            max_allocated: (self.budget.limit() / 2 / self.queues.len()).max(1),
+            enough: (self.budget.limit() / 2 / self.queues.len()).clamp(1, RUN_BYTES),
             max_batch_bytes: settings.max_decompressed_bytes,
             check_crcs: settings.check_crcs,
             with_done_bits: cx.settings.has_group && settings.guarantee == Guarantee::AtLeastOnce,

@@ -111,10 +111,12 @@ impl Backlogs {
         cx: &Context,
         id: PartitionId,
         limit: usize,
+        is_awaited: bool,
     ) -> Option<(PartitionFetch, usize)> {
         let density = self.entries.get(&id)?.density;
-        let size = self.sizes.when_behind(cx.partitions.len(), self.busy).min(limit);
-        let size = self.sizes.in_batches(size, density);
+        let size = self.sizes.when_behind(cx.partitions.len(), self.busy);
+        let size = if is_awaited { size.max(self.sizes.one_poll(density)) } else { size };
+        let size = self.sizes.in_batches(size.min(limit), density);
         let expected = self.sizes.expected(size, lag(cx.partitions.get(id)?), density);
         Some((self.describe(cx, id, size, true)?, expected))
     }

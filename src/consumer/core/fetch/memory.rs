@@ -148,9 +148,9 @@ impl Memory {
     }
 
     /// A broker ahead in the line may be in a long poll, or down. So it does not block the others,
-    /// and only has the room for one fetch kept for it.
+    /// and only has its part of the room kept for it.
     fn prefetch_room_behind(&self, ahead: usize) -> Option<usize> {
-        let taken = self.unread + self.expected + ahead * self.smallest_fetch();
+        let taken = self.unread + self.expected + ahead * (self.eighths(5) / (self.brokers + 1));
         Some(self.eighths(5).saturating_sub(taken)).filter(|&room| room >= self.smallest_fetch())
     }
 

@@ -354,12 +354,13 @@ impl Scheduler {
         };
         let ahead_of_readers = candidates.behind().take_while(|_| prefetch.is_some());
         let mut turns = Turns::default();
-        for id in candidates.awaited().chain(ahead_of_readers) {
+        let awaited = candidates.awaited().map(|id| (id, true));
+        for (id, is_awaited) in awaited.chain(ahead_of_readers.map(|id| (id, false))) {
             if turns.expected >= room {
                 break;
             }
             if !turns.chosen.contains_key(&id)
-                && let Some((fetch, expected)) = self.backlogs.take_turn(cx, id, limit)
+                && let Some((fetch, expected)) = self.backlogs.take_turn(cx, id, limit, is_awaited)
             {
                 turns.asked = turns.asked.saturating_add(fetch.entry.max_bytes);
                 turns.expected += expected;

@@ -33,6 +33,7 @@ pub(super) struct Sizes {
     budget: usize,
     max_fetch: usize,
     max_partition: usize,
+    max_poll_records: usize,
     /// What is worth asking of a partition even when its share of the budget is less.
     useful: usize,
     is_raised: bool,
@@ -49,6 +50,7 @@ impl Sizes {
             budget,
             max_fetch: consumer.fetch_max_bytes.min(largest_response(settings)),
             max_partition,
+            max_poll_records: consumer.max_poll_records,
             useful: if is_partition_raised { max_partition } else { budget / 128 },
             is_raised: raised_setting(consumer).is_some(),
             usual: None,
@@ -81,6 +83,13 @@ impl Sizes {
     pub(super) fn when_behind(&self, assigned: usize, busy: usize) -> usize {
         let borrowed = self.share(busy).min(self.budget / 8);
         self.share(assigned).max(borrowed).max(self.useful)
+    }
+
+    /// What a reader that waits can take at once. A handler that has to gather its batch over
+    /// several turns keeps all their responses in memory meanwhile.
+    pub(super) fn one_poll(&self, density: Option<Density>) -> usize {
+        let per_offset = density.or(self.usual).map_or(0, |it| it.bytes_per_offset);
+        per_offset.saturating_mul(self.max_poll_records).min(self.budget / 32)
     }
 
     /// Rounds down to whole batches, but at least one, with a margin for their differences.
