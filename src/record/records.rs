@@ -35,7 +35,7 @@ impl Records {
                 return Err(unreadable(rest, index, count));
             };
             let offset = record.offset;
-            if offset <= last_offset || offset > max_offset {
+            if offset <= last_offset {
                 return Self::renumbered(&encoded, base, count, max_offset);
             }
             if !record.headers.are_well_formed() {
@@ -43,6 +43,10 @@ impl Records {
             }
             last_offset = offset;
             rest = following;
+        }
+        // The offsets rise, so only the last can be too high.
+        if count > 0 && last_offset > max_offset {
+            return Self::renumbered(&encoded, base, count, max_offset);
         }
         if !rest.is_empty() {
             return Err(left_over(rest, count));
