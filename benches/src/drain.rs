@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use milena::Client;
+use milena::admin::OffsetAt;
+use milena::consumer::RecordRef;
 use milena::producer::Record;
-use milena::worker::{Batch, Builder, HandlerResult};
+use milena::worker::{Batch, Builder};
 use rdkafka::consumer::{Consumer as _, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 use tokio::sync::watch;
@@ -73,8 +75,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut missed = Vec::new();
     for &partitions in &args.partitions {
         let runs = with_topic(&client, partitions, async |topic| {
-            fill(&client, topic, &args).await?;
-            let backlog = Backlog { args: &args, topic, partitions };
+            let sizes = fill(&client, topic, partitions, &args).await?;
+            let backlog = Backlog { args: &args, topic, sizes };
             // Counting the heap slows a reader down, so it has a run of its own. These also warm the
             // broker up.
             let mut heaps = Vec::new();
@@ -108,14 +110,21 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn fill(client: &Client, topic: &str, args: &Args) -> Result<()> {
+/// Returns the number of records in each partition.
+async fn fill(client: &Client, topic: &str, partitions: i32, args: &Args) -> Result<Vec<u64>> {
     let (producer, mut value) = (client.producer().build()?, vec![0; args.bytes]);
     let mut rng = fastrand::Rng::with_seed(1);
     for number in 0..args.records {
         rng.fill(&mut value);
         producer.enqueue(Record::to(topic).key(number.to_string()).value(&value[..])).await?;
     }
-    Ok(producer.close().await?)
+    producer.close().await?;
+    let ends = (0..partitions).map(|partition| ((topic, partition), OffsetAt::End));
+    let mut sizes = vec![0; partitions as usize];
+    for (name, end) in client.admin().list_offsets(ends).await {
+        sizes[name.partition() as usize] = end?.offset().try_into()?;
+    }
+    Ok(sizes)
 }
 
 #[derive(Clone)]
@@ -128,20 +137,43 @@ struct Run {
 /// Counts the records that have arrived, and notes when the last does.
 #[derive(Clone)]
 struct Progress {
-    left: Arc<AtomicU64>,
+    records_left: Arc<[Counter]>,
+    partitions_left: Arc<AtomicU64>,
     finished_at: watch::Sender<Option<Instant>>,
 }
 
+/// One for each partition, on a cache line of its own. Two processors that shared a counter would
+/// slow the readers that count single records.
+#[repr(align(128))]
+struct Counter(AtomicU64);
+
 impl Progress {
-    fn count(&self, records: u64) {
-        if self.left.fetch_sub(records, Relaxed) == records {
+    fn new(sizes: &[u64]) -> Self {
+        let filled = sizes.iter().filter(|&&size| size > 0).count() as u64;
+        Self {
+            records_left: sizes.iter().map(|&size| Counter(size.into())).collect(),
+            partitions_left: Arc::new(filled.into()),
+            finished_at: watch::Sender::new(None),
+        }
+    }
+
+    fn count(&self, partition: i32, records: u64) {
+        if self.records_left[partition as usize].0.fetch_sub(records, Relaxed) == records
+            && self.partitions_left.fetch_sub(1, Relaxed) == 1
+        {
             self.finished_at.send_replace(Some(Instant::now()));
         }
     }
 
-    fn handle(&self, batch: &Batch) -> std::future::Ready<HandlerResult> {
-        self.count(batch.iter().filter(|record| record.value().is_some()).count() as u64);
-        std::future::ready(Ok(()))
+    fn count_all<'a>(&self, records: impl Iterator<Item = RecordRef<'a>>) {
+        let mut run = None;
+        for record in records.filter(|record| record.value().is_some()) {
+            if let Some((partition, count)) = run.take_if(|(it, _)| *it != record.partition()) {
+                self.count(partition, count);
+            }
+            run.get_or_insert((record.partition(), 0)).1 += 1;
+        }
+        run.into_iter().for_each(|(partition, count)| self.count(partition, count));
     }
 
     fn finished(&self) -> impl Future<Output = ()> + use<> {
@@ -153,14 +185,14 @@ impl Progress {
 struct Backlog<'a> {
     args: &'a Args,
     topic: &'a str,
-    partitions: i32,
+    /// The number of records in each partition.
+    sizes: Vec<u64>,
 }
 
 impl Backlog<'_> {
     /// Reads the topic with a new client, in a new group, and with the default settings.
     async fn drain(&self, reader: Reader) -> Result<Run> {
-        let left = Arc::new(self.args.records.into());
-        let progress = Progress { left, finished_at: watch::Sender::new(None) };
+        let progress = Progress::new(&self.sizes);
         let started = Instant::now();
         let reading = tokio::time::timeout(GIVE_UP, self.read(reader, &progress)).await;
         let fetched_bytes = reading.unwrap_or(Ok(None))?;
@@ -172,7 +204,10 @@ impl Backlog<'_> {
     async fn read(&self, reader: Reader, progress: &Progress) -> Result<Option<u64>> {
         let client = Client::builder().brokers(&self.args.brokers).build()?;
         let (group, counter) = (unique_name(), progress.clone());
-        let handler = move |batch: Batch| counter.handle(&batch);
+        let handler = move |batch: Batch| {
+            counter.count_all(batch.iter());
+            std::future::ready(Ok(()))
+        };
         match reader {
             Reader::Recv => self.recv(&client, progress).await?,
             Reader::Batch => {
@@ -205,7 +240,7 @@ impl Backlog<'_> {
         let consumer = client.consumer().group(unique_name()).topics([self.topic]).build()?;
         while progress.finished_at.borrow().is_none() {
             let batch = consumer.recv().await?;
-            progress.count(batch.iter().filter(|record| record.value().is_some()).count() as u64);
+            progress.count_all(batch.iter());
             batch.done();
         }
         Ok(consumer.close().await?)
@@ -220,13 +255,13 @@ impl Backlog<'_> {
                 .create()?,
         );
         let mut tasks: JoinSet<Result<()>> = JoinSet::new();
-        for partition in 0..self.partitions {
+        for partition in 0..self.sizes.len() as i32 {
             let queue =
                 consumer.split_partition_queue(self.topic, partition).context("no queue")?;
             let progress = progress.clone();
             tasks.spawn(async move {
                 loop {
-                    progress.count(u64::from(queue.recv().await?.payload().is_some()));
+                    progress.count(partition, u64::from(queue.recv().await?.payload().is_some()));
                 }
             });
         }

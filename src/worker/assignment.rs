@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::select_all;
 
 use crate::consumer;
-use crate::sync::{AtomicI64, lock};
+use crate::sync::{AtomicI64, AtomicUsize, lock};
 use crate::watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -57,6 +57,8 @@ pub(super) struct AssignedPartition {
 const NOT_AT_END: i64 = i64::MIN;
 
 struct Progress {
+    /// A copy of the phase as a number, since it is read for each call and the channel has a lock.
+    phase: AtomicUsize,
     started: Mutex<Started>,
     /// The offset of the last end-of-partition event, or `NOT_AT_END` if records have come since.
     end: AtomicI64,
@@ -73,7 +75,11 @@ struct Started {
 
 impl AssignedPartition {
     pub(super) fn new(poll_lock: PollLock) -> Self {
-        let progress = Progress { started: Mutex::default(), end: NOT_AT_END.into() };
+        let progress = Progress {
+            phase: (Phase::Active as usize).into(),
+            started: Mutex::default(),
+            end: NOT_AT_END.into(),
+        };
         Self { phase: watch::Sender::default(), poll_lock, progress: Arc::new(progress) }
     }
 
@@ -92,6 +98,7 @@ impl AssignedPartition {
         if self.is_active() {
             self.poll_lock.during(|| {});
         }
+        self.progress.phase.fetch_max(next as usize, Ordering::SeqCst);
         self.phase.send_modify(|phase| *phase = next.max(*phase));
     }
 
@@ -144,7 +151,8 @@ pub(super) struct RecordSlice {
 
 impl RecordSlice {
     pub(super) fn phase(&self) -> Phase {
-        *self.in_flight.0.phase.borrow()
+        let phases = [Phase::Active, Phase::Draining, Phase::Ended];
+        phases[self.in_flight.0.progress.phase.load(Ordering::SeqCst)]
     }
 
     pub(super) fn in_flight(&self) -> InFlight {

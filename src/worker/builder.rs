@@ -51,6 +51,7 @@ impl<M> Builder<M> {
             batch_size: 500,
             batch_bytes: 16 << 20,
             max_wait: Duration::from_millis(100),
+            has_own_batching: false,
             limits: Limits::default(),
             on_failure: OnFailure::stop(),
             shutdown_timeout: Duration::from_secs(25),
@@ -95,12 +96,12 @@ impl<M> Builder<M> {
 
     /// The most records in one call. The default is 500, and 1 for a key-ordered consumer.
     pub fn batch_size(self, records: usize) -> Self {
-        self.with(|options| options.batch_size = records)
+        self.with(|options| (options.batch_size, options.has_own_batching) = (records, true))
     }
 
     /// The most bytes in one call, unless its only record is larger. The default is 16 MiB.
     pub fn batch_bytes(self, bytes: usize) -> Self {
-        self.with(|options| options.batch_bytes = bytes)
+        self.with(|options| (options.batch_bytes, options.has_own_batching) = (bytes, true))
     }
 
     /// What to do when the handler fails. The default is to stop with its error.

@@ -14,7 +14,7 @@ use super::engine::Engine;
 use super::handler::HandlerInstance;
 use super::{Batch, Context, Failure, HandlerResult};
 use crate::error::{Error, ErrorKind};
-use crate::sync::{Flag, lock};
+use crate::sync::Flag;
 
 /// The records of a call that returned, sorted by what became of them. Each list is in order.
 #[derive(Default)]
@@ -72,8 +72,7 @@ impl Engine {
         };
         let result =
             self.run_handler(instance, slices, context, before_waiting).instrument(span).await;
-        let record_results = std::mem::take(&mut *lock(&context.0.record_results));
-        caller.end_call(count, started, has_waited);
+        let record_results = caller.end_call(count, started, has_waited);
         result.map(|result| split_by_outcome(std::mem::take(slices), result, record_results))
     }
 

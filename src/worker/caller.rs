@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Context;
 use super::assignment::{InFlight, RecordSlice};
-use super::batch::CallState;
+use super::batch::{CallState, RecordResults};
 use super::engine::Engine;
 use super::handler::{HandlerInstance, HandlerPool};
 use crate::sync::{Flag, lock};
@@ -27,7 +27,7 @@ pub(super) struct Caller<'a> {
     pool: &'a HandlerPool,
     permit: Option<SemaphorePermit<'a>>,
     instance: Option<HandlerInstance>,
-    /// That of the last call, which the next uses again unless the handler has kept it.
+    /// That of the last call, if it was not cancelled and the handler has kept no clone of it.
     context: Option<Context>,
     burst: Option<Burst>,
     unreported: Unreported,
@@ -89,13 +89,9 @@ impl<'a> Caller<'a> {
         attempt: u32,
     ) -> (&mut HandlerInstance, &Context, &mut Unreported) {
         let instance = self.instance.get_or_insert_with(|| self.pool.take());
-        let unshared = self.context.as_mut().and_then(|context| Arc::get_mut(&mut context.0));
-        match unshared.filter(|state| !state.cancelled.is_raised()) {
-            Some(state) => {
-                (state.worker_id, state.attempt) = (instance.id, attempt);
-                state.record_results = Mutex::default();
-            }
-            None => self.context = None,
+        if let Some(state) = self.context.as_mut().and_then(|context| Arc::get_mut(&mut context.0))
+        {
+            (state.worker_id, state.attempt) = (instance.id, attempt);
         }
         let context = self.context.get_or_insert_with(|| {
             Context(Arc::new(CallState {
@@ -110,8 +106,14 @@ impl<'a> Caller<'a> {
         (instance, context, &mut self.unreported)
     }
 
-    /// A call that has waited was not quick, whatever the clock says.
-    pub(super) fn end_call(&mut self, records: usize, started: Instant, has_waited: bool) {
+    /// Returns what the handler said about single records. A call that has waited was not quick,
+    /// whatever the clock says.
+    pub(super) fn end_call(
+        &mut self,
+        records: usize,
+        started: Instant,
+        has_waited: bool,
+    ) -> RecordResults {
         let now = Instant::now();
         self.unreported.calls.push((records, now - started));
         let burst = self.burst.get_or_insert(Burst {
@@ -123,6 +125,16 @@ impl<'a> Caller<'a> {
         (burst.last_call_ended, burst.calls) = (now, burst.calls + 1);
         burst.is_over |=
             has_waited || now >= burst.began + BURST_TIME || burst.calls >= BURST_CALLS;
+
+        let Some(Context(state)) = &mut self.context else { return RecordResults::default() };
+        if let Some(state) = Arc::get_mut(state).filter(|state| !state.cancelled.is_raised())
+            && let Ok(results) = state.record_results.get_mut()
+        {
+            return std::mem::take(results);
+        }
+        let results = std::mem::take(&mut *lock(&state.record_results));
+        self.context = None;
+        results
     }
 
     /// `slice` is one of those that were handled.

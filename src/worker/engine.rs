@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::OnFailure;
 use super::assignment::{Phase, RecordSlice};
+use super::gathering::GatheringWindow;
 use super::handler::DynHandler;
 use super::limiter::{CallLimiter, Limits};
 use super::stats::{RunMetrics, Summary};
@@ -34,6 +35,8 @@ pub(super) struct Options {
     pub(super) batch_size: usize,
     pub(super) batch_bytes: usize,
     pub(super) max_wait: Duration,
+    /// Whether the application has set any of those three. If so, they alone close a batch.
+    pub(super) has_own_batching: bool,
     pub(super) limits: Limits,
     pub(super) on_failure: OnFailure,
     pub(super) shutdown_timeout: Duration,
@@ -70,6 +73,8 @@ pub(super) struct Engine {
     /// For retry and dead-letter topics, and for transactions.
     pub(super) producer: Option<Producer>,
     pub(super) limiter: CallLimiter,
+    /// For a throttled consumer whose application has left the batching to it.
+    pub(super) gathering: Option<GatheringWindow>,
     pub(super) stopping: Arc<Flag>,
     pub(super) metrics: Mutex<RunMetrics>,
     /// The offset of the last record that this run wrote to each partition of the retry topic.
@@ -87,6 +92,8 @@ impl Engine {
     ) -> Self {
         Self {
             limiter: CallLimiter::new(options.limits),
+            gathering: (options.mode == Mode::Throttled && !options.has_own_batching)
+                .then(GatheringWindow::default),
             options,
             consumer_config,
             prototype,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::assignment::{self, Phase, RecordSlice};
@@ -17,7 +18,7 @@ pub(super) async fn run(
     reader: LaneReader,
     pool: Arc<HandlerPool>,
 ) {
-    let mut batcher = Batcher { engine: &engine, reader: Some(reader), rest: None };
+    let mut batcher = Batcher { engine: &engine, reader: Some(reader), rest: None, read_at: 0 };
     while let Some(slices) = batcher.next().await {
         if engine.options.mode == Mode::Transactional {
             if let Err(error) = engine.transact(&consumer, &pool, slices).await {
@@ -35,6 +36,8 @@ struct Batcher<'a> {
     reader: Option<LaneReader>,
     /// What the last batch had no room for.
     rest: Option<RecordSlice>,
+    /// The gathering window's count when this lane last read.
+    read_at: u64,
 }
 
 impl Batcher<'_> {
@@ -43,6 +46,7 @@ impl Batcher<'_> {
         let options = &self.engine.options;
         let (mut room, mut room_bytes) = (options.batch_size, options.batch_bytes);
         let mut slice = self.take().await?;
+        let (window, begun_at) = (self.engine.gathering.as_ref(), self.read_at);
         let mut deadline = None;
         let mut slices = Vec::new();
         loop {
@@ -64,6 +68,7 @@ impl Batcher<'_> {
                 more = timeout_at(deadline, self.take()) => more.ok().flatten(),
                 // A revocation waits for the records held here, so stop filling the batch.
                 () = assignment::any_reaches(slices.iter(), Phase::Draining) => None,
+                Some(()) = OptionFuture::from(window.map(|it| it.passed(begun_at))) => None,
             };
             let Some(more) = more else { return Some(slices) };
             slice = more;
@@ -75,8 +80,10 @@ impl Batcher<'_> {
             return Some(rest);
         }
         let slice = self.reader.as_mut()?.next().await;
-        if slice.is_none() {
-            self.reader = None;
+        match (&slice, &self.engine.gathering) {
+            (None, _) => self.reader = None,
+            (Some(slice), Some(window)) => self.read_at = window.note_read(slice.records.size()),
+            (Some(_), None) => {}
         }
         slice
     }

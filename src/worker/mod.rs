@@ -32,6 +32,7 @@ mod caller;
 mod engine;
 mod failure;
 mod forward;
+mod gathering;
 mod handler;
 mod keyed;
 mod keys;

@@ -158,7 +158,8 @@ macro_rules! max_wait {
         impl Builder<$kind> {
             /// How long a batch that is not full waits for more records. The default is 100 ms.
             pub fn max_wait(self, wait: Duration) -> Self {
-                self.with(|options| options.max_wait = bounded(wait))
+                let wait = bounded(wait);
+                self.with(|options| (options.max_wait, options.has_own_batching) = (wait, true))
             }
         }
     )*};

@@ -3,6 +3,7 @@
 //! `MILENA_STRESS_SECONDS` says for how long. A failure shows the settings of its round last.
 
 mod consumers;
+mod handlers;
 mod producers;
 
 use std::fmt::Debug;

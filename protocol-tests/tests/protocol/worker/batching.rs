@@ -224,3 +224,23 @@ async fn senseless_settings_are_errors() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_lanes_close_their_batches_early_to_save_memory_unless_the_batching_is_set() {
+    let cluster = crate::support::mock(1, &[("t", 60)]);
+    for partition in 0..60 {
+        cluster.append("t", partition, vec![vec![0; 100_000]; 5]).unwrap();
+    }
+    for (group, is_set) in [("default", false), ("set", true)] {
+        let (started, seen) = (tokio::time::Instant::now(), Seen::new());
+        let mut consumer = client(&cluster).throttled_consumer(group).topics(["t"]).stop_at_end();
+        if is_set {
+            consumer = consumer.batch_size(500);
+        }
+        consumer.run(handler!(seen => |_| { seen.push(started.elapsed()) })).await.unwrap();
+        let last = seen.all().into_iter().max().unwrap();
+        let early = seen.all().into_iter().filter(|&at| at + SECOND / 20 < last).count();
+        // Of 30 MB, the last 16 to 20 MiB may wait.
+        assert!(if is_set { early == 0 } else { (15..=30).contains(&early) }, "{early} {group}");
+    }
+}
