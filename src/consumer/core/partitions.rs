@@ -9,12 +9,16 @@ use crate::topic::TopicPartition;
 
 /// Stands for one partition during one assignment epoch. It is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PartitionId(u64);
+pub(crate) struct PartitionId {
+    serial: u64,
+    /// Where the partition is kept. A later one may be kept there too.
+    index: usize,
+}
 
 impl PartitionId {
     /// The bounds for a range in a sorted set.
-    pub(super) const MIN: Self = Self(0);
-    pub(super) const MAX: Self = Self(u64::MAX);
+    pub(super) const MIN: Self = Self { serial: 0, index: 0 };
+    pub(super) const MAX: Self = Self { serial: u64::MAX, index: 0 };
 }
 
 /// Tags a request or a decompression under way. Its result counts only if the partition still has
@@ -38,18 +42,19 @@ impl Version {
 /// its parts before the unlock. So no change can forget to wake whoever has work because of it.
 #[derive(Default)]
 pub(super) struct Partitions {
-    by_id: BTreeMap<PartitionId, Box<Partition>>,
+    by_index: Vec<Option<(PartitionId, Box<Partition>)>>,
+    free_indexes: Vec<usize>,
     by_name: BTreeMap<TopicPartition, PartitionId>,
     /// How many partitions of each topic are here.
     topics: BTreeMap<Arc<str>, usize>,
     topics_changed: bool,
     changed: VecDeque<PartitionId>,
-    last_id: u64,
+    last_serial: u64,
 }
 
 impl Partitions {
     pub(super) fn len(&self) -> usize {
-        self.by_id.len()
+        self.by_name.len()
     }
 
     pub(super) fn names(&self) -> Vec<TopicPartition> {
@@ -65,7 +70,7 @@ impl Partitions {
     }
 
     pub(super) fn get(&self, id: PartitionId) -> Option<&Partition> {
-        self.by_id.get(&id).map(Box::as_ref)
+        self.by_index.get(id.index)?.as_ref().filter(|(kept, _)| *kept == id).map(|(_, it)| &**it)
     }
 
     pub(super) fn named(&self, name: &TopicPartition) -> Option<&Partition> {
@@ -93,7 +98,8 @@ impl Partitions {
 
     /// For a change that gives nobody work, or whose caller goes on with that work itself.
     pub(super) fn change_quietly(&mut self, id: PartitionId) -> Option<&mut Partition> {
-        self.by_id.get_mut(&id).map(Box::as_mut)
+        let kept = self.by_index.get_mut(id.index)?.as_mut();
+        kept.filter(|(kept, _)| *kept == id).map(|(_, it)| &mut **it)
     }
 
     pub(super) fn mark_changed(&mut self, id: PartitionId) {
@@ -105,9 +111,11 @@ impl Partitions {
     /// Counts what streams have taken, in every partition, and says whether they had taken any.
     pub(super) fn update_positions(&mut self) -> bool {
         let mut has_moved = false;
-        for (&id, partition) in self.by_id.iter_mut().filter(|(_, it)| it.buffer.has_open_run()) {
+        for (id, partition) in
+            self.by_index.iter_mut().flatten().filter(|(_, it)| it.buffer.has_open_run())
+        {
             has_moved |= partition.buffer.update_position();
-            self.changed.push_back(id);
+            self.changed.push_back(*id);
         }
         has_moved
     }
@@ -121,13 +129,18 @@ impl Partitions {
 
     /// The name must be new.
     pub(super) fn insert(&mut self, partition: Partition) {
-        self.last_id += 1;
-        let (id, name) = (PartitionId(self.last_id), partition.name().clone());
+        self.last_serial += 1;
+        let index = self.free_indexes.pop().unwrap_or_else(|| {
+            self.by_index.push(None);
+            self.by_index.len() - 1
+        });
+        let (id, name) =
+            (PartitionId { serial: self.last_serial, index }, partition.name().clone());
         let count = self.topics.entry(name.shared_topic().clone()).or_default();
         self.topics_changed |= *count == 0;
         *count += 1;
         self.by_name.insert(name, id);
-        self.by_id.insert(id, Box::new(partition));
+        self.by_index[index] = Some((id, Box::new(partition)));
         self.mark_changed(id);
     }
 
@@ -140,7 +153,8 @@ impl Partitions {
             self.topics_changed = true;
         }
         self.mark_changed(id);
-        self.by_id.remove(&id)
+        self.free_indexes.push(id.index);
+        self.by_index[id.index].take().map(|(_, partition)| partition)
     }
 
     /// The next partition that has changed, come or gone.
@@ -154,7 +168,7 @@ impl Partitions {
 
     fn change_all_quietly(&mut self, change: &mut impl FnMut(&mut Partition)) {
         for id in self.by_name.values() {
-            if let Some(partition) = self.by_id.get_mut(id) {
+            if let Some((_, partition)) = &mut self.by_index[id.index] {
                 change(partition);
             }
         }

@@ -86,7 +86,8 @@ impl Queues {
 
     /// The partition whose turn it is.
     pub(super) fn first_ready(&self, queue: QueueId) -> Option<PartitionId> {
-        self.ready.range((queue, Turn::MIN)..=(queue, Turn::MAX)).next().map(|(_, &id)| id)
+        let ((found_in, _), id) = self.ready.range((queue, Turn::MIN)..).next()?;
+        (*found_in == queue).then_some(*id)
     }
 
     /// A partition that is ready there already keeps its turn.
