@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -47,8 +47,8 @@ pub(super) struct Member {
     consumer: Consumer,
     assignments: AssignedPartitions,
     lanes: BTreeMap<LaneKey, Lane>,
-    /// The lanes, and the revocations that are waiting for them.
-    tasks: JoinSet<()>,
+    /// The lanes, which give their keys when they end, and the revocations that wait for them.
+    tasks: JoinSet<Option<LaneKey>>,
     next_worker_id: usize,
     /// Key-ordered lanes share their handler instances, and the read-ahead window.
     shared_pool: Arc<HandlerPool>,
@@ -136,14 +136,10 @@ impl Member {
                     Ok(event) => self.on_event(event),
                     Err(error) => self.on_error(error),
                 },
-                Some(ended) = self.tasks.join_next() => {
-                    if let Err(end) = ended {
-                        self.engine.fail(Error::from_join(end));
-                    }
-                    self.lanes.retain(|_, lane| {
-                        lane.assignment.is_some() || Arc::strong_count(&lane.task_lock) > 1
-                    });
-                }
+                Some(ended) = self.tasks.join_next() => match ended {
+                    Ok(lane) => lane.into_iter().for_each(|key| self.forget_if_unused(&key)),
+                    Err(end) => self.engine.fail(Error::from_join(end)),
+                },
                 () = tokio::time::sleep(END_CHECK_INTERVAL),
                     if stops_at_end && self.stable_at.is_some() =>
                 {
@@ -201,11 +197,9 @@ impl Member {
             }
             Event::Revoked(revocation) => {
                 let assignments = self.revoke_or_lose(revocation.partitions(), Phase::Draining);
-                self.tasks.spawn(finish_revocation(
-                    revocation,
-                    assignments,
-                    self.engine.consumer_config.grace,
-                ));
+                let finished =
+                    finish_revocation(revocation, assignments, self.engine.consumer_config.grace);
+                self.tasks.spawn(finished.map(|()| None));
             }
             Event::Lost(partitions) => drop(self.revoke_or_lose(&partitions, Phase::Ended)),
             Event::Committed(report) => {
@@ -271,9 +265,10 @@ impl Member {
         });
 
         for (key, assignments) in by_lane {
-            let lane = self.lanes.entry(key).or_default();
+            let lane = self.lanes.entry(key.clone()).or_default();
             if assignments.is_empty() {
                 lane.assignment = None;
+                self.forget_if_unused(&key);
                 continue;
             }
             let queue = self.consumer.queue(assignments.keys());
@@ -285,14 +280,23 @@ impl Member {
                     let assignment_updates =
                         lane.assignment.insert(watch::Sender::new(lane_assignment)).subscribe();
                     let task_lock = lane.task_lock.clone();
-                    self.start_lane(assignment_updates, task_lock);
+                    self.start_lane(key, assignment_updates, task_lock);
                 }
             }
         }
     }
 
+    fn forget_if_unused(&mut self, key: &LaneKey) {
+        let is_unused =
+            |lane: &Lane| lane.assignment.is_none() && Arc::strong_count(&lane.task_lock) == 1;
+        if self.lanes.get(key).is_some_and(is_unused) {
+            self.lanes.remove(key);
+        }
+    }
+
     fn start_lane(
         &mut self,
+        key: LaneKey,
         assignment_updates: watch::Receiver<Arc<LaneAssignment>>,
         task_lock: Arc<tokio::sync::Mutex<()>>,
     ) {
@@ -310,6 +314,7 @@ impl Member {
                 Mode::KeyOrdered => keyed::run(engine, reader, pool, lane_count).await,
                 _ => lane::run(engine, consumer, reader, pool).await,
             }
+            Some(key)
         });
     }
 }
