@@ -14,7 +14,7 @@ use super::handler::{HandlerInstance, HandlerPool};
 use crate::sync::{Flag, lock};
 
 /// A burst ends after this long or this many calls, and then other tasks get their turn.
-const BURST_TIME: Duration = Duration::from_micros(250);
+const BURST_TIME: Duration = Duration::from_micros(100);
 const BURST_CALLS: usize = 512;
 
 /// One task's permit, handler instance and metrics, for one call or for a burst of quick ones.

@@ -11,7 +11,7 @@ use super::assignment::RecordSlice;
 use super::caller::Caller;
 use super::engine::Engine;
 use super::handler::HandlerPool;
-use super::keys::{Job, KeyQueues, Taken};
+use super::keys::{Job, KeyQueues};
 use super::reader::LaneReader;
 use crate::error::Error;
 use crate::sync::lock;
@@ -54,7 +54,7 @@ pub(super) async fn run(
 
 /// A task takes one job after another, so a quick handler costs no task for each record.
 ///
-/// Whenever there may be a job to take, a task has been spawned that has not taken one yet. So a
+/// Whenever there may be a job to take, a spare task is on its way to take it. So a
 /// call that waits, computes or blocks holds up no other key.
 struct KeyedLane {
     engine: Arc<Engine>,
@@ -68,8 +68,10 @@ struct KeyedLane {
 #[derive(Default)]
 struct State {
     keys: KeyQueues,
-    /// The tasks that have not started yet.
-    spare_tasks: usize,
+    /// Whether a task has been spawned that has not looked for a job yet.
+    has_spare_task: bool,
+    /// Set by a burst of quick calls, which has kept its thread from the runtime's sockets.
+    owes_yield: bool,
     /// The lane's part of the window, in records and bytes, while it waits for room in that.
     full_window: Option<(usize, usize)>,
 }
@@ -78,14 +80,6 @@ impl State {
     fn fits(&self, (max_records, max_bytes): (usize, usize)) -> bool {
         let (records, bytes) = self.keys.held();
         records == 0 || (records < max_records && bytes < max_bytes)
-    }
-
-    /// Counts the tasks that must be spawned for `wanted` to be spare, and returns how many.
-    fn add_spare_tasks(&mut self, wanted: usize) -> usize {
-        let missing =
-            if self.keys.may_have_job() { wanted.saturating_sub(self.spare_tasks) } else { 0 };
-        self.spare_tasks += missing;
-        missing
     }
 }
 
@@ -106,54 +100,57 @@ impl KeyedLane {
     }
 
     fn add(self: &Arc<Self>, slice: RecordSlice) {
-        // Tokio may keep the task that was spawned last for this thread. The other can be taken by
-        // an idle one at once.
-        let wanted = slice.records.len().min(2);
-        let mut state = lock(&self.state);
-        state.keys.add(slice, &self.engine);
-        let missing = state.add_spare_tasks(wanted);
-        drop(state);
-        self.spawn(missing);
+        self.update(|state| state.keys.add(slice, &self.engine));
     }
 
+    /// Takes jobs for one burst of calls. The spare task then goes on, behind whatever else is
+    /// waiting to run.
     async fn work(self: Arc<Self>) {
+        if std::mem::take(&mut lock(&self.state).owes_yield) {
+            tokio::task::yield_now().await;
+        }
         let mut caller = Caller::new(&self.engine, &self.pool);
-        let mut last = None;
-        while let Some(Job { slices, taken }) = self.next_job(last) {
-            // Asked only now, so that the last job's key is free for other tasks meanwhile.
-            if caller.is_burst_over() {
-                caller.release();
-                tokio::task::yield_now().await;
-            }
-            last = Some((taken, self.engine.process(&mut caller, slices).await));
+        let mut next = self.update(|state| {
+            state.has_spare_task = false;
+            state.keys.take()
+        });
+        let mut jobs = 0;
+        while let Some(Job { slices, taken }) = next {
+            let is_finished = self.engine.process(&mut caller, slices).await;
+            jobs += 1;
+            next = self.update(|state| {
+                state.keys.finish(taken, is_finished, &self.engine);
+                state.owes_yield |= jobs > 1 && caller.is_burst_over();
+                if caller.is_burst_over() { None } else { state.keys.take() }
+            });
         }
     }
 
-    /// `last` is the task's last job, and whether that was finished. A new task has none.
-    fn next_job(self: &Arc<Self>, last: Option<(Taken, bool)>) -> Option<Job> {
+    /// Changes the state, and then wakes the lane or spawns a spare task if that calls for it.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
-        match last {
-            Some((taken, is_finished)) => state.keys.finish(taken, is_finished, &self.engine),
-            None => state.spare_tasks -= 1,
-        }
-        let job = state.keys.take();
-        let missing = state.add_spare_tasks(1);
+        let result = change(&mut state);
+        let needs_spare_task = !state.has_spare_task && state.keys.may_have_job();
+        state.has_spare_task |= needs_spare_task;
         let has_room_again = state.full_window.is_some_and(|window| state.fits(window));
         state.full_window.take_if(|_| has_room_again);
         drop(state);
         if has_room_again {
             self.has_room_again.notify_one();
         }
-        self.spawn(missing);
-        job
+        if needs_spare_task {
+            self.spawn_spare_task();
+        }
+        result
     }
 
-    fn spawn(self: &Arc<Self>, count: usize) {
-        for _ in 0..count {
-            if let Some(tasks) = &mut *lock(&self.tasks) {
-                tasks.spawn(self.clone().work());
-            }
+    fn spawn_spare_task(self: &Arc<Self>) {
+        if let Some(tasks) = &mut *lock(&self.tasks) {
+            tasks.spawn(self.clone().work());
         }
+        // Tokio keeps the task that was spawned last for this thread, which may be about to block
+        // in the handler. An empty one takes that place, so that any thread can run the spare.
+        drop(tokio::spawn(async {}));
     }
 
     fn has_tasks(&self) -> bool {
