@@ -10,7 +10,7 @@ use milena::Connector;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 const CHUNK: usize = 64 * 1024;
 /// A client that has not come by then has given up the dial.
@@ -28,6 +28,7 @@ pub struct Cutter {
 struct State {
     chance: f64,
     offline: bool,
+    bytes_per_second: Option<usize>,
     cuts: usize,
 }
 
@@ -41,6 +42,11 @@ impl Cutter {
     /// connection part of the way through. That loses requests, and replies to what was done.
     pub fn cut_at_random(&self, chance: f64) {
         self.state.lock().unwrap().chance = chance;
+    }
+
+    /// From now on each connection carries at most this many bytes a second in each direction.
+    pub fn limit_speed(&self, bytes_per_second: usize) {
+        self.state.lock().unwrap().bytes_per_second = Some(bytes_per_second);
     }
 
     /// Cuts every connection that is open now.
@@ -106,6 +112,10 @@ impl Cutter {
             if fastrand::f64() < self.state.lock().unwrap().chance {
                 self.state.lock().unwrap().cuts += 1;
                 return to.write_all(&buffer[..fastrand::usize(..length)]).await;
+            }
+            let speed = self.state.lock().unwrap().bytes_per_second;
+            if let Some(speed) = speed {
+                sleep(Duration::from_secs_f64(length as f64 / speed as f64)).await;
             }
             to.write_all(&buffer[..length]).await?;
         }

@@ -6,6 +6,7 @@ mod command;
 mod command_admin;
 mod consumer;
 mod failover;
+mod fetching;
 mod groups;
 mod hand_made;
 mod handlers;

@@ -5,6 +5,7 @@ mod allocations;
 mod compression;
 mod config;
 mod errors;
+mod fetching;
 mod lists;
 mod promises;
 mod replaced_logs;
