@@ -1,4 +1,4 @@
-//! Turns a client's figures into the page that Prometheus scrapes, beside a readiness check.
+//! Turns a client's metrics into the page that Prometheus scrapes, beside a readiness check.
 //!
 //! Run it with `--features metrics`. In a service, the two functions are the bodies of the
 //! `/metrics` and `/ready` routes.

@@ -38,7 +38,7 @@ pub(crate) struct Args {
     bytes: usize,
     /// The batch size of the exactly-once consumer. At its default of 500, the time is that of the
     /// transactions, however the records are fetched.
-    #[arg(long, default_value_t = 25_000)]
+    #[arg(long, default_value_t = 50_000)]
     transaction_records: usize,
     /// The readers to compare with `recv()`.
     #[arg(

@@ -24,7 +24,7 @@ const NOT_FROM_FILES: [(&str, &str); 6] = [
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct ConnectionArgs {
-    /// Brokers as host:port, set apart by commas [default: $KAFKA_BROKERS]
+    /// Brokers as host:port, comma-separated [default: $KAFKA_BROKERS]
     #[arg(short, long)]
     brokers: Option<String>,
 
