@@ -94,7 +94,7 @@ pub(super) const BUGS: &[Bug] = &[
         wrong: "if false {",
     },
     Bug {
-        name: "commits an old offset to a topic that was made again",
+        name: "commits an old offset to a topic that was recreated",
         file: "src/consumer/core/commit.rs",
         right: "committed, log, epoch }",
         wrong: "committed, log: log.of_any_topic(), epoch }",

@@ -26,6 +26,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let bugs: Vec<_> = BUGS.iter().filter(is_chosen).collect();
     ensure!(!bugs.is_empty(), "no bug has such a name");
     let copy = workspace::target_dir().join("planted");
+    // A file that has since been moved would stay there, and could clash with its successor.
+    if copy.exists() {
+        fs::remove_dir_all(&copy)?;
+    }
 
     let (mut missed, mut catches) = (Vec::new(), Vec::new());
     for bug in &bugs {
