@@ -29,8 +29,8 @@ impl Committer {
         while self.pass_on_requests() {
             tokio::select! {
                 biased;
-                () = self.shared.committer_woken() => {}
                 Some(()) = self.commits.next() => {}
+                () = self.shared.committer_woken() => {}
             }
         }
         // After a fatal error nobody answers rebalances any more, so the member must go too.
