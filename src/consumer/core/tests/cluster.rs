@@ -158,19 +158,21 @@ impl Cluster {
         true
     }
 
-    /// Has the fetcher ask for a plan, unless it is waiting for an answer or asleep.
+    /// Has the fetcher ask for a plan, unless it is waiting for an answer. One that is asleep must
+    /// find nothing to fetch, or it should have been woken.
     pub(super) fn run_fetcher(&mut self, broker: i32) {
         let Some(fetcher) = self.fetchers.get_mut(&broker) else { return };
         let is_asleep = |(woken, until): &(Arc<Woken>, Option<Instant>)| {
             !woken.is_set() && until.is_none_or(|until| self.now < until)
         };
-        if fetcher.in_flight.is_some() || fetcher.asleep.as_ref().is_some_and(is_asleep) {
+        if fetcher.in_flight.is_some() {
             return;
         }
-        fetcher.asleep = None;
+        let was_asleep = fetcher.asleep.take().as_ref().is_some_and(is_asleep);
         let woken = Arc::new(Woken::default());
         match self.core.plan_fetch(broker, usize::MAX, &woken.clone().into()) {
             Plan::Fetch(fetch) => {
+                assert!(!was_asleep, "a fetcher's wake-up was lost");
                 fetch.removed.iter().for_each(|name| _ = fetcher.session.remove(name).unwrap());
                 fetcher
                     .session
