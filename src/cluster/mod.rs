@@ -173,12 +173,19 @@ impl Cluster {
 
     /// Runs `work` on the client's runtime, which its sockets and timers need, for a caller that
     /// may be on any executor. Dropping the future cancels the work.
-    pub(crate) async fn run<T: Send + 'static>(
+    ///
+    /// The work starts at once, so that its type is no part of the caller's future. That type is
+    /// nested so deeply that the compiler could give up on proving the caller's future `Send`.
+    pub(crate) fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let mut task = AbortOnDrop(self.spawn(work));
-        (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
+    ) -> impl Future<Output = Result<T>> {
+        let task = AbortOnDrop(self.spawn(work));
+        async move {
+            // Naming the whole guard moves it into the future, and not its field alone.
+            let mut task = task;
+            (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
+        }
     }
 
     /// The wait between retries of a request.

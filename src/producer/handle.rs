@@ -224,10 +224,12 @@ impl Producer {
     /// A timeout for callers on any executor. Only the timer goes to the client's runtime, so that
     /// cancelling takes effect at once.
     async fn within<T>(&self, time: Duration, wait: impl Future<Output = T>) -> Result<Option<T>> {
-        let timer = self.inner.cluster.run(async move {
+        let timer = async move {
             sleep(time).await;
             Ok(())
-        });
+        };
+        // Inside a block it starts when it is polled, so a wait that is already over spawns no task.
+        let timer = async { self.inner.cluster.run(timer).await };
         tokio::select! {
             biased;
             outcome = wait => Ok(Some(outcome)),

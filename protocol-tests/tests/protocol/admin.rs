@@ -99,3 +99,13 @@ async fn an_old_broker_is_served_in_its_own_versions() {
     admin.delete_topics(["t"]).await.all().unwrap();
     assert_eq!(admin.list_transactions().await.unwrap_err().kind(), ErrorKind::Unsupported);
 }
+
+/// The compiler gives up on proving that a future is `Send` if its type is nested too deeply.
+#[tokio::test(start_paused = true)]
+async fn a_groups_lag_can_be_read_from_a_spawned_task() {
+    let cluster = crate::support::mock(1, &[("t", 1)]);
+    cluster.commit("g", "t", 0, 0).unwrap();
+    let kafka = crate::support::client(&cluster);
+    let lag = tokio::spawn(async move { kafka.admin().group_lag("g").await });
+    assert_eq!(lag.await.unwrap().unwrap().into_iter().count(), 1);
+}
