@@ -85,22 +85,25 @@ async fn the_lag_of_a_stuck_handler_and_of_a_paused_partition_follows_the_log() 
 async fn a_fetch_that_outlasts_the_timeout_on_a_slow_link_arrives_and_the_next_are_smaller() {
     let kafka = Kafka::shared();
     let (topic, link) = (kafka.topic("slow-link", 1).await, Cutter::new());
+    let client = kafka.client_builder().request_timeout(Duration::from_secs(5));
+    let client = client.connector(link.clone()).build().unwrap();
+    let consumer = client.consumer().assign([((&*topic, 0), Position::Beginning)]).build().unwrap();
+    eventually("the first fetch", async || consumer.status()[0].lag() == Some(0)).await;
+    consumer.pause([(&*topic, 0)]).unwrap();
     fill(&kafka, &topic, 1600).await;
     link.limit_speed(100_000);
-    let client = kafka.client_builder().request_timeout(Duration::from_secs(5));
-    let client = client.connector(link).build().unwrap();
-    let consumer = client.consumer().assign([((&*topic, 0), Position::Beginning)]).build().unwrap();
+    consumer.resume([(&*topic, 0)]).unwrap();
 
-    let mut fetched = vec![0];
-    eventually("every record to be fetched", async || {
+    let (mut fetched, mut read) = (vec![0], 0);
+    while read < 1600 {
+        read += in_time("records", consumer.recv()).await.unwrap().len();
         fetched.extend(consumer.status()[0].fetched());
         fetched.dedup();
-        fetched.last() == Some(&1600)
-    })
-    .await;
-    assert!(fetched[1] > 900 && fetched[2] - fetched[1] < 400, "{fetched:?}");
+    }
+    let sizes = Vec::from_iter(fetched.windows(2).map(|pair| pair[1] - pair[0]));
+    let large = sizes.iter().position(|&size| size > 900).expect("a fetch of ten seconds");
+    assert!(sizes[large + 1] < 400, "{sizes:?}");
     assert!(total(&client, BrokerMetrics::bytes_received) < 1600 * 1200, "some came twice");
-    read(&consumer, 1600).await;
 }
 
 #[tokio::test]

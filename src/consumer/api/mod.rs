@@ -50,7 +50,7 @@ impl Consumer {
     /// It answers rebalances by itself, and coming back here is what lets one go ahead. A member
     /// that does not come back within `max.poll.interval.ms` leaves its group until it does.
     ///
-    /// An error that is not [fatal](Error::is_fatal) leaves the consumer usable, and other
+    /// An error that is not [fatal](crate::Error::is_fatal) leaves the consumer usable, and other
     /// partitions go on. Failures that may pass are retried, and reported only once they have
     /// lasted for the client's [`api_timeout`](crate::ClientBuilder::api_timeout).
     ///

@@ -41,6 +41,7 @@ pub(crate) enum Log {
     CannotRead(TopicPartition, Error),
     SkippedBatch { partition: TopicPartition, resumed_at: i64 },
     Evicted(TopicPartition),
+    EvictingOften { bytes: usize },
     FetchesCapped { setting: &'static str, wanted: usize, limit: &'static str, needed: usize },
     CommitsHeldUp { partition: TopicPartition, offset: i64, is_dropped: bool },
     AutoCommitFailed(Error),

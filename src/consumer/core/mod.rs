@@ -41,6 +41,7 @@ pub(super) use self::delivery::{DecompressionJob, Output, WaiterId};
 use self::fetch::Scheduler;
 pub(super) use self::fetch::{
     Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
+    has_raised_sizes,
 };
 pub(super) use self::group_requests::{CommitRequest, GroupRequest, Offsets, SentCommit};
 pub(super) use self::notices::{Notice, RevocationId};
@@ -323,8 +324,12 @@ impl Core {
         }
         self.review();
         let output = self.delivery.next(&mut self.cx, &mut self.commits, queue, is_stream);
-        if matches!(output, Output::Empty) {
-            self.scheduler.on_queue_empty(queue, &mut self.cx.actions);
+        match output {
+            Output::Empty => self.scheduler.on_queue_empty(queue, &mut self.cx.actions),
+            Output::Records(_) | Output::StreamRecords(..) => {
+                self.scheduler.on_records_delivered(self.cx.now)
+            }
+            _ => {}
         }
         output
     }

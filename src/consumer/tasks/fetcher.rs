@@ -18,7 +18,7 @@ use super::session::Session;
 use super::shared::Shared;
 use crate::cluster::{Backoff, BrokerLink, OffsetQuery};
 use crate::config::Isolation;
-use crate::consumer::core::{EndOffset, EndOffsetQuery, Fetch, Plan};
+use crate::consumer::core::{EndOffset, EndOffsetQuery, Fetch, Plan, has_raised_sizes};
 use crate::error::{Error, Result};
 use crate::net::{Connection, Transfer};
 use crate::topic::TopicPartition;
@@ -40,7 +40,8 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub(super) fn new(shared: Arc<Shared>, broker: i32) -> Self {
         let (link, backoff) = (shared.cluster().link(broker), shared.cluster().backoff());
-        let (session, speed) = (Session::default(), LinkSpeed::default());
+        let (session, speed) =
+            (Session::default(), LinkSpeed::new(has_raised_sizes(shared.settings())));
         Self { shared, broker, link, session, speed, early_answers: 0, backoff }
     }
 

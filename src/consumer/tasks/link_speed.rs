@@ -1,45 +1,66 @@
 //! Keeps fetches small enough for a slow link.
 //!
-//! No record of a response can be read until all of it has arrived, and all of it is fetched again
-//! if the connection breaks. The time that counts runs from a response's first byte, so that a long
-//! poll or a slow broker is not taken for a slow link.
+//! No record or watermark of a response can be read until all of it has arrived, and all of it is
+//! fetched again if the connection breaks. The time that counts runs from a response's first byte,
+//! so that a long poll or a slow broker is not taken for a slow link.
 
 use std::time::Duration;
 
 use crate::net::Transfer;
 
-/// A response should take about this long at most, and one that takes twice as long shrinks the next.
+/// A response should take about this long at most.
 const TARGET: Duration = Duration::from_secs(2);
 const SMALLEST_LIMIT: usize = 16 << 10;
+/// The size of the first fetch, which tells the speed before a large one is risked.
+const PROBE: usize = 256 << 10;
+/// A probe on a long link is held back by TCP's slow start, which is no reason for a warning.
+const WARN_BELOW_AFTER_PROBE: usize = 384 << 10;
 
-#[derive(Default)]
 pub(super) struct LinkSpeed {
     limit: Option<usize>,
+    is_probing: bool,
+    has_warned: bool,
 }
 
 impl LinkSpeed {
+    /// An application that has asked for large fetches gets them from the start.
+    pub(super) fn new(wants_large_fetches: bool) -> Self {
+        let is_probing = !wants_large_fetches;
+        Self { limit: is_probing.then_some(PROBE), is_probing, has_warned: false }
+    }
+
     /// The most that the next fetch should ask for.
     pub(super) fn limit(&self) -> usize {
         self.limit.unwrap_or(usize::MAX)
     }
 
-    /// Takes the last response, whole or cut off, to a fetch of `asked` bytes. Returns whether that
-    /// has put a limit on a link that had none.
+    /// Takes the last response, whole or cut off, to a fetch of `asked` bytes. Returns whether to
+    /// warn, which it does once for each spell of slowness.
     pub(super) fn note(&mut self, transfer: Transfer, asked: usize) -> bool {
-        let was_unlimited = self.limit.is_none();
-        let in_target = transfer.bytes as f64 * TARGET.div_duration_f64(transfer.time);
-        if transfer.time > 2 * TARGET || (!transfer.is_whole && transfer.time > TARGET / 2) {
+        let was_probing = std::mem::take(&mut self.is_probing);
+        let tolerated = match transfer.is_whole {
+            true if was_probing => TARGET / 8,
+            true => TARGET * 2,
+            false => TARGET / 2,
+        };
+        if transfer.time > tolerated {
+            let in_target = transfer.bytes as f64 * TARGET.div_duration_f64(transfer.time);
             // One that was cut off may have met a proxy's limit, whatever the speed.
             let most = if transfer.is_whole { usize::MAX } else { transfer.bytes / 2 };
-            self.limit = Some((in_target as usize).min(most).max(SMALLEST_LIMIT));
-        } else if let Some(limit) = self.limit
-            && transfer.is_whole
-            && transfer.time < TARGET / 2
-            && transfer.bytes >= asked / 2
-        {
-            // Once something else keeps the fetches smaller, the link is no longer in the way.
-            self.limit = (asked >= limit).then(|| limit.saturating_mul(2));
+            let limit = (in_target as usize).min(most).max(SMALLEST_LIMIT);
+            self.limit = Some(limit);
+            let is_slow = !was_probing || limit < WARN_BELOW_AFTER_PROBE;
+            return is_slow && !std::mem::replace(&mut self.has_warned, true);
         }
-        was_unlimited && self.limit.is_some()
+        let was_quick =
+            transfer.is_whole && transfer.time < TARGET / 2 && transfer.bytes >= asked / 2;
+        self.limit = match self.limit {
+            _ if was_probing => None,
+            // Once something else keeps the fetches smaller, the link is no longer in the way.
+            Some(limit) if was_quick => (asked >= limit).then(|| limit.saturating_mul(2)),
+            limit => limit,
+        };
+        self.has_warned &= self.limit.is_some();
+        false
     }
 }

@@ -16,6 +16,11 @@ pub(super) fn write(line: Log) {
         Log::Evicted(partition) => {
             tracing::debug!(%partition, "dropping unread data to make room for others");
         }
+        Log::EvictingOften { bytes } => tracing::warn!(
+            "{bytes} bytes were dropped unread and must be fetched again, since the buffer cannot \
+             hold a record batch for every queue: raise consumer.buffer.bytes or \
+             queued.max.messages.kbytes"
+        ),
         Log::FetchesCapped { setting, wanted, limit, needed } => tracing::warn!(
             "{setting} allows fetches of {wanted} bytes, but {limit} keeps them smaller: raise it \
              to {needed}"

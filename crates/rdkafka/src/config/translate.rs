@@ -246,6 +246,13 @@ impl Setup {
             return self
                 .set("consumer.buffer.bytes", usize::try_from(needed).unwrap_or(usize::MAX));
         }
+        // Given the sizes that fit, milena has no cause to warn too, in terms of its own properties.
+        let fitting = (self.config.number(queue) * 1024 / BUFFER_PER_FETCH).max(1);
+        for (name, usual) in USUAL_FETCH_SIZES {
+            if self.config.number(name) > usual {
+                self.set(name, self.config.number(name).min(fitting))?;
+            }
+        }
         self.warnings.push(format!(
             "`{name}` allows fetches of {wanted} bytes, but `{queue}` keeps them smaller: raise it \
              to {}, or leave it unset",

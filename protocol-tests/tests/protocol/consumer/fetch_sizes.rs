@@ -91,6 +91,48 @@ async fn queues_that_nobody_reads_leave_full_fetches_to_the_one_that_is_read() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_reader_that_visits_queues_in_turn_waits_behind_no_long_poll() {
+    let (cluster, _) = wide(3, 150, 40, |_| 5000);
+    let consumer = assigned(&client(&cluster), 0..150).buffer_bytes(BUDGET).build().unwrap();
+    let queues: Vec<_> = (0..150).map(|it| consumer.queue([(TOPIC, it)])).collect();
+    cluster.inject(Fault::on(Api::Fetch).always().delay(Duration::from_millis(1)));
+    let started = Instant::now();
+    for queue in &queues {
+        let mut count = 0;
+        while count < 40 {
+            count += in_time("records", queue.recv()).await.unwrap().len();
+        }
+    }
+    assert!(started.elapsed() < Duration::from_secs(5), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_do_not_all_fit_wait_for_busy_readers_and_warn_when_they_are_dropped() {
+    let fill = || {
+        let cluster = cluster(1, 100);
+        (0..100).for_each(|it| _ = cluster.append(TOPIC, it, vec![vec![0; 1000]; 100]).unwrap());
+        let kafka = client(&cluster);
+        let consumer = assigned(&kafka, 0..100).buffer_bytes(BUDGET).max_poll_records(10);
+        (cluster, kafka, consumer.build().unwrap(), Logs::capture(Level::WARN))
+    };
+    let (_cluster, kafka, consumer, logs) = fill();
+    drain_queues(&consumer, 100, Duration::from_millis(5)).await;
+    assert!(
+        fetched_bytes(&kafka) < 12_000_000 && logs.text().is_empty(),
+        "{}",
+        fetched_bytes(&kafka)
+    );
+    drop(logs);
+
+    let (_cluster, _, consumer, logs) = fill();
+    let queues: Vec<_> = (0..100).map(|it| consumer.queue([(TOPIC, it)])).collect();
+    for queue in queues.iter().cycle().take(300) {
+        in_time("records", queue.recv()).await.unwrap();
+    }
+    assert_eq!(logs.text().matches("raise consumer.buffer.bytes").count(), 1, "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quiet_partition_and_a_far_broker_get_their_turns_beside_a_backlog() {
     let (cluster, _) = wide(2, 200, 100, |it| if it < 199 { 1000 } else { 0 });
     cluster.inject(Fault::on(Api::Fetch).broker(2).always().delay(Duration::from_millis(30)));

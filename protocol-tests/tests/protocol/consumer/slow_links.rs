@@ -58,8 +58,9 @@ async fn a_slow_link_brings_each_record_once_in_fetches_that_shrink_and_grow_bac
     let kafka = behind_link(&cluster, &speed);
     let (consumer, started) = (assigned(&kafka, 0..8).build().unwrap(), Instant::now());
 
+    sleep(Duration::from_secs(5)).await;
+    assert!(consumer.status().iter().all(|status| status.lag() == Some(800)));
     let count = read(&consumer, 1000).await.len();
-    // The first fetch alone takes longer than the request timeout.
     let best = Duration::from_millis(100) * count as u32;
     assert!(started.elapsed() < best * 11 / 10, "{:?} for {count} records", started.elapsed());
     assert!((100_000..=400_000).contains(&last_fetch_size(&cluster)));
@@ -70,6 +71,23 @@ async fn a_slow_link_brings_each_record_once_in_fetches_that_shrink_and_grow_bac
     let before = fetches(&cluster).len();
     read(&consumer, 6400 - count).await;
     assert!(fetches(&cluster)[before..].iter().any(|(_, fetch)| fetch.max_bytes > 4_000_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_fetch_that_meets_a_link_turned_slow_outlasts_the_timeout_and_the_next_shrinks() {
+    let (cluster, logs) = (cluster(1, 8), Logs::capture(Level::WARN));
+    let speed = Arc::new(AtomicUsize::new(UNLIMITED));
+    let kafka = behind_link(&cluster, &speed);
+    let consumer = assigned(&kafka, 0..8).build().unwrap();
+    assert_silent(&consumer).await;
+    speed.store(100_000, SeqCst);
+    (0..8).for_each(|partition| append_sized(&cluster, partition, 200, 10_000));
+
+    read(&consumer, 800).await;
+    let broker = kafka.metrics().brokers()[0].clone();
+    assert!(broker.errors() == 0 && broker.round_trip_micros().quantile(1.0) > 45_000_000);
+    assert!((100_000..=400_000).contains(&last_fetch_size(&cluster)));
+    assert_eq!(logs.text().matches("the link is slow").count(), 1, "{}", logs.text());
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,5 +119,5 @@ async fn a_broker_that_is_slow_to_answer_is_not_a_slow_link() {
     (0..8).for_each(|partition| append_sized(&cluster, partition, 200, 10_000));
     cluster.inject(milena_mock::Fault::on(Api::Fetch).always().delay(Duration::from_secs(20)));
     read(&reader(&cluster, 0..8), 1200).await;
-    assert!(fetches(&cluster)[..3].iter().all(|(_, fetch)| fetch.max_bytes > 4_000_000));
+    assert!(fetches(&cluster)[1..3].iter().all(|(_, fetch)| fetch.max_bytes > 4_000_000));
 }

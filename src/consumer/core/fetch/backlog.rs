@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::candidates::Status;
 use super::memory::Memory;
 use super::request::{PartitionFetch, SessionEntry};
-use super::sizes::{Density, Sizes};
+use super::sizes::{RecordSizes, Sizes};
 use crate::consumer::core::context::Context;
 use crate::consumer::core::partition::{Need, Partition};
 use crate::consumer::core::partitions::{PartitionId, Version};
@@ -29,7 +29,7 @@ struct Entry {
     is_busy: bool,
     /// The number of the response that last had records for it.
     turn: u64,
-    density: Option<Density>,
+    record_sizes: Option<RecordSizes>,
     /// The watermarks promised records, and the broker sent none though it had room. Compaction at
     /// the end of a log does that, and so does a service that loads its data in the background.
     came_back_empty: bool,
@@ -71,10 +71,10 @@ impl Backlogs {
 
         // A partition is fetched while it holds less than one fetch, so it can come to hold two.
         let full_at = || match is_behind {
-            true => {
-                self.sizes.in_batches(self.sizes.when_behind(assigned, self.busy), entry.density)
-            }
-            false if memory.has_plenty() => self.sizes.when_caught_up(assigned, entry.density),
+            true => self
+                .sizes
+                .in_batches(self.sizes.when_behind(assigned, self.busy), entry.record_sizes),
+            false if memory.has_plenty() => self.sizes.when_caught_up(assigned, entry.record_sizes),
             false => self.sizes.share(assigned),
         };
         let is_held = || {
@@ -85,7 +85,17 @@ impl Backlogs {
         let status = match (partition.need(), partition.failures.retry_at()) {
             (Need::Nothing, _) => Status::Stopped,
             (_, Some(at)) if at > cx.now => Status::BackingOff(at),
-            (Need::Records(_), _) if is_held() => Status::Held(partition.fetch.active_at()),
+            (Need::Records(_), _)
+                if partition.fetch.waits_for_reader() && partition.assignment.may_deliver() =>
+            {
+                Status::WaitsForReader
+            }
+            (Need::Records(_), _) if is_held() => {
+                match is_behind && partition.assignment.may_deliver() {
+                    true => Status::Full(partition.fetch.active_at()),
+                    false => Status::Held(partition.fetch.active_at()),
+                }
+            }
             (Need::Records(_), _) if is_behind => {
                 let is_empty = buffered == 0 && partition.assignment.may_deliver();
                 let empty_in = is_empty.then(|| partition.delivery.queue());
@@ -100,7 +110,8 @@ impl Backlogs {
 
     /// What to ask of a partition that has caught up.
     pub(super) fn poll(&self, cx: &Context, id: PartitionId) -> Option<PartitionFetch> {
-        let size = self.sizes.when_caught_up(cx.partitions.len(), self.entries.get(&id)?.density);
+        let size =
+            self.sizes.when_caught_up(cx.partitions.len(), self.entries.get(&id)?.record_sizes);
         self.describe(cx, id, size, false)
     }
 
@@ -113,18 +124,19 @@ impl Backlogs {
         limit: usize,
         is_awaited: bool,
     ) -> Option<(PartitionFetch, usize)> {
-        let density = self.entries.get(&id)?.density;
+        let record_sizes = self.entries.get(&id)?.record_sizes;
         let size = self.sizes.when_behind(cx.partitions.len(), self.busy);
-        let size = if is_awaited { size.max(self.sizes.one_poll(density)) } else { size };
-        let size = self.sizes.in_batches(size.min(limit), density);
-        let expected = self.sizes.expected(size, lag(cx.partitions.get(id)?), density);
-        Some((self.describe(cx, id, size, true)?, expected))
+        let size = if is_awaited { size.max(self.sizes.one_poll(record_sizes)) } else { size };
+        let size = self.sizes.in_batches(size.min(limit), record_sizes);
+        let expected = self.sizes.expected(size, lag(cx.partitions.get(id)?), record_sizes);
+        Some((PartitionFetch { is_awaited, ..self.describe(cx, id, size, true)? }, expected))
     }
 
-    pub(super) fn on_records(&mut self, id: PartitionId, density: Density, response: u64) {
-        self.sizes.note(density);
+    pub(super) fn on_records(&mut self, id: PartitionId, record_sizes: RecordSizes, response: u64) {
+        self.sizes.note(record_sizes);
         if let Some(entry) = self.entries.get_mut(&id) {
-            (entry.turn, entry.density, entry.came_back_empty) = (response, Some(density), false);
+            (entry.turn, entry.record_sizes, entry.came_back_empty) =
+                (response, Some(record_sizes), false);
         }
     }
 
@@ -135,8 +147,8 @@ impl Backlogs {
     /// one, and it keeps no other partition from its turn.
     pub(super) fn on_passed_over(&mut self, asked: &PartitionFetch, others_had_records: bool) {
         let Some(entry) = self.entries.get_mut(&asked.version.id) else { return };
-        match self.sizes.doubled(asked.entry.max_bytes, entry.density) {
-            Some(doubled) if others_had_records => entry.density = Some(doubled),
+        match self.sizes.doubled(asked.entry.max_bytes, entry.record_sizes) {
+            Some(doubled) if others_had_records => entry.record_sizes = Some(doubled),
             _ => entry.came_back_empty = true,
         }
     }
@@ -159,6 +171,7 @@ impl Backlogs {
             lacks_watermarks: partition.fetch.watermarks().is_none(),
             version: Version::of(id, partition),
             expects_records,
+            is_awaited: false,
         })
     }
 }

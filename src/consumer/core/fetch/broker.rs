@@ -99,8 +99,19 @@ impl BrokerState {
     ///
     /// Those cannot join until the broker answers. The more recently one was active, the sooner it
     /// is likely to want to, so the wait starts short and doubles while nothing happens.
-    pub(super) fn longest_wait(&self, leaves_backlog_out: bool, now: Instant) -> Duration {
-        let backlog = leaves_backlog_out.then_some(self.backlog_sent_at);
+    ///
+    /// A reader that visits many queues in turn needs one broker after another. So while readers
+    /// are being served anywhere, last at `awaited_at`, a broker with records for them stays ready.
+    pub(super) fn longest_wait(
+        &self,
+        leaves_backlog_out: bool,
+        awaited_at: Option<Instant>,
+        now: Instant,
+    ) -> Duration {
+        let may_be_awaited = leaves_backlog_out || self.candidates.waits_for_readers();
+        let backlog = may_be_awaited
+            .then_some(self.backlog_sent_at)
+            .max(awaited_at.filter(|_| may_be_awaited));
         let active = self.candidates.held_active_at().max(backlog).map(|at| now - at);
         let retry = self.candidates.next_retry().map(|(at, _)| at - now);
         active.into_iter().chain(retry).fold(LONGEST_PARTIAL_WAIT, Duration::min).max(SHORTEST_WAIT)

@@ -24,6 +24,11 @@ pub(super) enum Status {
     BackingOff(Instant),
     /// It is paused, full, or waiting for a lookup, and was last active at this time.
     Held(Instant),
+    /// It is held for being full while it has a backlog, so it wants a fetch once it is read.
+    Full(Instant),
+    /// Its data was evicted, or it has met something that must wait until a reader has caught up.
+    /// It wants a fetch as soon as one asks.
+    WaitsForReader,
     /// It is stopped, or being revoked.
     Stopped,
 }
@@ -39,6 +44,7 @@ pub(super) struct Candidates {
     empty: BTreeSet<(QueueId, u64, PartitionId)>,
     backing_off: BTreeSet<(Instant, PartitionId)>,
     held: BTreeSet<(Instant, PartitionId)>,
+    waiting_for_readers: usize,
     /// The queues where a reader has found nothing, and this broker has sent nothing since, each
     /// with its number in the order of their asking. Then the same the other way round.
     starving: BTreeMap<QueueId, u64>,
@@ -57,6 +63,11 @@ impl Candidates {
             }
             Status::BackingOff(until) => _ = self.backing_off.insert((until, id)),
             Status::Held(active_at) => _ = self.held.insert((active_at, id)),
+            Status::Full(active_at) => {
+                self.held.insert((active_at, id));
+                self.waiting_for_readers += 1;
+            }
+            Status::WaitsForReader => self.waiting_for_readers += 1,
             Status::Stopped => {}
         }
     }
@@ -76,6 +87,11 @@ impl Candidates {
             }
             Status::BackingOff(until) => _ = self.backing_off.remove(&(until, id)),
             Status::Held(active_at) => _ = self.held.remove(&(active_at, id)),
+            Status::Full(active_at) => {
+                self.held.remove(&(active_at, id));
+                self.waiting_for_readers -= 1;
+            }
+            Status::WaitsForReader => self.waiting_for_readers -= 1,
             Status::Stopped => {}
         }
     }
@@ -129,6 +145,10 @@ impl Candidates {
     /// When one of the held partitions was last active.
     pub(super) fn held_active_at(&self) -> Option<Instant> {
         self.held.last().map(|&(active_at, _)| active_at)
+    }
+
+    pub(super) fn waits_for_readers(&self) -> bool {
+        self.waiting_for_readers > 0
     }
 
     fn empty_in(&self, queue: QueueId) -> impl Iterator<Item = PartitionId> {

@@ -3,12 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::consumer::core::actions::Log;
 use crate::consumer::core::context::Context;
 use crate::consumer::core::partitions::{PartitionId, Partitions};
+
+const WAIT_WHILE_IDLE: Duration = Duration::from_millis(100);
+const WAIT_WHILE_READING: Duration = Duration::from_secs(1);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The unread part of a response that has mostly been read.
 struct Remains {
@@ -44,19 +50,54 @@ pub(super) fn worth_copying(partitions: &Partitions, enough: usize) -> Vec<(Part
     responses.into_iter().flat_map(|it| it.segments).collect()
 }
 
-/// Drops at least `excess` bytes, of paused partitions first. It is the last resort, since the data
-/// must be fetched again.
-pub(super) fn evict(cx: &mut Context, mut excess: usize) {
-    let holders = cx.partitions.iter().filter(|(_, it)| !it.buffer.is_empty());
-    let mut holders: Vec<_> =
-        holders.map(|(id, it)| (it.assignment.is_paused(), it.buffer.bytes(), id)).collect();
-    holders.sort_unstable();
-    while excess > 0
-        && let Some((_, bytes, id)) = holders.pop()
-        && let Some(partition) = cx.partitions.change(id)
-    {
-        excess = excess.saturating_sub(bytes);
-        partition.evict();
-        cx.actions.logs.push(Log::Evicted(partition.name().clone()));
+/// Drops unread data. That is the last resort, since it must be fetched again.
+pub(super) struct Evictor {
+    delivered_at: Instant,
+    evicted_at: Instant,
+    /// What has been dropped since the last warning, and when that was.
+    unreported: usize,
+    warned_at: Option<Instant>,
+}
+
+impl Evictor {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { delivered_at: now, evicted_at: now, unreported: 0, warned_at: None }
+    }
+
+    pub(super) fn note_delivery(&mut self, now: Instant) {
+        self.delivered_at = now;
+    }
+
+    /// When to evict for a broker that has waited for budget `since` then. While other readers are
+    /// taking records, room is likely to come by itself.
+    pub(super) fn due_at(&self, since: Instant) -> Instant {
+        let since = since.max(self.evicted_at);
+        (since.max(self.delivered_at) + WAIT_WHILE_IDLE).min(since + WAIT_WHILE_READING)
+    }
+
+    /// Drops at least `excess` bytes, of paused partitions first.
+    pub(super) fn evict(&mut self, cx: &mut Context, mut excess: usize) {
+        self.evicted_at = cx.now;
+        let holders = cx.partitions.iter().filter(|(_, it)| !it.buffer.is_empty());
+        let mut holders: Vec<_> =
+            holders.map(|(id, it)| (it.assignment.is_paused(), it.buffer.bytes(), id)).collect();
+        holders.sort_unstable();
+        while excess > 0
+            && let Some((_, bytes, id)) = holders.pop()
+            && let Some(partition) = cx.partitions.change(id)
+        {
+            excess = excess.saturating_sub(bytes);
+            self.unreported = self.unreported.saturating_add(bytes);
+            partition.evict();
+            cx.actions.logs.push(Log::Evicted(partition.name().clone()));
+        }
+        if self.unreported > cx.settings.consumer.buffer_bytes
+            && self.warned_at.is_none_or(|at| cx.now >= at + WARNING_INTERVAL)
+        {
+            self.warned_at = Some(cx.now);
+            cx.actions
+                .logs
+                .push(Log::EvictingOften { bytes: std::mem::take(&mut self.unreported) });
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! How the brokers share the budget for responses.
+//! How the brokers share the budget for responses, which is two thirds of `consumer.buffer.bytes`.
 //!
 //! | unread data, as part of the budget | what is fetched |
 //! |---|---|
@@ -104,11 +104,6 @@ impl Memory {
 
     pub(super) fn is_waiting(&self, broker: i32) -> bool {
         self.waiting.iter().any(|(it, _)| *it == broker)
-    }
-
-    /// Keeps the broker's place in the line, and counts its wait from `since`.
-    pub(super) fn restart_wait(&mut self, broker: i32, since: Instant) {
-        self.waiting.iter_mut().filter(|(it, _)| *it == broker).for_each(|entry| entry.1 = since);
     }
 
     pub(super) fn stop_waiting(&mut self, broker: i32) {

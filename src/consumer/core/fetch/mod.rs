@@ -3,6 +3,9 @@
 //! A fetch holds every partition that has caught up, and as many of those with a backlog as will
 //! fill it. These take turns, and the ones that a reader waits for go first. So each gets a useful
 //! amount however many there are, and planning a fetch costs only the partitions that have changed.
+//!
+//! A queue is *starving* once a reader has found it empty, and its partitions with a backlog are then
+//! *awaited*.
 
 mod backlog;
 mod broker;
@@ -26,12 +29,14 @@ use self::backlog::Backlogs;
 use self::broker::BrokerState;
 use self::candidates::Status;
 pub(super) use self::end_offsets::{END_OFFSETS_INTERVAL, on_end_offsets};
+use self::eviction::Evictor;
 use self::memory::Memory;
 pub(crate) use self::request::{
     Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
 };
 use self::response::{Effect, Response};
 use self::sizes::Sizes;
+pub(crate) use self::sizes::has_raised_sizes;
 use super::actions::Actions;
 use super::budget::Budget;
 use super::context::Context;
@@ -41,9 +46,10 @@ use super::retries::Retries;
 use crate::error::Error;
 
 /// How long a broker that a reader depends on waits for budget before unread data is copied out of
-/// its responses, and before it is dropped.
+/// its responses.
 const COPY_AFTER: Duration = Duration::from_millis(10);
-const EVICT_AFTER: Duration = Duration::from_millis(100);
+/// How often a broker that waits for budget looks whether a reader has come to depend on it.
+const READER_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The fetch scheduler.
 ///
@@ -57,6 +63,9 @@ pub(super) struct Scheduler {
     memory: Memory,
     /// The queues where a reader has found nothing, and no records have come since.
     starving: BTreeSet<QueueId>,
+    /// When an awaited partition last got records.
+    awaited_at: Option<Instant>,
+    evictor: Evictor,
     responses: u64,
 }
 
@@ -77,6 +86,8 @@ impl Scheduler {
             backlogs: Backlogs::new(Sizes::new(budget.limit(), &cx.settings)),
             memory: Memory::new(budget),
             starving: BTreeSet::new(),
+            awaited_at: None,
+            evictor: Evictor::new(cx.now),
             responses: 0,
         }
     }
@@ -107,7 +118,12 @@ impl Scheduler {
             if is_starving {
                 state.candidates.note_starving(queue);
             }
-            if !waits_for_budget && !matches!(status, Status::Held(_) | Status::Stopped) {
+            if !waits_for_budget
+                && matches!(
+                    status,
+                    Status::CaughtUp | Status::Behind { .. } | Status::BackingOff(_)
+                )
+            {
                 state.wake(&mut cx.actions);
             }
         }
@@ -127,6 +143,10 @@ impl Scheduler {
                 }
             }
         }
+    }
+
+    pub(super) fn on_records_delivered(&mut self, now: Instant) {
+        self.evictor.note_delivery(now);
     }
 
     pub(super) fn on_queue_gone(&mut self, queue: QueueId) {
@@ -206,8 +226,10 @@ impl Scheduler {
         let mut response = Response { cx, retries, broker };
         for (asked, answer) in fetched.answers {
             match response.take_answer(&asked, answer, &charge, &fetched.brokers) {
-                Effect::Records(density) => {
-                    self.backlogs.on_records(asked.version.id, density, self.responses);
+                Effect::Records(record_sizes) => {
+                    self.backlogs.on_records(asked.version.id, record_sizes, self.responses);
+                    self.awaited_at =
+                        self.awaited_at.max(asked.is_awaited.then_some(response.cx.now));
                     (has_moved, had_backlog) = (true, had_backlog || asked.expects_records);
                 }
                 Effect::NoRecords { is_first } => {
@@ -306,9 +328,10 @@ impl Scheduler {
         let state = self.brokers.get_mut(&broker)?;
         let (caught_up, behind) =
             (state.candidates.caught_up().len(), state.candidates.behind().len());
-        let polled = caught_up.saturating_mul(sizes.when_caught_up(cx.partitions.len(), None));
+        let caught_up_bytes =
+            caught_up.saturating_mul(sizes.when_caught_up(cx.partitions.len(), None));
         let room = room.min(sizes.fetch(brokers, !turns.chosen.is_empty()));
-        let max_bytes = room.min(turns.asked.saturating_add(polled));
+        let max_bytes = room.min(turns.asked.saturating_add(caught_up_bytes));
 
         let settings = &cx.settings.consumer;
         let (mut min_bytes, mut max_wait) = (settings.fetch_min_bytes, settings.fetch_max_wait);
@@ -316,7 +339,11 @@ impl Scheduler {
             // More records wait for their turn, so there is no point in waiting for any.
             min_bytes = min_bytes.min(1);
         } else if caught_up + turns.chosen.len() < state.candidates.len() {
-            max_wait = max_wait.min(state.longest_wait(turns.chosen.len() < behind, cx.now));
+            max_wait = max_wait.min(state.longest_wait(
+                turns.chosen.len() < behind,
+                self.awaited_at,
+                cx.now,
+            ));
         }
         let (removed, updated) =
             state.update_session(turns.chosen, |id| self.backlogs.poll(cx, id));
@@ -376,14 +403,12 @@ impl Scheduler {
             return Plan::Wait(Some(since + COPY_AFTER));
         }
         if !self.has_waiting_reader(cx, broker) {
-            return Plan::Wait(Some(cx.now + EVICT_AFTER));
+            return Plan::Wait(Some(cx.now + READER_CHECK_INTERVAL));
         }
-        let mut evict_at = since + EVICT_AFTER;
-        if cx.now >= evict_at {
-            eviction::evict(cx, self.memory.excess());
-            self.memory.restart_wait(broker, cx.now - COPY_AFTER);
-            evict_at = cx.now + EVICT_AFTER;
+        if cx.now >= self.evictor.due_at(since) {
+            self.evictor.evict(cx, self.memory.excess());
         }
+        let evict_at = self.evictor.due_at(since);
         let enough = self.memory.smallest_fetch() * self.brokers.len();
         match eviction::worth_copying(&cx.partitions, enough) {
             data if data.is_empty() => Plan::Wait(Some(evict_at)),

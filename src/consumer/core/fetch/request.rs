@@ -48,6 +48,7 @@ pub(crate) struct PartitionFetch {
     pub(super) version: Version,
     /// The watermarks say that the broker has records for it.
     pub(super) expects_records: bool,
+    pub(super) is_awaited: bool,
 }
 
 /// What a broker's fetch session remembers about one partition.
@@ -107,6 +108,14 @@ pub(crate) struct EndOffset {
 impl PartitionFetch {
     pub(crate) fn example(name: TopicPartition, entry: SessionEntry, turn: u64) -> Self {
         let version = Version::EXAMPLE;
-        Self { name, entry, turn, lacks_watermarks: false, version, expects_records: false }
+        Self {
+            name,
+            entry,
+            turn,
+            lacks_watermarks: false,
+            version,
+            expects_records: false,
+            is_awaited: false,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::request::{Answer, PartitionFetch};
-use super::sizes::Density;
+use super::sizes::RecordSizes;
 use crate::cluster::Broker;
 use crate::consumer::core::actions::LeaderHint;
 use crate::consumer::core::budget::Charge;
@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorCode};
 pub(super) enum Effect {
     /// A seek or a change of leader has made the answer useless.
     Stale,
-    Records(Density),
+    Records(RecordSizes),
     /// There were no records. `is_first` says that no fetch had been answered at this position.
     NoRecords {
         is_first: bool,
@@ -69,7 +69,7 @@ impl Response<'_> {
                 Effect::Failed
             }
             Answer::Data { data, scan, .. } => {
-                let density = Density::of(&scan, asked.entry.offset);
+                let record_sizes = RecordSizes::of(&scan, asked.entry.offset);
                 let segment = |(range, next)| Segment {
                     data: data.slice(range),
                     next,
@@ -79,7 +79,7 @@ impl Response<'_> {
                 if let Some(unreadable) = scan.unreadable {
                     partition.on_unreadable_fetch(unreadable, now);
                 }
-                density.map_or(Effect::NoRecords { is_first }, Effect::Records)
+                record_sizes.map_or(Effect::NoRecords { is_first }, Effect::Records)
             }
             Answer::Refused { code, new_leader } => {
                 self.cx.actions.leader_hints.extend(new_leader.map(|(leader, epoch)| {

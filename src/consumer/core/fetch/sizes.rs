@@ -12,12 +12,12 @@ const BUFFER_PER_FETCH: usize = 6;
 
 /// What a partition's last records were like.
 #[derive(Clone, Copy)]
-pub(super) struct Density {
+pub(super) struct RecordSizes {
     largest_batch: usize,
     bytes_per_offset: usize,
 }
 
-impl Density {
+impl RecordSizes {
     pub(super) fn of(scan: &Scan, from: i64) -> Option<Self> {
         let offsets = usize::try_from(scan.segments.last()?.1.offset.saturating_sub(from)).ok()?;
         let bytes: usize = scan.segments.iter().map(|(range, _)| range.len()).sum();
@@ -35,10 +35,10 @@ pub(super) struct Sizes {
     max_partition: usize,
     max_poll_records: usize,
     /// What is worth asking of a partition even when its share of the budget is less.
-    useful: usize,
+    min_turn: usize,
     is_raised: bool,
     /// That of the last records from any partition, as a guess for those that have had none.
-    usual: Option<Density>,
+    latest: Option<RecordSizes>,
 }
 
 impl Sizes {
@@ -51,18 +51,19 @@ impl Sizes {
             max_fetch: consumer.fetch_max_bytes.min(largest_response(settings)),
             max_partition,
             max_poll_records: consumer.max_poll_records,
-            useful: if is_partition_raised { max_partition } else { budget / 128 },
-            is_raised: raised_setting(consumer).is_some(),
-            usual: None,
+            min_turn: if is_partition_raised { max_partition } else { budget / 128 },
+            is_raised: has_raised_sizes(consumer),
+            latest: None,
         }
     }
 
-    pub(super) fn note(&mut self, density: Density) {
-        self.usual = Some(density);
+    pub(super) fn note(&mut self, record_sizes: RecordSizes) {
+        self.latest = Some(record_sizes);
     }
 
     /// The most for one fetch. A broker with nothing to send holds its part of the budget for a
-    /// whole long poll, so the parts shrink with the number of brokers.
+    /// whole long poll, so the parts shrink with the number of brokers. A fetch that expects
+    /// records is answered at once, so it may have a raised size however many there are.
     pub(super) fn fetch(&self, brokers: usize, expects_records: bool) -> usize {
         let parts = if self.is_raised && expects_records { 4 } else { (2 * brokers).max(4) };
         (self.budget / parts).min(self.max_fetch).max(1)
@@ -75,48 +76,66 @@ impl Sizes {
     }
 
     /// For a partition that is not known to have a backlog.
-    pub(super) fn when_caught_up(&self, assigned: usize, density: Option<Density>) -> usize {
-        self.share(assigned).max(self.useful).max(self.one_batch(density)).min(self.max_partition)
+    pub(super) fn when_caught_up(
+        &self,
+        assigned: usize,
+        record_sizes: Option<RecordSizes>,
+    ) -> usize {
+        self.share(assigned)
+            .max(self.min_turn)
+            .max(self.one_batch(record_sizes))
+            .min(self.max_partition)
     }
 
     /// For a partition with a backlog. It may also have the shares of those that are not `busy`.
     pub(super) fn when_behind(&self, assigned: usize, busy: usize) -> usize {
         let borrowed = self.share(busy).min(self.budget / 8);
-        self.share(assigned).max(borrowed).max(self.useful)
+        self.share(assigned).max(borrowed).max(self.min_turn)
     }
 
     /// What a reader that waits can take at once. A handler that has to gather its batch over
     /// several turns keeps all their responses in memory meanwhile.
-    pub(super) fn one_poll(&self, density: Option<Density>) -> usize {
-        let per_offset = density.or(self.usual).map_or(0, |it| it.bytes_per_offset);
+    pub(super) fn one_poll(&self, record_sizes: Option<RecordSizes>) -> usize {
+        let per_offset = record_sizes.or(self.latest).map_or(0, |it| it.bytes_per_offset);
         per_offset.saturating_mul(self.max_poll_records).min(self.budget / 32)
     }
 
     /// Rounds down to whole batches, but at least one, with a margin for their differences.
-    pub(super) fn in_batches(&self, size: usize, density: Option<Density>) -> usize {
-        let rounded = match density.or(self.usual) {
-            Some(Density { largest_batch: batch @ 1.., .. }) if size < self.max_partition => {
+    pub(super) fn in_batches(&self, size: usize, record_sizes: Option<RecordSizes>) -> usize {
+        let rounded = match record_sizes.or(self.latest) {
+            Some(RecordSizes { largest_batch: batch @ 1.., .. }) if size < self.max_partition => {
                 (size / batch).max(1) * batch + batch / 8
             }
-            _ => size.max(self.one_batch(density)),
+            _ => size.max(self.one_batch(record_sizes)),
         };
         rounded.clamp(1, self.max_partition)
     }
 
     /// How much of `size` a partition that is `lag` offsets behind is likely to send.
-    pub(super) fn expected(&self, size: usize, lag: u64, density: Option<Density>) -> usize {
+    pub(super) fn expected(
+        &self,
+        size: usize,
+        lag: u64,
+        record_sizes: Option<RecordSizes>,
+    ) -> usize {
         let lag = usize::try_from(lag).unwrap_or(usize::MAX);
-        density.or(self.usual).map_or(size, |it| lag.saturating_mul(it.bytes_per_offset).min(size))
+        record_sizes
+            .or(self.latest)
+            .map_or(size, |it| lag.saturating_mul(it.bytes_per_offset).min(size))
     }
 
     /// The next guess for a partition whose first batch did not fit in `size`, if it may have more.
-    pub(super) fn doubled(&self, size: usize, density: Option<Density>) -> Option<Density> {
-        let known = density.or(self.usual).filter(|_| size < self.max_partition)?;
-        Some(Density { largest_batch: size.saturating_mul(2).min(self.max_partition), ..known })
+    pub(super) fn doubled(
+        &self,
+        size: usize,
+        record_sizes: Option<RecordSizes>,
+    ) -> Option<RecordSizes> {
+        let known = record_sizes.or(self.latest).filter(|_| size < self.max_partition)?;
+        Some(RecordSizes { largest_batch: size.saturating_mul(2).min(self.max_partition), ..known })
     }
 
-    fn one_batch(&self, density: Option<Density>) -> usize {
-        density.or(self.usual).map_or(0, |it| it.largest_batch + it.largest_batch / 8)
+    fn one_batch(&self, record_sizes: Option<RecordSizes>) -> usize {
+        record_sizes.or(self.latest).map_or(0, |it| it.largest_batch + it.largest_batch / 8)
     }
 }
 
@@ -136,6 +155,10 @@ pub(super) fn warnings(settings: &Settings) -> Vec<Log> {
     too_low
         .map(|(limit, _, needed)| Log::FetchesCapped { setting, wanted, limit, needed })
         .collect()
+}
+
+pub(crate) fn has_raised_sizes(settings: &ConsumerSettings) -> bool {
+    raised_setting(settings).is_some()
 }
 
 /// The setting above its default that calls for the largest fetch, and the size of that fetch.

@@ -43,9 +43,9 @@ use crate::consumer::status::PartitionStatus;
 use crate::error::{Error, ErrorKind};
 use crate::topic::TopicPartition;
 
-/// One partition during one assignment epoch, in slices that each keep their own fields.
+/// One partition during one assignment epoch, in small structs that each keep their own fields.
 ///
-/// A part of the core may change its own slice directly. A change that spans slices is a method
+/// A part of the core may change its own struct directly. A change that spans several is a method
 /// here, and keeps these true:
 ///
 /// - The commit point, the position and the fetch position come in that order in the log. Between
