@@ -62,22 +62,27 @@ async fn the_lag_of_a_stuck_handler_and_of_a_paused_partition_follows_the_log() 
     let (topic, stuck, paused) = (kafka.topic("lag", 1).await, kafka.client(), kafka.client());
     fill(&kafka, &topic, 400).await;
     let handler = stuck.throttled_consumer(unique("lag")).topics([&topic]);
-    let _running = tokio::spawn(handler.run(|_| std::future::pending()));
+    let (called, mut calls) = tokio::sync::mpsc::unbounded_channel();
+    let _running = tokio::spawn(handler.run(move |batch| {
+        called.send(batch.len() as u64).unwrap();
+        std::future::pending()
+    }));
     let consumer = paused.consumer().assign([((&*topic, 0), Position::Beginning)]).build().unwrap();
     read(&consumer, 400).await;
     consumer.pause([(&*topic, 0)]).unwrap();
     let lags =
         |client: &Client| client.metrics().partitions().first().map(|it| (it.lag(), it.done_lag()));
-    eventually("the handler's records", async || lags(&stuck) == Some((Some(0), Some(400)))).await;
+    // Until the call begins, the consumer would gather new records into its batch.
+    let left = 400 - in_time("the handler's call", calls.recv()).await.unwrap();
+    eventually("the first lag", async || lags(&stuck) == Some((Some(left), Some(400)))).await;
 
     // The first round fills the buffer, so no fetch sees the second.
     for written in [10_000, 20_000] {
         fill(&kafka, &topic, 10_000).await;
-        eventually("both lags", async || {
-            lags(&stuck) == Some((Some(written), Some(written + 400)))
-                && lags(&paused) == Some((Some(written), Some(written)))
-        })
-        .await;
+        let behind = Some((Some(written + left), Some(written + 400)));
+        eventually("the stuck handler's lag", async || lags(&stuck) == behind).await;
+        let behind = Some((Some(written), Some(written)));
+        eventually("the paused partition's lag", async || lags(&paused) == behind).await;
     }
 }
 
