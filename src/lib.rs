@@ -2,12 +2,15 @@
 //!
 //! Everything is built from one [`Client`]:
 //!
-//! | to | start with | see | |---|---|---| | write records | [`Client::producer`] | [`producer`] |
-//! | have a handler called with records | [`Client::throttled_consumer`] or another handler
-//! consumer | [`worker`] | | read records in a loop of your own | [`Client::consumer`] |
-//! [`consumer`] | | manage the cluster | [`Client::admin`] | [`admin`] | | connect with TLS or SASL
-//! | [`Client::builder`] | [`security`] | | watch it run | [`Client::metrics`], [`Client::ready`] |
-//! [`metrics`](mod@metrics) |
+//! | to | start with | see |
+//! |---|---|---|
+//! | write records | [`Client::producer`] | [`producer`] |
+//! | have a handler called with records | [`Client::throttled_consumer`] or another handler consumer | [`worker`] |
+//! | read records in a loop of your own | [`Client::consumer`] | [`consumer`] |
+//! | look up the latest value of a key | [`Client::table`] | [`table`] |
+//! | manage the cluster | [`Client::admin`] | [`admin`] |
+//! | connect with TLS or SASL | [`Client::builder`] | [`security`] |
+//! | watch it run | [`Client::metrics`], [`Client::ready`] | [`metrics`](mod@metrics) |
 //!
 //! ```no_run
 //! use milena::Client;
@@ -38,11 +41,15 @@ pub mod fuzz;
 pub mod metrics;
 pub mod producer;
 pub mod security;
+pub mod table;
+#[cfg(feature = "test-util")]
+pub mod testing;
 pub mod worker;
 
 mod client;
 mod cluster;
 mod config;
+mod copy_to;
 mod error;
 mod group_metadata;
 mod group_offset;

@@ -14,6 +14,7 @@ use crate::cluster::Cluster;
 use crate::config::{Config, bounded};
 use crate::error::{Error, Result};
 use crate::net::{Connector, Dialer, DynConnector, SecurityChoices, Tcp};
+use crate::sync::RuntimeThread;
 
 /// The settings for a new [`Client`]. A bad setting is reported by [`build`](Self::build) or
 /// [`connect`](Self::connect).
@@ -22,15 +23,31 @@ pub struct ClientBuilder {
     pub(super) config: Config,
     pub(super) security: SecurityChoices,
     connector: Option<Arc<dyn DynConnector>>,
-    runtime: Option<Handle>,
+    runtime: Runtime,
+    propagates_traces: bool,
     seed: Option<u64>,
     first_error: Option<Error>,
+}
+
+/// Where the client's tasks run.
+enum Runtime {
+    Current,
+    Given(Handle),
+    DedicatedThread,
 }
 
 impl From<Config> for ClientBuilder {
     fn from(config: Config) -> Self {
         let security = SecurityChoices::default();
-        Self { config, security, connector: None, runtime: None, seed: None, first_error: None }
+        Self {
+            config,
+            security,
+            connector: None,
+            runtime: Runtime::Current,
+            propagates_traces: false,
+            seed: None,
+            first_error: None,
+        }
     }
 }
 
@@ -109,7 +126,27 @@ impl ClientBuilder {
     /// The runtime for the client's tasks, with I/O and time enabled. The default is the one on
     /// which the client is built.
     pub fn runtime(mut self, runtime: Handle) -> Self {
-        self.runtime = Some(runtime);
+        self.runtime = Runtime::Given(runtime);
+        self
+    }
+
+    /// Runs the client's tasks on a thread of their own, so that heartbeats and commits go on
+    /// whatever blocks the application's runtime. Handlers stay on the runtime that runs them. The
+    /// thread ends when the client and everything built from it are dropped and closed.
+    ///
+    /// The producer's success and failure handlers run on that thread, and must not block.
+    pub fn dedicated_thread(mut self) -> Self {
+        self.runtime = Runtime::DedicatedThread;
+        self
+    }
+
+    /// Carries traces through Kafka in the W3C headers `traceparent` and `tracestate`. Producers
+    /// write the context of the current `tracing` span. A handler's span continues the trace of its
+    /// one record, or links to those of its batch. The subscriber needs the layer of
+    /// `tracing-opentelemetry` 0.34.
+    #[cfg(feature = "opentelemetry")]
+    pub fn propagate_traces(mut self) -> Self {
+        self.propagates_traces = true;
         self
     }
 
@@ -127,15 +164,27 @@ impl ClientBuilder {
         }
         let settings = &self.config.client;
         settings.validate()?;
-        let runtime = self.runtime.or_else(|| Handle::try_current().ok()).ok_or_else(|| {
-            Error::config("there is no tokio runtime")
-                .advise("build the client on one, or give it one with ClientBuilder::runtime")
-        })?;
+        let mut thread = None;
+        let runtime = match self.runtime {
+            Runtime::Given(runtime) => runtime,
+            Runtime::DedicatedThread => {
+                thread.insert(RuntimeThread::start("milena-client")?).handle().clone()
+            }
+            Runtime::Current => Handle::try_current().map_err(|_| {
+                Error::config("there is no tokio runtime").advise(
+                    "build the client on one, or use ClientBuilder::runtime or dedicated_thread",
+                )
+            })?,
+        };
         let connector = self.connector.unwrap_or_else(|| Arc::new(Tcp::new(settings)));
         let security = self.security.resolve(&self.config)?;
         let mut rng = Rng::with_seed(self.seed.unwrap_or_else(random_seed));
         let dialer = Dialer::new(settings.clone(), security, connector, runtime, rng.fork());
-        Ok(Client { cluster: Cluster::new(dialer, rng), config: Arc::new(self.config) })
+        Ok(Client {
+            cluster: Cluster::new(dialer, rng, thread),
+            config: Arc::new(self.config),
+            propagates_traces: self.propagates_traces,
+        })
     }
 
     /// Builds the client and waits until a broker has answered.

@@ -6,6 +6,7 @@ mod security;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
@@ -17,6 +18,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::Metrics;
 use crate::topic::TopicPartition;
 
+/// How long a topic that was just created may take to show in the metadata.
+const NEW_TOPIC_WAIT: Duration = Duration::from_secs(5);
+
 /// A handle to one Kafka cluster, from which producers and consumers are built.
 ///
 /// Clones share the metadata and the settings. There is nothing to close: the client's task and
@@ -25,6 +29,7 @@ use crate::topic::TopicPartition;
 pub struct Client {
     cluster: Cluster,
     config: Arc<Config>,
+    propagates_traces: bool,
 }
 
 impl Client {
@@ -54,6 +59,17 @@ impl Client {
             }
         };
         self.run_in_time(count).await
+    }
+
+    /// Like [`partition_count`](Self::partition_count), but gives a new topic time to show.
+    pub(crate) async fn await_partition_count(&self, topic: &str) -> Result<i32> {
+        let give_up = Instant::now() + NEW_TOPIC_WAIT;
+        loop {
+            match self.partition_count(topic).await {
+                Err(error) if error.is_retriable() && Instant::now() < give_up => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The broker that led a partition when the client last heard. It does no I/O, and knows only
@@ -91,6 +107,10 @@ impl Client {
 
     pub(crate) fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    pub(crate) fn propagates_traces(&self) -> bool {
+        self.propagates_traces
     }
 
     pub(crate) fn config(&self) -> &Config {

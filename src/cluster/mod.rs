@@ -11,6 +11,7 @@ mod offsets;
 mod pool;
 mod refresh;
 mod suspects;
+mod timer_watch;
 mod watchdog;
 
 use std::sync::atomic::AtomicBool;
@@ -33,14 +34,15 @@ pub(crate) use offsets::OffsetQuery;
 use pool::ConnectionPool;
 use refresh::Refresher;
 use suspects::Suspects;
+use timer_watch::TimerWatch;
 use watchdog::BrokerRole;
 pub(crate) use watchdog::switched_cluster;
 
 use crate::config::ClientSettings;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::metrics::Meters;
 use crate::net::{Connection, Dialer, first_success};
-use crate::sync::{AbortOnDrop, lock};
+use crate::sync::{AbortOnDrop, RuntimeThread, lock};
 use crate::topic::TopicPartition;
 use crate::watch;
 
@@ -71,6 +73,10 @@ struct Context {
     suspects: Suspects,
     /// Whether an address that the cluster advertises has ever led to the right broker.
     has_reached_a_broker: AtomicBool,
+    timer_watch: TimerWatch,
+    /// The dedicated thread, if there is one. Every task that still has work holds this context,
+    /// so the thread outlives a close that goes on in the background.
+    thread: Option<RuntimeThread>,
 }
 
 impl Context {
@@ -132,7 +138,7 @@ impl Context {
 
 impl Cluster {
     /// Nothing is dialled until something is asked for.
-    pub(crate) fn new(dialer: Dialer, rng: Rng) -> Self {
+    pub(crate) fn new(dialer: Dialer, rng: Rng, thread: Option<RuntimeThread>) -> Self {
         let context = Arc::new(Context {
             dialer,
             rng: Mutex::new(rng),
@@ -141,6 +147,8 @@ impl Cluster {
             pool: ConnectionPool::default(),
             suspects: Suspects::default(),
             has_reached_a_broker: AtomicBool::new(false),
+            timer_watch: TimerWatch::default(),
+            thread,
         });
         let runtime = context.dialer.runtime();
         let _clock = runtime.enter();
@@ -164,6 +172,14 @@ impl Cluster {
         self.context.dialer.runtime()
     }
 
+    pub(crate) fn has_dedicated_thread(&self) -> bool {
+        self.context.thread.is_some()
+    }
+
+    pub(crate) fn timer_watch(&self) -> &TimerWatch {
+        &self.context.timer_watch
+    }
+
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
@@ -180,12 +196,8 @@ impl Cluster {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
-        let task = AbortOnDrop(self.spawn(work));
-        async move {
-            // Naming the whole guard moves it into the future, and not its field alone.
-            let mut task = task;
-            (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
-        }
+        let mut task = AbortOnDrop(self.spawn(work));
+        async move { task.join().await }
     }
 
     /// The wait between retries of a request.

@@ -49,6 +49,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) reset: ResetPolicy,
     /// A topic that starts at its beginning whatever `reset` says.
     pub(crate) retry_topic: Option<Arc<str>>,
+    /// A handler consumer marks every record itself, and its calls may take as long as they like.
+    pub(crate) serves_handlers: bool,
     pub(crate) isolation: Isolation,
     pub(crate) guarantee: Guarantee,
     pub(crate) auto_commit: bool,
@@ -73,6 +75,7 @@ impl Default for ConsumerSettings {
         Self {
             reset: ResetPolicy::default(),
             retry_topic: None,
+            serves_handlers: false,
             isolation: Isolation::default(),
             guarantee: Guarantee::default(),
             auto_commit: true,

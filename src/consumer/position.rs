@@ -23,7 +23,7 @@ pub enum Position {
 }
 
 impl Position {
-    pub(super) fn check(self) -> Result<Self> {
+    pub(crate) fn check(self) -> Result<Self> {
         match self {
             Self::Offset(..0) | Self::Time(..0) => Err(Error::new(
                 ErrorKind::InvalidInput,

@@ -81,14 +81,18 @@ fn with<const N: usize>(labels: &[Label], more: [(&'static str, String); N]) -> 
     labels.iter().cloned().chain(more.map(|(name, value)| Label::new(name, value))).collect()
 }
 
-fn export_totals(totals: &[(&'static str, u64)], labels: &[Label]) {
+pub(crate) fn export_totals(totals: &[(&'static str, u64)], labels: &[Label]) {
     for &(name, total) in totals {
         counter!(name, labels.iter()).absolute(total);
     }
 }
 
 /// In the form of a Prometheus summary. The crate's histograms take only single values.
-fn export_distribution(name: &'static str, distribution: &Distribution, labels: &[Label]) {
+pub(crate) fn export_distribution(
+    name: &'static str,
+    distribution: &Distribution,
+    labels: &[Label],
+) {
     counter!(format!("{name}_count"), labels.iter()).absolute(distribution.count());
     counter!(format!("{name}_sum"), labels.iter()).absolute(distribution.sum());
     for (label, share) in QUANTILES {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::accumulator::Accumulator;
 use super::driver::Driver;
+use super::handle::SendHook;
 use super::report::Handlers;
-use super::{Failed, PartitionCountChange, Partitioner, Producer, Written};
+use super::{Failed, PartitionCountChange, Partitioner, Producer, Record, Written};
 use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::config::{Acks, Compression, Config, KeyHash, ProducerSettings, Unkeyed, bounded};
@@ -16,13 +17,19 @@ use crate::error::{Error, Result};
 impl Client {
     /// Starts setting up a producer, from this client's configuration.
     pub fn producer(&self) -> ProducerBuilder {
-        ProducerBuilder {
+        let builder = ProducerBuilder {
             cluster: self.cluster().clone(),
             config: self.config().clone(),
             partitioner: None,
             handlers: Handlers::default(),
+            hooks: Vec::new(),
             error: None,
+        };
+        #[cfg(feature = "opentelemetry")]
+        if self.propagates_traces() {
+            return builder.before_send(super::trace::add_context);
         }
+        builder
     }
 }
 
@@ -33,6 +40,7 @@ pub struct ProducerBuilder {
     config: Config,
     partitioner: Option<Arc<dyn Partitioner>>,
     handlers: Handlers,
+    hooks: Vec<SendHook>,
     error: Option<Error>,
 }
 
@@ -162,6 +170,22 @@ impl ProducerBuilder {
         self.with(|settings| settings.transaction_timeout = bounded(time))
     }
 
+    /// Passes each record through `hook` once, on the caller's thread, before it gets a partition.
+    /// Hooks run in the order in which they were added.
+    ///
+    /// ```no_run
+    /// # fn example(kafka: milena::Client) -> milena::Result<()> {
+    /// let producer = kafka.producer().before_send(|record| record.header("app", "shop")).build()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn before_send(
+        mut self,
+        hook: impl for<'a> Fn(Record<'a>) -> Record<'a> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.push(Box::new(hook));
+        self
+    }
+
     /// Calls `handler` with the records of each batch that is written, as the broker confirms it.
     /// That is each partition's order, unless a batch is confirmed only when it is sent again.
     ///
@@ -199,7 +223,7 @@ impl ProducerBuilder {
 
     /// The producer, and its task before it is started.
     pub(super) fn assemble(self) -> Result<(Producer, Driver)> {
-        let Self { cluster, config, partitioner, handlers, error } = self;
+        let Self { cluster, config, partitioner, handlers, hooks, error } = self;
         error.map_or(Ok(()), Err)?;
         let settings = config.producer;
         settings.validate()?;
@@ -207,7 +231,7 @@ impl ProducerBuilder {
             Arc::new(Accumulator::new(&settings, &cluster.settings().client_id, partitioner));
         let driver = Driver::new(cluster.clone(), settings.clone(), accumulator.clone(), handlers)?;
         cluster.meters().watch_partitions(Arc::downgrade(&accumulator) as _);
-        Ok((Producer::new(cluster, settings, accumulator), driver))
+        Ok((Producer::new(cluster, settings, accumulator, hooks), driver))
     }
 
     fn with(mut self, change: impl FnOnce(&mut ProducerSettings)) -> Self {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::owner::OwnerId;
 use super::report::{Discarded, Purge};
@@ -53,6 +54,8 @@ pub(super) struct PendingWork {
     /// unrouted topic.
     pub(super) changed_partitions: Vec<Option<usize>>,
     pub(super) commands: Vec<Command>,
+    /// The earliest deadline among the new records.
+    pub(super) deadline: Option<Instant>,
     pub(super) flush_requested: bool,
     /// Someone has begun to wait for a delivery.
     pub(super) awaited: bool,
@@ -66,6 +69,15 @@ impl DriverCommands {
         self.update(|state| {
             state.work.changed_partitions.push(sender_index);
             !state.will_recheck || is_due()
+        });
+    }
+
+    /// Like [`note_batch`](Self::note_batch), for a batch that has a new earliest deadline.
+    pub(super) fn note_deadline(&self, sender_index: Option<usize>, deadline: Instant) {
+        self.update(|State { work, .. }| {
+            work.changed_partitions.push(sender_index);
+            work.deadline = work.deadline.into_iter().chain([deadline]).min();
+            true
         });
     }
 

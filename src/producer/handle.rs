@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::accumulator::{Accumulator, AppendError, IncomingRecord, MemorySource};
+use super::accumulator::{Accumulator, AppendError, IncomingRecord, MemorySource, deadline_passed};
 use super::commands::Command;
 use super::owner::Owner;
 use super::{Buffered, Delivery, Discarded, Purge, Receipt, Record, RecordSink, Rejected};
@@ -43,7 +43,10 @@ struct Inner {
     cluster: Cluster,
     settings: ProducerSettings,
     accumulator: Arc<Accumulator>,
+    hooks: Vec<SendHook>,
 }
+
+pub(super) type SendHook = Box<dyn for<'a> Fn(Record<'a>) -> Record<'a> + Send + Sync>;
 
 impl Producer {
     /// Enqueues the record and waits until it is written.
@@ -60,10 +63,11 @@ impl Producer {
     /// It is cancel-safe: a record is enqueued only by the poll that returns its delivery.
     #[expect(clippy::manual_async_fn, reason = "an async fn would copy the record once more")]
     #[inline]
-    pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
+    pub fn enqueue(&self, mut record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
         async move {
             // Yield now and then, or a loop of enqueues would starve the driver on a shared thread.
             tokio::task::coop::consume_budget().await;
+            self.pass_through_hooks(&mut record);
             match self.accept(&record, MemorySource::Budget) {
                 Ok(delivery) => Ok(delivery),
                 Err(AppendError::BufferFull) => Box::pin(self.enqueue_when_room(&record)).await,
@@ -75,7 +79,8 @@ impl Producer {
     /// Like [`enqueue`](Self::enqueue), but never waits and needs no runtime. With no room in the
     /// buffer it hands the record back with [`ErrorKind::BufferFull`].
     #[inline]
-    pub fn try_enqueue<'a>(&self, record: Record<'a>) -> Result<Delivery, Rejected<'a>> {
+    pub fn try_enqueue<'a>(&self, mut record: Record<'a>) -> Result<Delivery, Rejected<'a>> {
+        self.pass_through_hooks(&mut record);
         self.accept(&record, MemorySource::Budget)
             .map_err(|failure| Rejected::new(self.enqueue_error(failure), record))
     }
@@ -192,8 +197,12 @@ impl Producer {
         cluster: Cluster,
         settings: ProducerSettings,
         accumulator: Arc<Accumulator>,
+        hooks: Vec<SendHook>,
     ) -> Self {
-        Self { inner: Arc::new(Inner { cluster, settings, accumulator }), owner: Owner::default() }
+        Self {
+            inner: Arc::new(Inner { cluster, settings, accumulator, hooks }),
+            owner: Owner::default(),
+        }
     }
 
     /// Unlike a clone, this shares the handle's failures.
@@ -238,6 +247,19 @@ impl Producer {
     }
 
     #[inline]
+    fn pass_through_hooks(&self, record: &mut Record<'_>) {
+        if !self.inner.hooks.is_empty() {
+            self.inner.run_hooks(record);
+        }
+    }
+
+    /// The time that is left until a record's deadline, by the client's clock.
+    fn time_until(&self, deadline: Instant) -> Duration {
+        let _clock = self.inner.cluster.runtime().enter();
+        deadline - Instant::now()
+    }
+
+    #[inline]
     fn accept(
         &self,
         record: &Record<'_>,
@@ -248,13 +270,17 @@ impl Producer {
             Some(timestamp) => timestamp,
             None => now_in_millis(),
         };
-        let key = record.get_key();
+        let (key, options) = (record.get_key(), record.options());
+        if options.and_then(|it| it.deadline).is_some_and(|at| self.time_until(at).is_zero()) {
+            return Err(deadline_passed().in_topic(record.get_topic()).into());
+        }
         let incoming = IncomingRecord {
             record: NewRecord::new(timestamp, key, record.get_value(), record.get_headers()),
             key,
             partition: record.get_partition(),
             token: record.get_token(),
             owner: self.owner.id(),
+            options,
         };
         let pending = self.inner.accumulator.append(record.get_topic(), &incoming, memory)?;
         Ok(Delivery::new(pending, timestamp))
@@ -264,11 +290,16 @@ impl Producer {
         let Inner { settings, accumulator, .. } = &*self.inner;
         let size = NewRecord::new(0, record.get_key(), record.get_value(), record.get_headers())
             .size_alone();
-        let time = settings.max_block;
+        let time_left = record.options().and_then(|it| it.deadline).map(|at| self.time_until(at));
+        let time = settings.max_block.min(time_left.unwrap_or(Duration::MAX));
         let room = accumulator.wait_for_room(size);
         let mut permit = match self.within(time, room).await? {
             Some(Some(permit)) => permit,
             Some(None) => return Err(self.why_closed()),
+            None if Some(time) == time_left => {
+                let full = AppendError::BufferFull.into_error();
+                return Err(deadline_passed().in_topic(record.get_topic()).caused_by(full));
+            }
             None => {
                 let error = self.enqueue_error(AppendError::BufferFull);
                 return Err(error.context(format_args!("after max.block.ms, {time:?}")));
@@ -318,6 +349,18 @@ impl fmt::Debug for Producer {
 }
 
 impl Inner {
+    fn run_hooks(&self, record: &mut Record<'_>) {
+        let before = *record.options_mut();
+        if !before.has_passed_hooks {
+            let original = std::mem::replace(record, Record::to(""));
+            *record = self.hooks.iter().fold(original, |record, hook| hook(record));
+            // A hook may have built a new record, which is still to be sent as the old one was.
+            let after = record.options_mut();
+            after.deadline = after.deadline.or(before.deadline);
+            (after.is_forwarded, after.has_passed_hooks) = (before.is_forwarded, true);
+        }
+    }
+
     fn close(&self, within: Duration, ended: Option<oneshot::Sender<()>>) {
         self.accumulator.flush_tracker.close(closed());
         self.accumulator.budget.close();

@@ -35,6 +35,8 @@ mod record;
 mod record_sink;
 mod report;
 mod sequencer;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 mod transaction;
 mod unreported;
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::error::Error;
 use crate::record::Header;
@@ -27,15 +28,26 @@ pub struct Record<'a> {
     value: Option<Data<'a>>,
     timestamp: Option<i64>,
     token: u64,
-    /// `None` until there is one, which makes a record without them cheaper to build and to drop.
-    headers: Option<HeaderList<'a>>,
+    /// `None` until one is set, which makes a plain record cheaper to build and to drop.
+    extras: Option<Extras<'a>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
-struct HeaderList<'a> {
+struct Extras<'a> {
     /// Most records have few headers, and those cost no allocation.
-    first: [Option<HeaderParts<'a>>; 2],
-    more: Vec<HeaderParts<'a>>,
+    first_headers: [Option<HeaderParts<'a>>; 2],
+    more_headers: Vec<HeaderParts<'a>>,
+    options: SendOptions,
+}
+
+/// How to send a record. None of it reaches the broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) struct SendOptions {
+    pub(super) deadline: Option<Instant>,
+    /// See [`Record::forwarded`].
+    pub(super) is_forwarded: bool,
+    /// A record that was handed back must not go through the `before_send` hooks twice.
+    pub(super) has_passed_hooks: bool,
 }
 
 type HeaderParts<'a> = (Data<'a>, Option<Data<'a>>);
@@ -51,7 +63,7 @@ impl<'a> Record<'a> {
             value: None,
             timestamp: None,
             token: 0,
-            headers: None,
+            extras: None,
         }
     }
 
@@ -95,12 +107,23 @@ impl<'a> Record<'a> {
         value: Option<impl Into<Data<'a>>>,
     ) -> Self {
         let header = (name.into(), value.map(Into::into));
-        let headers = self.headers.get_or_insert_default();
-        match headers.first.iter_mut().find(|slot| slot.is_none()) {
+        let extras = self.extras.get_or_insert_default();
+        match extras.first_headers.iter_mut().find(|slot| slot.is_none()) {
             Some(slot) => *slot = Some(header),
-            None => headers.more.push(header),
+            None => extras.more_headers.push(header),
         }
         self
+    }
+
+    /// Removes every header of this name.
+    pub fn without_header(mut self, name: impl AsRef<[u8]>) -> Self {
+        let Some(Extras { first_headers, more_headers, .. }) = &mut self.extras else {
+            return self;
+        };
+        let all = std::mem::take(first_headers).into_iter().flatten();
+        (all.chain(std::mem::take(more_headers)))
+            .filter(|(key, _)| **key != *name.as_ref())
+            .fold(self, |record, (key, value)| record.nullable_header(key, value))
     }
 
     /// Sends the record to this partition, whatever its key. The key is still written.
@@ -123,6 +146,31 @@ impl<'a> Record<'a> {
     pub fn token(mut self, token: u64) -> Self {
         self.token = token;
         self
+    }
+
+    /// Drops the record if it is still unsent at this time. It then fails with a
+    /// [`Timeout`](crate::ErrorKind::Timeout) that says it was not written, and the others of its
+    /// batch go on. Once it has been sent, only the delivery timeout applies.
+    pub fn deadline(mut self, deadline: impl Into<std::time::Instant>) -> Self {
+        self.options_mut().deadline = Some(deadline.into().into());
+        self
+    }
+
+    /// Marks a copy of a record that was read from Kafka. The original may have been larger than
+    /// this producer's limits, and may have fitted its topic only because it was compressed. So
+    /// those limits do not apply, and a large copy is compressed.
+    pub(crate) fn forwarded(mut self) -> Self {
+        self.options_mut().is_forwarded = true;
+        self
+    }
+
+    #[inline]
+    pub(super) fn options(&self) -> Option<&SendOptions> {
+        self.extras.as_ref().map(|extras| &extras.options)
+    }
+
+    pub(super) fn options_mut(&mut self) -> &mut SendOptions {
+        &mut self.extras.get_or_insert_default().options
     }
 
     /// The topic.
@@ -153,7 +201,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn get_headers(&self) -> impl Iterator<Item = Header<'_>> + Clone {
         let (first, more): (&[_], &[_]) =
-            self.headers.as_ref().map_or((&[], &[]), |list| (&list.first, &list.more));
+            self.extras.as_ref().map_or((&[], &[]), |it| (&it.first_headers, &it.more_headers));
         let all = first.iter().map_while(Option::as_ref).chain(more);
         all.map(|(name, value)| Header::new(&**name, value.as_deref()))
     }
@@ -180,9 +228,10 @@ impl<'a> Record<'a> {
             value: self.value.map(Data::into_owned),
             timestamp: self.timestamp,
             token: self.token,
-            headers: self.headers.map(|HeaderList { first, more }| HeaderList {
-                first: first.map(|header| header.map(own)),
-                more: more.into_iter().map(own).collect(),
+            extras: self.extras.map(|extras| Extras {
+                first_headers: extras.first_headers.map(|header| header.map(own)),
+                more_headers: extras.more_headers.into_iter().map(own).collect(),
+                options: extras.options,
             }),
         }
     }

@@ -144,6 +144,23 @@ impl Records {
         cursor.0 = (self.size() - rest.len()) as u32;
     }
 
+    /// The `count` records from `cursor` on, in a buffer of their own.
+    pub(crate) fn copy(&self, cursor: Cursor, count: usize) -> Self {
+        let mut end = cursor;
+        self.step_over(&mut end, count.saturating_sub(1));
+        let last_offset = self.read(&mut end).map_or(self.last_offset, |last| last.offset);
+        let encoded = Bytes::copy_from_slice(&self.encoded[cursor.position()..end.position()]);
+        Self { encoded, base: self.base, count, last_offset }
+    }
+
+    /// Numbers records that we encoded ourselves from `offset` on.
+    #[cfg(feature = "test-util")]
+    pub(crate) fn starting_at(mut self, offset: i64) -> Self {
+        self.base.offset = offset;
+        self.last_offset = self.last_offset.saturating_add(offset);
+        self
+    }
+
     /// Drops the records below `offset`.
     pub(crate) fn skip_to(&mut self, offset: i64) {
         let mut kept = self.iter();

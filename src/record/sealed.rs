@@ -46,19 +46,27 @@ impl SealedBatch {
     ) -> Self {
         let pages = pages.into_iter().map(Bytes::from).collect();
         let mut batch = Self { wire: buffer.into(), plain: None, pages, count, stamp: None };
+        batch.compress(compressor);
+        batch
+    }
+
+    /// Takes this codec if it makes the batch smaller than it is.
+    pub(crate) fn compress(&mut self, compressor: &mut Compressor) {
         let compression = compressor.compression();
         if compression == Compression::None {
-            return batch;
+            return;
         }
-        let whole = batch.in_one_piece();
+        let whole = self.in_one_piece();
         let (header, payload) = whole.split_at(BATCH_OVERHEAD);
-        if let Some(mut compressed) = compressor.compress_after(header, payload) {
+        let compressed = compressor.compress_after(header, payload);
+        if let Some(mut compressed) = compressed.filter(|it| it.len() < self.size()) {
             let size = compressed.len();
             set(&mut compressed, layout::ATTRIBUTES, codec::id(compression).to_be_bytes());
             layout::set_size(&mut compressed, size);
-            batch.plain = Some(std::mem::replace(&mut batch.wire, compressed.into()));
+            let before = std::mem::replace(&mut self.wire, compressed.into());
+            self.plain.get_or_insert(before);
+            self.stamp = None;
         }
-        batch
     }
 
     /// The size on the wire.

@@ -6,6 +6,7 @@ pub(crate) mod model;
 mod models;
 mod preemptible;
 pub(crate) mod queue;
+mod thread;
 
 use std::any::Any;
 #[cfg(not(test))]
@@ -19,6 +20,9 @@ pub(crate) use model::{MutexGuard, lock};
 pub(crate) use preemptible::{
     AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Notify, Preemptible, Semaphore,
 };
+pub(crate) use thread::{Detached, RuntimeThread};
+
+use crate::error::{Error, Result};
 
 /// Ignores poisoning: the panic is reported where it happened, and must not spread to `Drop`s.
 #[cfg(not(test))]
@@ -34,6 +38,12 @@ pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
 
 /// Ends a task when its owner is dropped. That needs no runtime.
 pub(crate) struct AbortOnDrop<T>(pub(crate) JoinHandle<T>);
+
+impl<T> AbortOnDrop<Result<T>> {
+    pub(crate) async fn join(&mut self) -> Result<T> {
+        (&mut self.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
+    }
+}
 
 impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {

@@ -5,18 +5,36 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::select_all;
 
-use crate::consumer;
-use crate::sync::{AtomicI64, AtomicUsize, lock};
+use crate::consumer::{self, Consumer, Position};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::{AtomicBool, AtomicI64, AtomicUsize, Notify, lock};
+use crate::topic::TopicPartition;
 use crate::watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub(super) enum Phase {
     #[default]
     Active,
-    /// The partition is being revoked, or the member is shutting down. Running calls may finish.
+    /// The partition is being revoked or sought, or the member is shutting down. Running calls may
+    /// finish.
     Draining,
     /// Running calls are cancelled, and their results do not count.
     Ended,
+}
+
+/// A reason to keep a partition paused in the consumer. It is resumed when none is left.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hold {
+    /// Through the handle. This alone also stops the calls for records that are read already.
+    Paused,
+    /// The lane has records of it that must go first.
+    RecordsWaiting,
+    CoPartitioning,
+    /// It has been sought, and is about to be replaced.
+    Sought,
+    /// It has replaced one that was sought, whose calls have not ended.
+    EarlierCalls,
+    Leaving,
 }
 
 /// Shared by a lane and its [`AssignedPartition`]s.
@@ -39,7 +57,7 @@ impl PollLock {
 ///
 /// Invariants:
 ///
-/// - The [`Phase`] only moves forward. A partition that is assigned again gets a new
+/// - The [`Phase`] only moves forward. A partition that is assigned again or sought gets a new
 ///   `AssignedPartition`.
 /// - Every [`RecordSlice`] read under it holds an [`InFlight`]. It is
 ///   [drained](Self::drained) exactly when none of those is left.
@@ -49,16 +67,26 @@ impl PollLock {
 ///   above the highest offset already started. See [`RecordSlice::decide_if_overtaken`].
 #[derive(Clone)]
 pub(super) struct AssignedPartition {
-    phase: watch::Sender<Phase>,
+    state: Arc<PartitionState>,
+    /// Each read holds a receiver.
+    reads: watch::Sender<()>,
     poll_lock: PollLock,
-    progress: Arc<Progress>,
 }
 
 const NOT_AT_END: i64 = i64::MIN;
 
-struct Progress {
-    /// A copy of the phase as a number, since it is read for each call and the channel has a lock.
+/// The part of an [`AssignedPartition`] that can be held without keeping it from draining.
+pub(super) struct PartitionState {
+    name: TopicPartition,
     phase: AtomicUsize,
+    phase_changed: Notify,
+    /// A bit for each [`Hold`]. The phase leaves `Active` under this lock, so that an old
+    /// assignment never pauses or moves a later one.
+    holds: Mutex<u8>,
+    /// A copy of one of those bits, since it is read for each call.
+    is_paused: AtomicBool,
+    /// The application has moved the position, so the records read so far are not wanted.
+    is_sought: AtomicBool,
     started: Mutex<Started>,
     /// The offset of the last end-of-partition event, or `NOT_AT_END` if records have come since.
     end: AtomicI64,
@@ -73,22 +101,128 @@ struct Started {
     is_final: bool,
 }
 
+impl PartitionState {
+    pub(super) fn phase(&self) -> Phase {
+        [Phase::Active, Phase::Draining, Phase::Ended][self.phase.load(Ordering::SeqCst)]
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.phase() == Phase::Active
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn is_sought(&self) -> bool {
+        self.is_sought.load(Ordering::SeqCst)
+    }
+
+    /// Waits for the phase `wanted`, or a later one.
+    pub(super) async fn reaches(&self, wanted: Phase) {
+        loop {
+            let changed = self.phase_changed.notified();
+            if self.phase() >= wanted {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) fn set_hold(&self, consumer: &Consumer, hold: Hold, is_held: bool) {
+        let (mut holds, bit) = (lock(&self.holds), 1 << hold as u8);
+        let was_held = *holds != 0;
+        *holds = if is_held { *holds | bit } else { *holds & !bit };
+        if hold == Hold::Paused {
+            self.is_paused.store(is_held, Ordering::SeqCst);
+        }
+        if was_held != (*holds != 0) {
+            self.apply(consumer, *holds);
+        }
+    }
+
+    /// Sets the consumer right, whatever an earlier assignment of the partition has left there.
+    pub(super) fn apply_holds(&self, consumer: &Consumer) {
+        self.apply(consumer, *lock(&self.holds));
+    }
+
+    fn apply(&self, consumer: &Consumer, holds: u8) {
+        if self.is_active() {
+            // This fails only if the partition is gone, which the member is about to hear.
+            let _gone = if holds == 0 {
+                consumer.resume([&self.name])
+            } else {
+                consumer.pause([&self.name])
+            };
+        }
+    }
+
+    /// Moves the position of a partition that has delivered nothing yet.
+    pub(super) fn start_at(&self, consumer: &Consumer, position: Position) -> Result<()> {
+        let _holds = lock(&self.holds);
+        match self.is_active().then(|| consumer.seek(&self.name, position)) {
+            Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error),
+            // If the partition has gone meanwhile, nothing will be read from it.
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves the position, and gives up what has been read. The partition delivers nothing more
+    /// until the member has replaced this assignment.
+    pub(super) fn seek(&self, consumer: &Consumer, position: Position) -> Result<()> {
+        let position = position.check()?;
+        self.set_hold(consumer, Hold::Sought, true);
+        let _holds = lock(&self.holds);
+        if !self.is_active() {
+            return Err(not_assigned(&self.name));
+        }
+        self.is_sought.store(true, Ordering::SeqCst);
+        consumer.skip_to(&self.name, position)
+    }
+}
+
+pub(super) fn not_assigned(partition: &TopicPartition) -> Error {
+    Error::new(ErrorKind::NotAssigned, "the partition is not assigned to this consumer")
+        .in_partition(partition)
+}
+
+impl std::ops::Deref for AssignedPartition {
+    type Target = PartitionState;
+
+    fn deref(&self) -> &PartitionState {
+        &self.state
+    }
+}
+
 impl AssignedPartition {
-    pub(super) fn new(poll_lock: PollLock) -> Self {
-        let progress = Progress {
+    pub(super) fn new(name: TopicPartition, poll_lock: PollLock) -> Self {
+        let state = PartitionState {
+            name,
             phase: (Phase::Active as usize).into(),
+            phase_changed: Notify::default(),
+            holds: Mutex::default(),
+            is_paused: false.into(),
+            is_sought: false.into(),
             started: Mutex::default(),
             end: NOT_AT_END.into(),
         };
-        Self { phase: watch::Sender::default(), poll_lock, progress: Arc::new(progress) }
+        Self { state: Arc::new(state), reads: watch::Sender::default(), poll_lock }
+    }
+
+    pub(super) fn name(&self) -> &TopicPartition {
+        &self.state.name
     }
 
     /// Ties records to this assignment, which is not drained until the slice is dropped.
     pub(super) fn track(&self, records: consumer::Batch) -> RecordSlice {
-        let read = Read { phase: self.phase.subscribe(), progress: self.progress.clone() };
-        let slice = RecordSlice { records, in_flight: InFlight(Arc::new(read)) };
-        self.progress.end.store(NOT_AT_END, Ordering::SeqCst);
+        let slice = RecordSlice { records, failures: 0, in_flight: self.in_flight() };
+        self.end.store(NOT_AT_END, Ordering::SeqCst);
         slice
+    }
+
+    /// Keeps the assignment from draining, as its records do.
+    pub(super) fn in_flight(&self) -> InFlight {
+        InFlight(Arc::new(Read { _counted: self.reads.subscribe(), state: self.state.clone() }))
     }
 
     /// Moves to `next`, unless the phase is later already. If the consumer had stopped delivering
@@ -98,31 +232,30 @@ impl AssignedPartition {
         if self.is_active() {
             self.poll_lock.during(|| {});
         }
-        self.progress.phase.fetch_max(next as usize, Ordering::SeqCst);
-        self.phase.send_modify(|phase| *phase = next.max(*phase));
-    }
-
-    pub(super) fn is_active(&self) -> bool {
-        *self.phase.borrow() == Phase::Active
+        let holds = lock(&self.holds);
+        self.phase.fetch_max(next as usize, Ordering::SeqCst);
+        drop(holds);
+        self.phase_changed.notify_waiters();
     }
 
     pub(super) fn has_records_in_flight(&self) -> bool {
-        self.phase.receiver_count() > 0
+        self.reads.receiver_count() > 0
     }
 
     pub(super) async fn drained(&self) {
-        self.phase.closed().await;
+        self.reads.closed().await;
     }
 
     pub(super) fn reached_end(&self, offset: i64) {
-        self.progress.end.store(offset, Ordering::SeqCst);
+        self.end.store(offset, Ordering::SeqCst);
     }
 
     /// Whether the partition has been read to its end and all its records are processed. If
     /// `expected` is given, that end must lie beyond this offset.
     pub(super) fn is_processed_to_end(&self, expected: Option<i64>) -> bool {
-        self.progress.end.load(Ordering::SeqCst) > expected.unwrap_or(NOT_AT_END)
+        self.end.load(Ordering::SeqCst) > expected.unwrap_or(NOT_AT_END)
             && !self.has_records_in_flight()
+            && !self.is_sought()
     }
 }
 
@@ -131,8 +264,8 @@ impl AssignedPartition {
 pub(super) struct InFlight(Arc<Read>);
 
 struct Read {
-    phase: watch::Receiver<Phase>,
-    progress: Arc<Progress>,
+    _counted: watch::Receiver<()>,
+    state: Arc<PartitionState>,
 }
 
 impl InFlight {
@@ -146,13 +279,18 @@ impl InFlight {
 #[derive(Clone)]
 pub(super) struct RecordSlice {
     pub(super) records: consumer::Batch,
+    /// How often the records have failed since they were fetched.
+    pub(super) failures: u32,
     in_flight: InFlight,
 }
 
 impl RecordSlice {
+    pub(super) fn partition(&self) -> &Arc<PartitionState> {
+        &self.in_flight.0.state
+    }
+
     pub(super) fn phase(&self) -> Phase {
-        let phases = [Phase::Active, Phase::Draining, Phase::Ended];
-        phases[self.in_flight.0.progress.phase.load(Ordering::SeqCst)]
+        self.partition().phase()
     }
 
     pub(super) fn in_flight(&self) -> InFlight {
@@ -171,7 +309,7 @@ impl RecordSlice {
 
     /// Notes that a call begins, unless it would overtake records that were left unfinished.
     pub(super) fn try_start(&self) -> bool {
-        let (offset, mut started) = (self.first_offset(), lock(&self.in_flight.0.progress.started));
+        let (offset, mut started) = (self.first_offset(), lock(&self.partition().started));
         if !started.is_final {
             started.highest = started.highest.max(offset);
         }
@@ -183,7 +321,7 @@ impl RecordSlice {
     /// answer final: [`try_start`](Self::try_start) refuses calls on other threads that were about
     /// to overtake.
     pub(super) fn decide_if_overtaken(&self) -> bool {
-        let mut started = lock(&self.in_flight.0.progress.started);
+        let mut started = lock(&self.partition().started);
         started.is_final = true;
         self.first_offset() < started.highest
     }
@@ -193,7 +331,7 @@ impl RecordSlice {
     }
 
     fn with(&self, records: consumer::Batch) -> Self {
-        Self { records, in_flight: self.in_flight() }
+        Self { records, failures: self.failures, in_flight: self.in_flight() }
     }
 }
 
@@ -207,16 +345,27 @@ pub(super) fn size(slices: &[RecordSlice]) -> usize {
 
 /// Waits until one of the slices is in the phase `wanted`, or a later one. Without slices, it never
 /// ends.
-pub(super) async fn any_reaches<'a>(slices: impl Iterator<Item = &'a RecordSlice>, wanted: Phase) {
-    let mut phases: Vec<watch::Receiver<Phase>> = Vec::new();
-    for slice in slices {
-        if !phases.last().is_some_and(|last| last.same_channel(&slice.in_flight.0.phase)) {
-            phases.push(slice.in_flight.0.phase.clone());
+pub(super) async fn any_reaches(slices: &[RecordSlice], wanted: Phase) {
+    any_partition_reaches(slices.iter().map(RecordSlice::partition), wanted).await;
+}
+
+/// Waiting for a single partition allocates nothing.
+pub(super) fn any_partition_reaches<'a>(
+    partitions: impl Iterator<Item = &'a Arc<PartitionState>>,
+    wanted: Phase,
+) -> impl Future<Output = ()> + Send + 'a {
+    let (mut last, mut others) = (None, Vec::new());
+    for partition in partitions {
+        others.extend(last.replace(partition).filter(|before| !Arc::ptr_eq(before, partition)));
+    }
+    async move {
+        match last {
+            None => std::future::pending().await,
+            Some(only) if others.is_empty() => only.reaches(wanted).await,
+            Some(last) => {
+                others.push(last);
+                select_all(others.into_iter().map(|it| Box::pin(it.reaches(wanted)))).await;
+            }
         }
     }
-    if phases.is_empty() {
-        return std::future::pending().await;
-    }
-    let waits = phases.iter().map(|phase| Box::pin(phase.wait_for(move |phase| *phase >= wanted)));
-    select_all(waits).await;
 }

@@ -2,18 +2,22 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::control::Control;
 use super::engine::{Mode, Options};
+use super::hooks::Hooks;
 use super::limiter::Limits;
-use super::{OnFailure, Stats};
+use super::{Assigned, Handle, HandlerResult, OnFailure, Revoked, Stats};
 use crate::Client;
 use crate::config::bounded;
 use crate::consumer::{ConsumerBuilder, Guarantee};
 use crate::producer::ProducerBuilder;
+use crate::table::Table;
 
 /// The default revocation grace. It is longer than the consumer's own, which is meant for a quick
 /// poll loop.
@@ -38,7 +42,10 @@ pub(super) struct RunSettings {
     pub(super) options: Options,
     pub(super) shutdown: Vec<BoxFuture<'static, ()>>,
     pub(super) on_signal: bool,
-    pub(super) on_stats: Option<(Duration, StatsCallback)>,
+    pub(super) on_stats: Vec<(Duration, StatsCallback)>,
+    pub(super) hooks: Hooks,
+    pub(super) tables: Vec<Table>,
+    pub(super) control: Arc<Control>,
 }
 
 impl<M> Builder<M> {
@@ -52,7 +59,8 @@ impl<M> Builder<M> {
             batch_bytes: 16 << 20,
             max_wait: Duration::from_millis(100),
             has_own_batching: false,
-            limits: Limits::default(),
+            call_timeout: None,
+            co_partitioning_timeout: Duration::from_secs(600),
             on_failure: OnFailure::stop(),
             shutdown_timeout: Duration::from_secs(25),
             stop_at_end: false,
@@ -66,7 +74,10 @@ impl<M> Builder<M> {
             options,
             shutdown: Vec::new(),
             on_signal: false,
-            on_stats: None,
+            on_stats: Vec::new(),
+            hooks: Hooks::default(),
+            tables: Vec::new(),
+            control: Arc::new(Control::new(client)),
         };
         Self { settings, kind: PhantomData }
     }
@@ -74,6 +85,16 @@ impl<M> Builder<M> {
     pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         change(&mut self.settings.options);
         self
+    }
+
+    pub(super) fn with_limits(self, change: impl FnOnce(&mut Limits)) -> Self {
+        self.settings.control.change_limits(change);
+        self
+    }
+
+    /// The handle with which to steer and watch this consumer, from now until after its run.
+    pub fn handle(&self) -> Handle {
+        Handle::new(self.settings.control.clone())
     }
 
     /// Reads these topics.
@@ -92,6 +113,55 @@ impl<M> Builder<M> {
     /// consumer they also share a lane, and so a clone of the handler.
     pub fn co_partitioned(self, topics: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.consumer(|consumer| consumer.co_partitioned(topics))
+    }
+
+    /// How long to wait while co-partitioned topics or tables differ in their number of partitions,
+    /// or an assignment splits them, before the run ends with an error. Their records are held back
+    /// meanwhile. The default is 10 minutes.
+    pub fn co_partitioning_timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.co_partitioning_timeout = bounded(timeout))
+    }
+
+    /// Delivers a newly assigned partition only once this table has caught up. A
+    /// [co-partitioned](crate::table::TableBuilder::co_partitioned) table holds the partitions with
+    /// the same numbers as those assigned, and reads each from its beginning.
+    pub fn table(mut self, table: &Table) -> Self {
+        self.settings.tables.push(table.clone());
+        self
+    }
+
+    /// Calls a clone of `hook` with each member's new partitions. They deliver nothing until it has
+    /// returned, and it can [choose](Assigned::seek) where they start. An error ends the run.
+    ///
+    /// A member's hooks run one at a time, in order. Each that is added is called.
+    pub fn on_assigned<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: FnOnce(Assigned) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send + 'static,
+    {
+        self.settings.hooks.on_assigned(hook);
+        self
+    }
+
+    /// Calls a clone of `hook` with the partitions that a member gives up, loses, or still has at a
+    /// shutdown, once their calls have finished or been cancelled. An error ends the run.
+    ///
+    /// The last commit and the rebalance wait for it, for as long as the group or the
+    /// [`shutdown_timeout`](Self::shutdown_timeout) allows.
+    pub fn on_revoked<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: FnOnce(Revoked) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send + 'static,
+    {
+        self.settings.hooks.on_revoked(hook);
+        self
+    }
+
+    /// Cancels a call that takes longer than this, and lets its records follow the
+    /// [failure policy](Self::on_failure). A blocking call is only signalled, and fails when it
+    /// returns. By default there is no limit.
+    pub fn call_timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.call_timeout = Some(bounded(timeout)))
     }
 
     /// The most records in one call. The default is 500, and 1 for a key-ordered consumer.
@@ -148,13 +218,13 @@ impl<M> Builder<M> {
     }
 
     /// Calls `report` with the metrics at this interval, and once more at the end. It should not
-    /// block.
+    /// block. Each callback that is added has an interval of its own.
     pub fn on_stats(
         mut self,
         interval: Duration,
         report: impl FnMut(Stats) + Send + 'static,
     ) -> Self {
-        self.settings.on_stats = Some((bounded(interval), Box::new(report)));
+        self.settings.on_stats.push((bounded(interval), Box::new(report)));
         self
     }
 

@@ -5,23 +5,24 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::assignment::{self, Phase, RecordSlice};
-use super::batch::RecordResults;
 use super::caller::Caller;
-use super::engine::Engine;
+use super::context::RecordResults;
+use super::engine::{Engine, Mode};
 use super::handler::HandlerInstance;
-use super::{Batch, Context, Failure, HandlerResult};
+use super::{Context, Failure, HandlerResult};
 use crate::error::{Error, ErrorKind};
-use crate::sync::Flag;
 
 /// The records of a call that returned, sorted by what became of them. Each list is in order.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub(super) finished: Vec<RecordSlice>,
+    /// Their count of failures includes this one.
     pub(super) failed: Vec<(RecordSlice, Failure)>,
-    /// Cut off by [`Batch::truncate`].
+    /// Cut off by [`Batch::truncate`](super::Batch::truncate).
     pub(super) truncated: Vec<RecordSlice>,
     /// Whether the call as a whole failed, rather than records that it named.
     pub(super) failed_whole: bool,
@@ -36,94 +37,103 @@ impl Outcome {
 
 /// Cancels the call's [`Context`] if its future is dropped, so that tasks the handler spawned find
 /// out.
-struct CancelOnDrop<'a>(Option<&'a Flag>);
+struct CancelOnDrop<'a>(Option<&'a Context>);
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|cancelled| cancelled.raise());
+        self.0.inspect(|context| context.cancel());
     }
 }
 
 impl Engine {
-    /// Calls the handler once, and moves the records from `slices` into the outcome. A cancelled
+    /// Calls the handler once, with records that have all failed equally often, and moves the records from `slices` into the outcome. A cancelled
     /// call returns `None`, and leaves in `slices` the records that may still be handled.
     pub(super) async fn call(
         &self,
         caller: &mut Caller<'_>,
         slices: &mut Vec<RecordSlice>,
-        attempt: u32,
     ) -> Option<Outcome> {
         let started = caller.call_starts_at();
-        let (instance, context, unreported) = caller.begin_call(attempt);
+        let (instance, context, unreported) = caller.begin_call(slices, started);
         let count = assignment::count(slices);
-        let span = tracing::debug_span!(
-            "process",
-            otel.kind = "consumer",
-            messaging.system = "kafka",
-            messaging.operation.r#type = "process",
-            messaging.destination.name = slices.first().map(|slice| slice.records.topic()),
-            messaging.batch.message_count = count,
-        );
+        let span = self.span(slices, count);
 
         let mut has_waited = false;
         let before_waiting = || {
             has_waited = true;
             unreported.report(self);
         };
-        let result =
-            self.run_handler(instance, slices, context, before_waiting).instrument(span).await;
-        let record_results = caller.end_call(count, started, has_waited);
-        result.map(|result| split_by_outcome(std::mem::take(slices), result, record_results))
+        let call = self.run_handler(instance, slices, context, started, before_waiting);
+        let (result, last_poll) = call.instrument(span.clone()).await;
+        let record_results = caller.end_call(count, started, last_poll, has_waited);
+        let Some(result) = result else {
+            slices.retain(|slice| slice.phase() != Phase::Ended && self.control.error().is_none());
+            return None;
+        };
+        if result.is_err() || !record_results.failed.is_empty() {
+            span.record("otel.status_code", "ERROR");
+        }
+        Some(split_by_outcome(std::mem::take(slices), result, record_results))
     }
 
+    /// Also gives the time at which the handler's last poll began, if that poll ended the call.
     async fn run_handler(
         &self,
         instance: &mut HandlerInstance,
-        slices: &mut Vec<RecordSlice>,
+        slices: &[RecordSlice],
         context: &Context,
+        started: Instant,
         before_waiting: impl FnOnce(),
-    ) -> Option<HandlerResult> {
-        let records = slices.iter().map(|slice| slice.records.clone()).collect();
-        let batch = Batch::new(records, context.clone());
+    ) -> (Option<HandlerResult>, Option<Instant>) {
         // A handler that is interrupted may be in any state, so only one that returns is kept.
         let mut call = pin!(
             AssertUnwindSafe(async {
                 let mut handler =
                     instance.handler.take().unwrap_or_else(|| self.prototype.duplicate());
-                let result = handler.call(batch).await;
+                let result = handler.call(slices, context).await;
                 instance.handler = Some(handler).filter(|_| !context.is_cancelled());
                 result
             })
             .catch_unwind()
         );
-        let mut guard = CancelOnDrop(Some(&context.0.cancelled));
+        let mut guard = CancelOnDrop(Some(context));
+        let poll_interval = matches!(self.options.mode, Mode::Batched | Mode::Transactional)
+            .then_some(self.consumer_config.max_poll_interval);
 
+        let mut result = None;
         tokio::select! {
             biased;
-            result = &mut call => {
+            (result, last_poll) = self.turns.run(call.as_mut(), started) => {
                 guard.0 = None;
-                return Some(result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))));
+                let result = result.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)));
+                return (Some(result), Some(last_poll));
             }
             () = async {
                 before_waiting();
-                assignment::any_reaches(slices.iter(), Phase::Ended).await;
+                assignment::any_reaches(slices, Phase::Ended).await;
             } => {}
-            limit = time_out(self.consumer_config.call_timeout) => self.fail(too_slow(limit)),
+            limit = time_out(started, self.options.call_timeout) => {
+                result = Some(Err(timed_out(limit).into()));
+            }
+            limit = time_out(started, poll_interval) => self.fail(too_slow(limit)),
         }
         drop(guard);
-        slices.retain(|slice| slice.phase() != Phase::Ended && self.error().is_none());
         if !self.prototype.is_interruptible() {
             let _late = call.await;
         }
-        None
+        (result, None)
     }
 }
 
-async fn time_out(limit: Option<Duration>) -> Duration {
+async fn time_out(started: Instant, limit: Option<Duration>) -> Duration {
     match limit {
-        Some(limit) => tokio::time::sleep(limit).map(|()| limit).await,
+        Some(limit) => tokio::time::sleep_until(started + limit).map(|()| limit).await,
         None => std::future::pending().await,
     }
+}
+
+fn timed_out(limit: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("the call took longer than its timeout of {limit:?}"))
 }
 
 fn too_slow(limit: Duration) -> Error {
@@ -149,6 +159,7 @@ fn split_by_outcome(
     for mut rest in slices {
         let mut slice = rest.take_front(room);
         room -= slice.records.len();
+        (rest.failures, slice.failures) = (0, slice.failures.saturating_add(1));
         outcome.truncated.extend(Some(rest).filter(|rest| !rest.records.is_empty()));
 
         while !slice.records.is_empty() {

@@ -1,17 +1,16 @@
 //! What a task holds while it calls the handler.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
-use super::Context;
 use super::assignment::{InFlight, RecordSlice};
-use super::batch::{CallState, RecordResults};
+use super::context::RecordResults;
 use super::engine::Engine;
 use super::handler::{HandlerInstance, HandlerPool};
-use crate::sync::{Flag, lock};
+use super::{Context, Handle, Summary};
+use crate::sync::lock;
 
 /// A burst ends after this long or this many calls, and then other tasks get their turn.
 const BURST_TIME: Duration = Duration::from_micros(100);
@@ -31,6 +30,8 @@ pub(super) struct Caller<'a> {
     context: Option<Context>,
     burst: Option<Burst>,
     unreported: Unreported,
+    /// The size of the records that the lane has read for the calls after this one.
+    pub(super) bytes_behind: usize,
 }
 
 struct Burst {
@@ -46,6 +47,8 @@ pub(super) struct Unreported {
     /// The number of records in each call, and its time.
     calls: Vec<(usize, Duration)>,
     handled: usize,
+    /// How long the handler has kept its thread.
+    busy: Duration,
     /// Keeps the partition from draining, so that the run's summary cannot miss these.
     in_flight: Option<InFlight>,
 }
@@ -53,12 +56,14 @@ pub(super) struct Unreported {
 impl Unreported {
     pub(super) fn report(&mut self, engine: &Engine) {
         if !self.calls.is_empty() || self.handled > 0 {
-            let mut metrics = lock(&engine.metrics);
+            let mut metrics = lock(&engine.control.metrics);
             for (records, time) in self.calls.drain(..) {
                 metrics.records_per_call.record(records as u64);
                 metrics.handler_micros.record(time.as_micros() as u64);
             }
-            metrics.summary.handled += std::mem::take(&mut self.handled) as u64;
+            let handled = std::mem::take(&mut self.handled) as u64;
+            metrics.add(Summary { handled, ..Summary::default() });
+            engine.turns.note_busy(std::mem::take(&mut self.busy));
         }
         self.in_flight = None;
     }
@@ -67,15 +72,24 @@ impl Unreported {
 impl<'a> Caller<'a> {
     pub(super) fn new(engine: &'a Engine, pool: &'a HandlerPool) -> Self {
         let unreported = Unreported::default();
-        Self { engine, pool, permit: None, instance: None, context: None, burst: None, unreported }
+        Self {
+            engine,
+            pool,
+            permit: None,
+            instance: None,
+            context: None,
+            burst: None,
+            unreported,
+            bytes_behind: 0,
+        }
     }
 
     pub(super) fn has_permit(&self) -> bool {
         self.permit.is_some()
     }
 
-    pub(super) fn set_permit(&mut self, permit: Option<SemaphorePermit<'a>>) {
-        self.permit = permit;
+    pub(super) fn set_permit(&mut self, permit: SemaphorePermit<'a>) {
+        self.permit = Some(permit);
     }
 
     /// Within a burst one call follows another at once, which saves reading the clock.
@@ -86,23 +100,17 @@ impl<'a> Caller<'a> {
     /// Gives what one call needs. If the call has to wait, it should report the earlier ones first.
     pub(super) fn begin_call(
         &mut self,
-        attempt: u32,
+        slices: &[RecordSlice],
+        started: Instant,
     ) -> (&mut HandlerInstance, &Context, &mut Unreported) {
-        let instance = self.instance.get_or_insert_with(|| self.pool.take());
-        if let Some(state) = self.context.as_mut().and_then(|context| Arc::get_mut(&mut context.0))
-        {
-            (state.worker_id, state.attempt) = (instance.id, attempt);
-        }
+        let Engine { control, options, .. } = self.engine;
+        let instance = self.instance.get_or_insert_with(|| self.pool.take(&control.running_calls));
+        instance.timer.start(started);
         let context = self.context.get_or_insert_with(|| {
-            Context(Arc::new(CallState {
-                worker_id: instance.id,
-                attempt,
-                retry_topic: self.engine.options.on_failure.retry_topic.clone(),
-                cancelled: Flag::default(),
-                stopping: self.engine.stopping.clone(),
-                record_results: Mutex::default(),
-            }))
+            Context::new(Handle::new(control.clone()), options.on_failure.retry_topic.clone())
         });
+        let failures = slices.first().map_or(0, |slice| slice.failures);
+        context.begin(instance.id, failures.saturating_add(1), slices);
         (instance, context, &mut self.unreported)
     }
 
@@ -112,10 +120,12 @@ impl<'a> Caller<'a> {
         &mut self,
         records: usize,
         started: Instant,
+        last_poll: Option<Instant>,
         has_waited: bool,
     ) -> RecordResults {
         let now = Instant::now();
         self.unreported.calls.push((records, now - started));
+        self.unreported.busy += now - last_poll.unwrap_or(now);
         let burst = self.burst.get_or_insert(Burst {
             began: started,
             last_call_ended: now,
@@ -126,14 +136,8 @@ impl<'a> Caller<'a> {
         burst.is_over |=
             has_waited || now >= burst.began + BURST_TIME || burst.calls >= BURST_CALLS;
 
-        let Some(Context(state)) = &mut self.context else { return RecordResults::default() };
-        if let Some(state) = Arc::get_mut(state).filter(|state| !state.cancelled.is_raised())
-            && let Ok(results) = state.record_results.get_mut()
-        {
-            return std::mem::take(results);
-        }
-        let results = std::mem::take(&mut *lock(&state.record_results));
-        self.context = None;
+        let (results, reusable) = self.context.take().map(Context::end).unwrap_or_default();
+        self.context = reusable;
         results
     }
 
@@ -149,14 +153,23 @@ impl<'a> Caller<'a> {
         self.unreported.handled += records;
     }
 
-    pub(super) fn is_burst_over(&self) -> bool {
-        self.burst.as_ref().is_some_and(|burst| burst.is_over)
+    /// Whether another call may follow at once, with what this one holds.
+    pub(super) fn is_in_burst(&self) -> bool {
+        self.burst.as_ref().is_some_and(|burst| !burst.is_over)
+            && self.has_permit()
+            && !self.engine.control.limiter.has_rate()
+    }
+
+    /// Like [`release`](Self::release), but keeps the permit.
+    pub(super) fn end_burst(&mut self) {
+        self.instance.take().into_iter().for_each(|instance| self.pool.put_back(instance));
+        self.burst = None;
+        self.unreported.report(self.engine);
     }
 
     pub(super) fn release(&mut self) {
-        self.instance.take().into_iter().for_each(|instance| self.pool.put_back(instance));
-        (self.permit, self.burst) = (None, None);
-        self.unreported.report(self.engine);
+        self.end_burst();
+        self.permit = None;
     }
 }
 

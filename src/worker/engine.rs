@@ -1,20 +1,21 @@
 //! What all the members and lanes of one run share.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
 use super::OnFailure;
-use super::assignment::{Phase, RecordSlice};
+use super::control::Control;
 use super::gathering::GatheringWindow;
 use super::handler::DynHandler;
-use super::limiter::{CallLimiter, Limits};
-use super::stats::{RunMetrics, Summary};
+use super::read_ahead::ReadAhead;
+use super::stats::Summary;
+use super::turns::Turns;
 use crate::error::{Error, ErrorKind};
 use crate::producer::Producer;
-use crate::sync::{Flag, lock};
+use crate::sync::lock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -37,7 +38,8 @@ pub(super) struct Options {
     pub(super) max_wait: Duration,
     /// Whether the application has set any of those three. If so, they alone close a batch.
     pub(super) has_own_batching: bool,
-    pub(super) limits: Limits,
+    pub(super) call_timeout: Option<Duration>,
+    pub(super) co_partitioning_timeout: Duration,
     pub(super) on_failure: OnFailure,
     pub(super) shutdown_timeout: Duration,
     pub(super) stop_at_end: bool,
@@ -47,8 +49,8 @@ pub(super) struct Options {
 pub(super) struct ConsumerConfig {
     pub(super) at_most_once: bool,
     pub(super) grace: Duration,
-    /// How long one call may take.
-    pub(super) call_timeout: Option<Duration>,
+    pub(super) max_poll_interval: Duration,
+    /// Those of the declared topics that are read.
     pub(super) co_partitioned: Vec<BTreeSet<String>>,
 }
 
@@ -58,13 +60,13 @@ pub(super) struct ConsumerConfig {
 /// Invariants:
 ///
 /// - A record is marked done only after the handler or the failure policy has finished with it, and
-///   never once its assignment has [ended](Phase::Ended). In a transactional run, its transaction
+///   never once its assignment has [ended](super::assignment::Phase::Ended). In a transactional run, its transaction
 ///   must have committed too.
 /// - Every call is preceded by [`admit`](Self::admit), which applies the limits and
 ///   [`may_start`](Self::may_start).
 /// - The first error passed to [`fail`](Self::fail) is the result of the run. No call is admitted
 ///   after it.
-/// - `stopping` is never lowered, and none of the engine's blocking mutexes is held while the
+/// - A stop is never taken back, and none of the engine's blocking mutexes is held while the
 ///   handler runs.
 pub(super) struct Engine {
     pub(super) options: Options,
@@ -72,14 +74,13 @@ pub(super) struct Engine {
     pub(super) prototype: Box<dyn DynHandler>,
     /// For retry and dead-letter topics, and for transactions.
     pub(super) producer: Option<Producer>,
-    pub(super) limiter: CallLimiter,
+    pub(super) control: Arc<Control>,
+    pub(super) turns: Turns,
+    pub(super) read_ahead: Arc<ReadAhead>,
     /// For a throttled consumer whose application has left the batching to it.
     pub(super) gathering: Option<GatheringWindow>,
-    pub(super) stopping: Arc<Flag>,
-    pub(super) metrics: Mutex<RunMetrics>,
     /// The offset of the last record that this run wrote to each partition of the retry topic.
     pub(super) last_retries: Mutex<BTreeMap<i32, i64>>,
-    error: OnceLock<Error>,
     started: (Instant, SystemTime),
 }
 
@@ -89,33 +90,26 @@ impl Engine {
         consumer_config: ConsumerConfig,
         prototype: Box<dyn DynHandler>,
         producer: Option<Producer>,
+        control: Arc<Control>,
     ) -> Self {
         Self {
-            limiter: CallLimiter::new(options.limits),
             gathering: (options.mode == Mode::Throttled && !options.has_own_batching)
                 .then(GatheringWindow::default),
             options,
             consumer_config,
             prototype,
             producer,
-            stopping: Arc::default(),
-            metrics: Mutex::default(),
+            control,
+            turns: Turns::default(),
+            read_ahead: Arc::default(),
             last_retries: Mutex::default(),
-            error: OnceLock::new(),
             started: (Instant::now(), wall_time()),
         }
     }
 
     /// Shuts down, and makes the first such error the run's result.
     pub(super) fn fail(&self, error: Error) {
-        if let Err(error) = self.error.set(error) {
-            tracing::debug!(%error, "a further failure while stopping");
-        }
-        self.stopping.raise();
-    }
-
-    pub(super) fn error(&self) -> Option<&Error> {
-        self.error.get()
+        self.control.fail(error);
     }
 
     /// Logs a consumer error that is transient or caused by a rebalance. Any other ends the run.
@@ -127,24 +121,14 @@ impl Engine {
         }
     }
 
-    pub(super) fn count(&self, change: impl FnOnce(&mut Summary)) {
-        change(&mut lock(&self.metrics).summary);
+    pub(super) fn count(&self, more: Summary) {
+        lock(&self.control.metrics).add(more);
     }
 
-    /// Whether a call may start with these records. During a revocation or a shutdown, records are
-    /// normally left to the next owner. The exceptions are those that would be lost (at-most-once
-    /// has committed them already), and those that would hold back the commit of later records that
-    /// have started.
-    pub(super) fn may_start(&self, slice: &RecordSlice) -> bool {
-        match slice.phase() {
-            Phase::Ended => false,
-            _ if self.error().is_some() => false,
-            Phase::Active if !self.stopping.is_raised() => true,
-            _ if self.consumer_config.at_most_once => true,
-            // Only a key-ordered lane can have started later records. In an ordered lane they were
-            // at most in the same call, and were truncated too.
-            _ => self.options.mode == Mode::KeyOrdered && slice.decide_if_overtaken(),
-        }
+    /// The most records and bytes in the next call.
+    pub(super) fn batch_limits(&self) -> (usize, usize) {
+        let (records, bytes) = self.control.limiter.one_second();
+        (self.options.batch_size.min(records), self.options.batch_bytes.min(bytes))
     }
 
     /// Milliseconds since 1970, advancing with tokio's clock.

@@ -15,12 +15,47 @@ const MAX_CAUSES: usize = 16;
 #[derive(Clone)]
 pub struct Failure {
     error: Arc<dyn StdError + Send + Sync>,
-    pub(super) is_permanent: bool,
+    is_permanent: bool,
 }
 
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { error: error.into().into(), is_permanent: false }
+        let error: Arc<dyn StdError + Send + Sync> = error.into().into();
+        let mut causes = successors(error.source(), |&cause| cause.source()).take(MAX_CAUSES);
+        let wrapped = causes.find_map(|cause| cause.downcast_ref::<Wrapped>());
+        Self { is_permanent: wrapped.is_some_and(|it| it.0.is_permanent), error }
+    }
+}
+
+/// A failure as an ordinary error. Boxing it through `anyhow` hides its own type but not that of
+/// its source, so the source is what [`Failure::from`] looks for.
+#[derive(Debug)]
+struct AsError(Wrapped);
+
+#[derive(Debug)]
+struct Wrapped(Failure);
+
+impl fmt::Display for AsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Wrapped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.error.fmt(f)
+    }
+}
+
+impl StdError for AsError {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl StdError for Wrapped {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.error.source()
     }
 }
 
@@ -42,6 +77,17 @@ impl Failure {
     /// ```
     pub fn permanent(error: impl Into<Self>) -> Self {
         Self { is_permanent: true, ..error.into() }
+    }
+
+    /// Whether it was made by [`permanent`](Self::permanent).
+    pub fn is_permanent(&self) -> bool {
+        self.is_permanent
+    }
+
+    /// The failure as an ordinary error, for a handler that returns `anyhow::Result` or a boxed
+    /// error. A permanent one is still permanent when it comes back that way.
+    pub fn into_error(self) -> impl StdError + Send + Sync + 'static {
+        AsError(Wrapped(self))
     }
 
     pub(super) fn from_panic(payload: &(dyn Any + Send)) -> Self {

@@ -1,13 +1,16 @@
 //! The application's handler, and the forms in which the engine holds it.
 
-use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex};
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either, Fuse};
 
-use super::{Batch, Failure};
+use super::assignment::RecordSlice;
+use super::health::{CallTimer, RunningCalls};
+use super::{Batch, Context, Failure, Record};
+use crate::consumer;
 use crate::sync::lock;
 
 /// What a handler returns. `Ok` means that the batch is finished, and may be committed.
@@ -46,9 +49,50 @@ where
     }
 }
 
+/// What a handler can take: a [`Batch`], or one [`Record`] at a time.
+pub trait Input: sealed::Sealed + Send + 'static {}
+
+impl Input for Batch {}
+impl Input for Record {}
+
+pub(super) mod sealed {
+    use super::{Batch, Context, Record, consumer};
+
+    pub trait Sealed {
+        const IS_ONE_RECORD: bool;
+
+        fn of<'a>(slices: impl Iterator<Item = &'a consumer::Batch>, context: Context) -> Self;
+    }
+
+    impl Sealed for Batch {
+        const IS_ONE_RECORD: bool = false;
+
+        fn of<'a>(slices: impl Iterator<Item = &'a consumer::Batch>, context: Context) -> Self {
+            Self::new(slices.cloned().collect(), context)
+        }
+    }
+
+    impl Sealed for Record {
+        const IS_ONE_RECORD: bool = true;
+
+        fn of<'a>(mut slices: impl Iterator<Item = &'a consumer::Batch>, context: Context) -> Self {
+            let record = slices.next().and_then(consumer::Batch::first);
+            Self::new(record.expect("a call has a record").to_record(), context)
+        }
+    }
+}
+
+pub(super) fn input<I: Input>(slices: &[RecordSlice], context: &Context) -> I {
+    I::of(slices.iter().map(|slice| &slice.records), context.clone())
+}
+
+/// A call's future: in a box of its own, or in one that its handler reuses.
+pub(super) type CallFuture<'a> =
+    Either<BoxFuture<'a, HandlerResult>, Pin<&'a mut (dyn Future<Output = HandlerResult> + Send)>>;
+
 /// A handler with its type erased, so that the engine is compiled once.
 pub(super) trait DynHandler: Send + Sync {
-    fn call(&mut self, batch: Batch) -> BoxFuture<'_, HandlerResult>;
+    fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_>;
 
     fn duplicate(&self) -> Box<dyn DynHandler>;
 
@@ -59,8 +103,8 @@ pub(super) trait DynHandler: Send + Sync {
 }
 
 impl<H: Handler> DynHandler for H {
-    fn call(&mut self, batch: Batch) -> BoxFuture<'_, HandlerResult> {
-        Box::pin(self.handle(batch))
+    fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_> {
+        Either::Left(Box::pin(self.handle(input(slices, context))))
     }
 
     fn duplicate(&self) -> Box<dyn DynHandler> {
@@ -68,48 +112,41 @@ impl<H: Handler> DynHandler for H {
     }
 }
 
-/// Runs each call on a thread of its own. On tokio's blocking pool, handlers that hang could use up
-/// the threads that DNS needs, and would keep the runtime from shutting down.
-pub(super) struct Blocking<F> {
-    prototype: Arc<F>,
-    /// Absent while a thread has it.
-    own: Option<F>,
+/// A function whose future borrows nothing from it. So one box serves all its calls, and a call
+/// allocates nothing.
+pub(super) struct Function<I, F, Fut> {
+    function: F,
+    /// The mutex is never locked. It only makes this `Sync`, which the future need not be.
+    future: Mutex<Pin<Box<Fuse<Fut>>>>,
+    input: PhantomData<fn(I)>,
 }
 
-impl<F> Blocking<F> {
-    pub(super) fn new(handler: F) -> Self {
-        Self { prototype: Arc::new(handler), own: None }
+impl<I, F, Fut> Function<I, F, Fut>
+where
+    I: Input,
+    F: FnMut(I) -> Fut + Clone + Send + Sync + 'static,
+    Fut: Future<Output = HandlerResult> + Send + 'static,
+{
+    pub(super) fn erased(function: F) -> Box<dyn DynHandler> {
+        let future = Mutex::new(Box::pin(Fuse::<Fut>::terminated()));
+        Box::new(Self { function, future, input: PhantomData })
     }
 }
 
-impl<F> DynHandler for Blocking<F>
+impl<I, F, Fut> DynHandler for Function<I, F, Fut>
 where
-    F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
+    I: Input,
+    F: FnMut(I) -> Fut + Clone + Send + Sync + 'static,
+    Fut: Future<Output = HandlerResult> + Send + 'static,
 {
-    fn call(&mut self, batch: Batch) -> BoxFuture<'_, HandlerResult> {
-        Box::pin(async move {
-            let mut handler = self.own.take().unwrap_or_else(|| F::clone(&self.prototype));
-            let runtime = Handle::current();
-            let (finished, on_finish) = oneshot::channel::<()>();
-            let thread =
-                std::thread::Builder::new().name("milena-handler".into()).spawn(move || {
-                    let _finished = finished;
-                    let _runtime = runtime.enter();
-                    (handler(batch), handler)
-                })?;
-            let _dropped = on_finish.await;
-            let (result, handler) = thread.join().unwrap_or_else(|panic| resume_unwind(panic));
-            self.own = Some(handler);
-            result
-        })
+    fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_> {
+        let future = self.future.get_mut().unwrap_or_else(PoisonError::into_inner);
+        future.set((self.function)(input(slices, context)).fuse());
+        Either::Right(future.as_mut())
     }
 
     fn duplicate(&self) -> Box<dyn DynHandler> {
-        Box::new(Self { prototype: self.prototype.clone(), own: None })
-    }
-
-    fn is_interruptible(&self) -> bool {
-        false
+        Self::erased(self.function.clone())
     }
 }
 
@@ -118,6 +155,7 @@ where
 pub(super) struct HandlerInstance {
     pub(super) id: usize,
     pub(super) handler: Option<Box<dyn DynHandler>>,
+    pub(super) timer: CallTimer,
 }
 
 /// The handler instances of one lane, or of all of a member's key-ordered lanes. It grows to the
@@ -134,15 +172,16 @@ impl HandlerPool {
         Arc::new(Self(Mutex::new(PoolState { idle: Vec::new(), next_id })))
     }
 
-    pub(super) fn take(&self) -> HandlerInstance {
+    pub(super) fn take(&self, running_calls: &RunningCalls) -> HandlerInstance {
         let mut pool = lock(&self.0);
         pool.idle.pop().unwrap_or_else(|| {
             pool.next_id += 1;
-            HandlerInstance { id: pool.next_id - 1, handler: None }
+            HandlerInstance { id: pool.next_id - 1, handler: None, timer: running_calls.timer() }
         })
     }
 
     pub(super) fn put_back(&self, instance: HandlerInstance) {
+        instance.timer.stop();
         lock(&self.0).idle.push(instance);
     }
 }

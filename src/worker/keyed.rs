@@ -1,17 +1,20 @@
 //! A key-ordered lane: one partition, with as many tasks as it has calls under way.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep};
 
-use super::assignment::RecordSlice;
 use super::caller::Caller;
 use super::engine::Engine;
 use super::handler::HandlerPool;
-use super::keys::{Job, KeyQueues};
+use super::keys::KeyQueues;
+use super::read_ahead::{self, Share};
 use super::reader::LaneReader;
 use crate::error::Error;
 use crate::sync::lock;
@@ -19,21 +22,28 @@ use crate::sync::lock;
 /// How far all lanes together read ahead, to find other keys behind a busy one.
 const WINDOW_RECORDS: usize = 10_000;
 const WINDOW_BYTES: usize = 32 << 20;
+/// The memory for a waiting record besides its bytes, when it has been copied.
+const RECORD_OVERHEAD: usize = 400;
+/// About what one poll gives. Where each partition has a single key, each call needs one.
+const POLL_BYTES: usize = 512 << 10;
+/// How often a lane ends the tasks that have nothing to do.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The member and each lane hold a clone of `lane_count`. Its reference count tells among how many
 /// lanes the read-ahead window is divided.
 pub(super) async fn run(
     engine: Arc<Engine>,
-    reader: LaneReader,
+    mut reader: LaneReader,
     pool: Arc<HandlerPool>,
     lane_count: Arc<()>,
 ) {
-    let (state, tasks) = (Mutex::default(), Mutex::new(Some(JoinSet::new())));
-    let lane = Arc::new(KeyedLane { engine, pool, state, tasks, has_room_again: Notify::new() });
+    let lane = Arc::new(KeyedLane::new(engine, pool));
     let _abort = AbortTasks(&lane);
-    let mut reader = Some(reader);
-    while reader.is_some() || lane.has_tasks() {
-        let has_room = lane.check_room(Arc::strong_count(&lane_count).saturating_sub(1).max(1));
+    let mut idle_check = pin!(sleep(IDLE_CHECK_INTERVAL));
+    loop {
+        let pause_changed = lane.engine.control.changed();
+        let lanes = Arc::strong_count(&lane_count).saturating_sub(1).max(1);
+        let has_room = lane.check_room(lanes, reader.is_paused());
         tokio::select! {
             biased;
             Some(ended) = lane.next_ended() => {
@@ -42,115 +52,201 @@ pub(super) async fn run(
                 }
             }
             () = lane.has_room_again.notified(), if !has_room => {}
-            slice = async { reader.as_mut()?.next().await }, if reader.is_some() && has_room => {
-                match slice {
-                    Some(slice) => lane.add(slice),
-                    None => reader = None,
-                }
+            () = &mut idle_check, if lane.has_tasks() => {
+                lane.end_idle_tasks();
+                idle_check.as_mut().reset(Instant::now() + IDLE_CHECK_INTERVAL);
             }
+            slice = reader.next(), if has_room => {
+                let Some(slice) = slice else { break };
+                let must_copy = reader.must_copy();
+                lane.update(|state| state.keys.add(slice, must_copy, &lane.engine));
+            }
+            () = pause_changed, if lane.has_tasks() => {}
+        }
+    }
+
+    drop(reader);
+    lock(&lane.state).is_ending = true;
+    lane.end_idle_tasks();
+    while let Some(ended) = lane.next_ended().await {
+        if let Err(end) = ended {
+            return lane.engine.fail(Error::from_join(end));
         }
     }
 }
 
-/// A task takes one job after another, so a quick handler costs no task for each record.
+/// A task takes one job after another, and then waits to be needed again. So a record costs no
+/// task of its own, however long the handler takes.
 ///
-/// Whenever there may be a job to take, a spare task is on its way to take it. So a
-/// call that waits, computes or blocks holds up no other key.
+/// Whenever there may be a job to take, a spare task is on its way to take it, or has done so and
+/// waits for the limits. So a call that waits, computes or blocks holds up no other key.
 struct KeyedLane {
     engine: Arc<Engine>,
     pool: Arc<HandlerPool>,
     state: Mutex<State>,
     /// `None` once the lane has ended.
     tasks: Mutex<Option<JoinSet<()>>>,
+    /// Each permit wakes an idle task, to be the spare or to end.
+    wake_idle_task: Semaphore,
     has_room_again: Notify,
 }
 
-#[derive(Default)]
 struct State {
     keys: KeyQueues,
-    /// Whether a task has been spawned that has not looked for a job yet.
     has_spare_task: bool,
-    /// Set by a burst of quick calls, which has kept its thread from the runtime's sockets.
-    owes_yield: bool,
-    /// The lane's part of the window, in records and bytes, while it waits for room in that.
-    full_window: Option<(usize, usize)>,
+    /// The idle tasks for which no permit has been added.
+    idle_tasks: usize,
+    /// How many of the tasks that are being woken are to end.
+    tasks_to_end: usize,
+    is_ending: bool,
+    /// The lane's part of the window, in records and bytes.
+    window: (usize, usize),
+    waits_for_room: bool,
+    /// What the lane holds beyond its part, and the limit on that for all lanes. A paused lane has
+    /// no limit and counts nothing, so that it cannot stop the others.
+    excess: Share,
+    excess_limit: Option<usize>,
 }
 
 impl State {
-    fn fits(&self, (max_records, max_bytes): (usize, usize)) -> bool {
+    fn has_room(&self) -> bool {
         let (records, bytes) = self.keys.held();
-        records == 0 || (records < max_records && bytes < max_bytes)
+        records == 0 || (records < self.window.0 && bytes < self.window.1)
+    }
+
+    fn count_excess(&mut self) {
+        let (records, bytes) = self.keys.held();
+        let excess = (bytes + records * RECORD_OVERHEAD).saturating_sub(self.window.1);
+        // Rounding spares most calls the lock that all lanes share.
+        let excess = self.excess_limit.map_or(0, |_| excess.next_multiple_of(16 << 10));
+        self.excess.set(excess, self.excess_limit.unwrap_or(read_ahead::LIMIT));
     }
 }
 
 impl KeyedLane {
+    fn new(engine: Arc<Engine>, pool: Arc<HandlerPool>) -> Self {
+        let state = State {
+            keys: KeyQueues::default(),
+            has_spare_task: false,
+            idle_tasks: 0,
+            tasks_to_end: 0,
+            is_ending: false,
+            window: (0, 0),
+            waits_for_room: false,
+            excess: Share::new(&engine.read_ahead),
+            excess_limit: None,
+        };
+        Self {
+            engine,
+            pool,
+            state: Mutex::new(state),
+            tasks: Mutex::new(Some(JoinSet::new())),
+            wake_idle_task: Semaphore::new(0),
+            has_room_again: Notify::new(),
+        }
+    }
+
     /// If there is no room to read more, `has_room_again` is notified when there is.
-    fn check_room(&self, lanes: usize) -> bool {
-        let options = &self.engine.options;
-        let calls = options.limits.calls.unwrap_or(0);
+    fn check_room(&self, lanes: usize, is_paused: bool) -> bool {
+        let calls = self.engine.control.limiter.limits().calls.unwrap_or(0);
         // At-most-once commits every record that is read, and a crash loses them. So read no more
         // than the calls can hold.
         let records = match self.engine.consumer_config.at_most_once {
-            true => calls.saturating_mul(options.batch_size),
+            true => calls.saturating_mul(self.engine.options.batch_size),
             false => WINDOW_RECORDS.max(calls.saturating_mul(2)),
         };
-        let (window, mut state) = ((records / lanes, WINDOW_BYTES / lanes), lock(&self.state));
-        state.full_window = Some(window).filter(|&window| !state.fits(window));
-        state.full_window.is_none()
+        let mut state = lock(&self.state);
+        state.window = (records / lanes, WINDOW_BYTES / lanes);
+        state.excess_limit =
+            (!is_paused).then(|| read_ahead::LIMIT.max(calls.saturating_mul(POLL_BYTES)));
+        state.count_excess();
+        state.waits_for_room = !state.has_room();
+        !state.waits_for_room
     }
 
-    fn add(self: &Arc<Self>, slice: RecordSlice) {
-        self.update(|state| state.keys.add(slice, &self.engine));
-    }
-
-    /// Takes jobs for one burst of calls. The spare task then goes on, behind whatever else is
-    /// waiting to run.
+    /// A task starts as the spare. It makes a burst of calls, and is then idle.
     async fn work(self: Arc<Self>) {
-        if std::mem::take(&mut lock(&self.state).owes_yield) {
-            tokio::task::yield_now().await;
-        }
-        let mut caller = Caller::new(&self.engine, &self.pool);
-        let mut next = self.update(|state| {
-            state.has_spare_task = false;
-            state.keys.take()
-        });
-        let mut jobs = 0;
-        while let Some(Job { slices, taken }) = next {
-            let is_finished = self.engine.process(&mut caller, slices).await;
-            jobs += 1;
-            next = self.update(|state| {
-                state.keys.finish(taken, is_finished, &self.engine);
-                state.owes_yield |= jobs > 1 && caller.is_burst_over();
-                if caller.is_burst_over() { None } else { state.keys.take() }
+        let engine = &*self.engine;
+        let (mut caller, mut slices) = (Caller::new(engine, &self.pool), Vec::new());
+        loop {
+            let mut next = self.update(|state| {
+                let next = state.keys.take(&mut slices, engine);
+                state.has_spare_task = next.is_some();
+                state.idle_tasks += usize::from(next.is_none());
+                next
             });
+            let mut jobs = 0;
+            while let Some(taken) = next {
+                let pass_on_spare_role = || {
+                    if jobs == 0 {
+                        self.update(|state| state.has_spare_task = false);
+                    }
+                };
+                let is_finished =
+                    engine.process(&mut caller, &mut slices, pass_on_spare_role).await;
+                slices.clear();
+                jobs += 1;
+                next = self.update(|state| {
+                    state.keys.finish(taken, is_finished, engine);
+                    let next = caller.is_in_burst().then(|| state.keys.take(&mut slices, engine));
+                    let next = next.flatten();
+                    state.idle_tasks += usize::from(next.is_none());
+                    next
+                });
+            }
+            caller.release();
+            if jobs > 1 {
+                tokio::task::yield_now().await;
+            }
+            if !self.wait_while_idle().await {
+                return;
+            }
         }
     }
 
-    /// Changes the state, and then wakes the lane or spawns a spare task if that calls for it.
+    /// Returns whether the task is the spare now. If not, it is to end.
+    async fn wait_while_idle(&self) -> bool {
+        if lock(&self.state).is_ending {
+            self.end_idle_tasks();
+        }
+        self.wake_idle_task.acquire().await.expect("the semaphore is never closed").forget();
+        let mut state = lock(&self.state);
+        state.tasks_to_end.checked_sub(1).inspect(|&left| state.tasks_to_end = left).is_none()
+    }
+
+    fn end_idle_tasks(&self) {
+        let mut state = lock(&self.state);
+        let idle = std::mem::take(&mut state.idle_tasks);
+        state.tasks_to_end += idle;
+        drop(state);
+        self.wake_idle_task.add_permits(idle);
+    }
+
+    /// Changes the state, and then wakes the lane or finds a spare task if that calls for it.
     fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let result = change(&mut state);
+        state.count_excess();
         let needs_spare_task = !state.has_spare_task && state.keys.may_have_job();
         state.has_spare_task |= needs_spare_task;
-        let has_room_again = state.full_window.is_some_and(|window| state.fits(window));
-        state.full_window.take_if(|_| has_room_again);
+        let has_idle_task = needs_spare_task && state.idle_tasks > 0;
+        state.idle_tasks -= usize::from(has_idle_task);
+        let has_room_again = state.waits_for_room && state.has_room();
+        state.waits_for_room &= !has_room_again;
         drop(state);
+
         if has_room_again {
             self.has_room_again.notify_one();
         }
-        if needs_spare_task {
-            self.spawn_spare_task();
-        }
-        result
-    }
-
-    fn spawn_spare_task(self: &Arc<Self>) {
-        if let Some(tasks) = &mut *lock(&self.tasks) {
+        if has_idle_task {
+            self.wake_idle_task.add_permits(1);
+        } else if needs_spare_task && let Some(tasks) = &mut *lock(&self.tasks) {
             tasks.spawn(self.clone().work());
         }
-        // Tokio keeps the task that was spawned last for this thread, which may be about to block
-        // in the handler. An empty one takes that place, so that any thread can run the spare.
-        drop(tokio::spawn(async {}));
+        if needs_spare_task {
+            self.engine.turns.share_woken_task();
+        }
+        result
     }
 
     fn has_tasks(&self) -> bool {

@@ -1,24 +1,26 @@
 //! One group member of a handler consumer.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
+use futures_util::StreamExt;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::assignment::{AssignedPartition, Phase, PollLock};
-use super::engine::{Engine, Mode};
-use super::handler::HandlerPool;
-use super::reader::{LaneAssignment, LaneReader};
-use super::{keyed, lane};
-use crate::consumer::{Consumer, Event, Revocation};
-use crate::error::{Error, ErrorCode};
+use super::Summary;
+use super::assignment::{AssignedPartition, Hold, Phase};
+use super::co_partitioning::CoPartitioning;
+use super::engine::Engine;
+use super::hooks::{Hooks, MemberHooks};
+use super::lanes::Lanes;
+use super::member_state::MemberState;
+use super::tables::MemberTables;
+use crate::consumer::{Assignment, Consumer, Event, Revocation};
+use crate::error::{Error, ErrorCode, ErrorKind};
 use crate::sync::lock;
+use crate::table::Table;
 use crate::topic::TopicPartition;
 
 /// The most of the shutdown timeout that is kept for committing and leaving.
@@ -28,31 +30,26 @@ const END_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// The time for a revoked partition to be assigned to its next owner: a heartbeat or two.
 const REASSIGNMENT_TIME: Duration = Duration::from_secs(10);
 
-pub(super) type AssignedPartitions = Arc<Mutex<BTreeMap<TopicPartition, AssignedPartition>>>;
-
-/// The task that answers one consumer's rebalances, and starts and ends its lanes.
+/// The task that answers one consumer's rebalances.
 ///
 /// Invariants:
 ///
-/// - It never runs a handler. Revocations wait for the lanes in tasks of their own, so it is always
-///   ready for the next event.
-/// - Every active partition belongs to exactly one lane, and a lane has at most one task running.
-/// - A revocation is released only when its partitions are drained or the grace period is over.
-///   Their assignments end first, so a late result is never committed.
-/// - An assignment stays in `assignments` while records are in flight under it, unless the
-///   partition is assigned again.
+/// - It runs no handler or hook, and waits for none. Whatever takes time has a task of its own, so
+///   it is always ready for the next event.
+/// - A new partition delivers only after the `on_assigned` hook, and once its tables have caught
+///   up.
+/// - A revocation is released only when its partitions are drained or the grace period is over, and
+///   after the `on_revoked` hook. Their assignments end first, so a late result is never committed.
 /// - Once it is leaving, it pauses newly assigned partitions and starts no lane for them.
 pub(super) struct Member {
     engine: Arc<Engine>,
-    consumer: Consumer,
-    assignments: AssignedPartitions,
-    lanes: BTreeMap<LaneKey, Lane>,
-    /// The lanes, which give their keys when they end, and the revocations that wait for them.
-    tasks: JoinSet<Option<LaneKey>>,
-    next_worker_id: usize,
-    /// Key-ordered lanes share their handler instances, and the read-ahead window.
-    shared_pool: Arc<HandlerPool>,
-    lane_count: Arc<()>,
+    state: Arc<MemberState>,
+    lanes: Lanes,
+    hooks: MemberHooks,
+    tables: MemberTables,
+    co_partitioning: CoPartitioning,
+    /// The assignments, revocations and seeks that are under way.
+    tasks: JoinSet<()>,
     /// When the assignment can be taken as final, for `stop_at_end`. `None` before the first
     /// assignment, and from a revocation or loss until the next.
     stable_at: Option<Instant>,
@@ -61,63 +58,54 @@ pub(super) struct Member {
     is_leaving: bool,
 }
 
-/// Partitions with the same `LaneKey` share a lane. It is `None` when one lane reads them all.
-type LaneKey = Option<TopicPartition>;
-
-#[derive(Default)]
-struct Lane {
-    /// Dropping it ends the lane's task.
-    assignment: Option<watch::Sender<Arc<LaneAssignment>>>,
-    /// Held by the lane's task. If a blocking call outlives its assignment, the lane's next task
-    /// waits for it here.
-    task_lock: Arc<tokio::sync::Mutex<()>>,
-    poll_lock: PollLock,
-}
-
 impl Member {
-    pub(super) fn new(engine: Arc<Engine>, consumer: Consumer, number: usize) -> Self {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        client: &crate::Client,
+        consumer: Consumer,
+        number: usize,
+        hooks: &Hooks,
+        tables: &[Table],
+    ) -> Self {
+        let state = Arc::new(MemberState::new(consumer));
+        engine.control.add_member(state.clone());
         Self {
+            lanes: Lanes::new(engine.clone(), state.clone(), number),
+            hooks: MemberHooks::new(engine.clone(), hooks.clone()),
+            tables: MemberTables::new(engine.clone(), tables),
+            co_partitioning: CoPartitioning::new(engine.clone(), client, state.clone(), tables),
             engine,
-            consumer,
-            assignments: AssignedPartitions::default(),
-            lanes: BTreeMap::new(),
+            state,
             tasks: JoinSet::new(),
-            next_worker_id: number,
-            shared_pool: HandlerPool::numbered_from(0),
-            lane_count: Arc::default(),
             stable_at: None,
             had_revocation: false,
             is_leaving: false,
         }
     }
 
-    pub(super) fn stats_source(&self) -> (Consumer, AssignedPartitions) {
-        (self.consumer.clone(), self.assignments.clone())
-    }
-
     pub(super) async fn run(mut self) {
-        let engine = self.engine.clone();
-        self.serve_until(engine.stopping.wait()).await;
+        let (engine, consumer) = (self.engine.clone(), self.state.consumer.clone());
+        self.serve_until(engine.control.stopping()).await;
 
         let timeout = engine.options.shutdown_timeout;
-        let deadline = Instant::now() + timeout;
+        let (deadline, closing_time) = (Instant::now() + timeout, CLOSING_TIME.min(timeout / 5));
         self.is_leaving = true;
-        let assignments = lock(&self.assignments).clone();
+        let assignments = self.state.assignments();
         // When the lanes end, their records would arrive in this task's events and be dropped.
-        let _gone = self.consumer.pause(assignments.keys());
-        let draining = drain(assignments.values().cloned().collect());
-        self.serve_until(timeout_at(deadline - CLOSING_TIME.min(timeout / 5), draining)).await;
+        assignments.iter().for_each(|it| it.set_hold(&consumer, Hold::Leaving, true));
+        self.serve_until(timeout_at(deadline - closing_time, drain(assignments.clone()))).await;
 
-        let mut abandoned = self.consumer.status();
-        abandoned.retain(|status| {
-            assignments
-                .get(status.partition())
-                .is_some_and(AssignedPartition::has_records_in_flight)
-        });
-        engine.count(|summary| summary.abandoned.append(&mut abandoned));
-        assignments.values().for_each(|assigned| assigned.advance_to(Phase::Ended));
+        let busy = assignments.iter().filter(|it| it.has_records_in_flight()).map(|it| it.name());
+        let (busy, mut abandoned) = (Vec::from_iter(busy), consumer.status());
+        abandoned.retain(|status| busy.binary_search(&status.partition()).is_ok());
+        engine.count(Summary { abandoned, ..Summary::default() });
+        assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
+        let last_hook = self.hooks.revoke_all(deadline - closing_time / 2);
+        self.serve_until(last_hook).await;
+
+        self.state.note_leaving();
         let time_left = deadline.saturating_duration_since(Instant::now());
-        if let Err(error) = self.consumer.close_within(time_left).await {
+        if let Err(error) = consumer.close_within(time_left).await {
             engine.fail(error);
         }
     }
@@ -126,20 +114,22 @@ impl Member {
     /// read.
     async fn serve_until(&mut self, end: impl Future) {
         let mut end = pin!(end);
-        let mut events = self.consumer.events();
+        let mut events = self.state.consumer.events();
         let stops_at_end = self.engine.options.stop_at_end && !self.is_leaving;
         loop {
             tokio::select! {
                 biased;
                 _ = &mut end => return,
+                () = self.state.sought() => self.restart_sought_partitions(),
                 Some(event) = events.next() => match event {
                     Ok(event) => self.on_event(event),
                     Err(error) => self.on_error(error),
                 },
-                Some(ended) = self.tasks.join_next() => match ended {
-                    Ok(lane) => lane.into_iter().for_each(|key| self.forget_if_unused(&key)),
-                    Err(end) => self.engine.fail(Error::from_join(end)),
-                },
+                Some(()) = self.lanes.next_ended() => {}
+                Some(ended) = self.tasks.join_next() => {
+                    ended.unwrap_or_else(|end| self.engine.fail(Error::from_join(end)));
+                }
+                () = self.co_partitioning.check_is_due() => self.co_partitioning.check(),
                 () = tokio::time::sleep(END_CHECK_INTERVAL),
                     if stops_at_end && self.stable_at.is_some() =>
                 {
@@ -156,22 +146,20 @@ impl Member {
         // Held throughout the check. A failed record stays in flight until its retry is listed
         // here, so the check sees one or the other.
         let last_retries = lock(&self.engine.last_retries);
-        lock(&self.assignments).iter().filter(|(_, assigned)| assigned.is_active()).all(
-            |(name, assigned)| {
-                let last_retry = last_retries.get(&name.partition()).copied();
-                assigned
-                    .is_processed_to_end(last_retry.filter(|_| Some(name.topic()) == retry_topic))
-            },
-        )
+        self.state.active().iter().all(|assigned| {
+            let name = assigned.name();
+            let last_retry = last_retries.get(&name.partition()).copied();
+            assigned.is_processed_to_end(last_retry.filter(|_| Some(name.topic()) == retry_topic))
+        })
     }
 
     /// How long to wait before taking an assignment as final. A cooperative rebalance first revokes
     /// a partition and only later assigns it, and no member is told that the second step is coming.
     /// If the old and the new owner both stopped in between, nobody would read it.
     fn time_until_stable(&self) -> Duration {
-        if !self.consumer.is_cooperative() {
+        if !self.state.consumer.is_cooperative() {
             Duration::ZERO
-        } else if !lock(&self.assignments).values().any(AssignedPartition::is_active) {
+        } else if self.state.active().is_empty() {
             self.engine.consumer_config.grace + REASSIGNMENT_TIME
         } else if self.had_revocation {
             REASSIGNMENT_TIME
@@ -183,25 +171,11 @@ impl Member {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Assigned(assignment) if self.is_leaving => {
-                let _gone = self.consumer.pause(assignment.partitions());
+                let _gone = self.state.consumer.pause(assignment.partitions());
             }
-            Event::Assigned(assignment) => {
-                for partition in assignment.partitions() {
-                    let lane = self.lanes.entry(self.lane_of(partition)).or_default();
-                    let assigned = AssignedPartition::new(lane.poll_lock.clone());
-                    lock(&self.assignments).insert(partition.clone(), assigned);
-                }
-                self.update_lanes(assignment.partitions());
-                self.stable_at = Some(Instant::now() + self.time_until_stable());
-                self.had_revocation = false;
-            }
-            Event::Revoked(revocation) => {
-                let assignments = self.revoke_or_lose(revocation.partitions(), Phase::Draining);
-                let finished =
-                    finish_revocation(revocation, assignments, self.engine.consumer_config.grace);
-                self.tasks.spawn(finished.map(|()| None));
-            }
-            Event::Lost(partitions) => drop(self.revoke_or_lose(&partitions, Phase::Ended)),
+            Event::Assigned(assignment) => self.on_assigned(assignment),
+            Event::Revoked(revocation) => self.on_revoked(revocation),
+            Event::Lost(partitions) => self.on_lost(&partitions),
             Event::Committed(report) => {
                 report.error().inspect(|&error| self.engine.on_consumer_error(error.clone()));
             }
@@ -210,8 +184,12 @@ impl Member {
     }
 
     fn on_error(&mut self, mut error: Error) {
+        if error.kind() == ErrorKind::CoPartitioning {
+            return self.co_partitioning.check();
+        }
         if error.is_fatal() {
-            lock(&self.assignments).values().for_each(|assigned| assigned.advance_to(Phase::Ended));
+            self.state.assignments().iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
+            self.hooks.note_loss();
         }
         if error.has_code(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) {
             error = error.advise("set partition.assignment.strategy to what the others use");
@@ -219,103 +197,99 @@ impl Member {
         self.engine.on_consumer_error(error);
     }
 
-    /// Moves these partitions to `phase` and takes them from their lanes. They stay listed until
-    /// they are replaced or drained, so that a loss or a shutdown during a revocation can still
-    /// cancel their calls.
-    fn revoke_or_lose(
+    fn on_assigned(&mut self, assignment: Assignment) {
+        let names = assignment.partitions();
+        let added: Vec<_> = names.iter().map(|name| self.add(name, None)).collect();
+        self.co_partitioning.check();
+        self.lanes.update(names);
+        self.stable_at = Some(Instant::now() + self.time_until_stable());
+        self.had_revocation = false;
+
+        let hook = self.hooks.assign(&self.state.consumer, added);
+        let tables = self.tables.load(names);
+        if hook.is_some() || tables.is_some() {
+            let waiting = self.state.begin_waiting();
+            self.tasks.spawn(async move {
+                // The tables are being read meanwhile.
+                OptionFuture::from(hook).await;
+                OptionFuture::from(tables).await;
+                drop((assignment, waiting));
+            });
+        }
+        self.state.note_assignment();
+    }
+
+    /// Begins a new assignment of the partition, which must not be able to deliver yet.
+    fn add(&mut self, name: &TopicPartition, hold: Option<Hold>) -> AssignedPartition {
+        let (assigned, consumer) = (self.lanes.new_assignment(name), &self.state.consumer);
+        hold.into_iter().for_each(|hold| assigned.set_hold(consumer, hold, true));
+        self.engine.control.apply_pauses(consumer, &assigned, || self.state.add(assigned.clone()));
+        assigned.apply_holds(consumer);
+        assigned
+    }
+
+    fn on_revoked(&mut self, revocation: Revocation) {
+        let names = revocation.partitions();
+        let assignments = self.take_from_lanes(names, Phase::Draining);
+        let (deadline, grace) =
+            (Instant::from_std(revocation.deadline()), self.engine.consumer_config.grace);
+        let (hook, tables) = (self.hooks.revoke(names, deadline), self.tables.release(names));
+        self.tasks.spawn(async move {
+            drain_and_end(&assignments, deadline.min(Instant::now() + grace)).await;
+            hook.await;
+            // This commits what is done, and lets the rebalance go on.
+            drop((revocation, tables));
+        });
+    }
+
+    fn on_lost(&mut self, names: &[TopicPartition]) {
+        self.take_from_lanes(names, Phase::Ended);
+        self.hooks.note_loss();
+        let deadline = Instant::now() + self.engine.consumer_config.max_poll_interval;
+        let (hook, tables) = (self.hooks.revoke(names, deadline), self.tables.release(names));
+        drop(tables);
+        self.tasks.spawn(hook);
+    }
+
+    /// Moves these partitions to `phase`. They stay listed until they are replaced or drained, so
+    /// that a loss or a shutdown during a revocation can still cancel their calls.
+    fn take_from_lanes(
         &mut self,
-        partitions: &[TopicPartition],
+        names: &[TopicPartition],
         phase: Phase,
     ) -> Vec<AssignedPartition> {
         (self.stable_at, self.had_revocation) = (None, true);
-        let removed: Vec<AssignedPartition> = {
-            let assignments = lock(&self.assignments);
-            partitions.iter().filter_map(|partition| assignments.get(partition).cloned()).collect()
-        };
+        let removed = self.state.assignments_of(names);
         removed.iter().for_each(|assigned| assigned.advance_to(phase));
-        self.update_lanes(partitions);
+        self.lanes.update(names);
         removed
     }
 
-    fn lane_of(&self, partition: &TopicPartition) -> LaneKey {
-        let sets = &self.engine.consumer_config.co_partitioned;
-        match self.engine.options.mode {
-            Mode::Batched | Mode::Transactional => None,
-            Mode::KeyOrdered => Some(partition.clone()),
-            Mode::Throttled => {
-                let set = sets.iter().find(|set| set.contains(partition.topic()));
-                let topic =
-                    set.and_then(|set| set.first()).map_or(partition.topic(), String::as_str);
-                Some(TopicPartition::new(topic, partition.partition()))
-            }
-        }
-    }
-
-    /// Sends the lanes of these partitions their current assignment, starting or ending lanes as
-    /// needed.
-    fn update_lanes(&mut self, changed: &[TopicPartition]) {
-        let mut by_lane: BTreeMap<LaneKey, BTreeMap<TopicPartition, AssignedPartition>> =
-            changed.iter().map(|partition| (self.lane_of(partition), BTreeMap::new())).collect();
-        lock(&self.assignments).retain(|partition, assigned| {
-            let is_active = assigned.is_active();
-            if is_active && let Some(of_lane) = by_lane.get_mut(&self.lane_of(partition)) {
-                of_lane.insert(partition.clone(), assigned.clone());
-            }
-            is_active || assigned.has_records_in_flight()
-        });
-
-        for (key, assignments) in by_lane {
-            let lane = self.lanes.entry(key.clone()).or_default();
-            if assignments.is_empty() {
-                lane.assignment = None;
-                self.forget_if_unused(&key);
-                continue;
-            }
-            let queue = self.consumer.queue(assignments.keys());
-            let lane_assignment =
-                Arc::new(LaneAssignment { queue, assignments, poll_lock: lane.poll_lock.clone() });
-            match &lane.assignment {
-                Some(sender) => drop(sender.send_replace(lane_assignment)),
-                None => {
-                    let assignment_updates =
-                        lane.assignment.insert(watch::Sender::new(lane_assignment)).subscribe();
-                    let task_lock = lane.task_lock.clone();
-                    self.start_lane(key, assignment_updates, task_lock);
+    /// Gives each a new assignment, which delivers once the calls of the old one have ended.
+    fn restart_sought_partitions(&mut self) {
+        let mut sought = self.state.active();
+        sought.retain(|assigned| assigned.is_sought());
+        for old in &sought {
+            // The new one is listed first, so that another seek always finds one that is active.
+            let new = self.add(old.name(), Some(Hold::EarlierCalls));
+            old.advance_to(Phase::Draining);
+            new.apply_holds(&self.state.consumer);
+            let (old, consumer) = (old.clone(), self.state.consumer.clone());
+            let deadline = Instant::now() + self.engine.consumer_config.grace;
+            // A revocation or a shutdown knows only the new one, and must wait for the old too.
+            let in_flight = new.in_flight();
+            self.tasks.spawn(async move {
+                tokio::select! {
+                    biased;
+                    () = new.reaches(Phase::Ended) => old.advance_to(Phase::Ended),
+                    () = drain_and_end(std::slice::from_ref(&old), deadline) => {}
                 }
-            }
+                new.set_hold(&consumer, Hold::EarlierCalls, false);
+                drop(in_flight);
+            });
         }
-    }
-
-    fn forget_if_unused(&mut self, key: &LaneKey) {
-        let is_unused =
-            |lane: &Lane| lane.assignment.is_none() && Arc::strong_count(&lane.task_lock) == 1;
-        if self.lanes.get(key).is_some_and(is_unused) {
-            self.lanes.remove(key);
-        }
-    }
-
-    fn start_lane(
-        &mut self,
-        key: LaneKey,
-        assignment_updates: watch::Receiver<Arc<LaneAssignment>>,
-        task_lock: Arc<tokio::sync::Mutex<()>>,
-    ) {
-        let (engine, consumer) = (self.engine.clone(), self.consumer.clone());
-        let reader = LaneReader::new(engine.clone(), consumer.clone(), assignment_updates);
-        let lane_count = self.lane_count.clone();
-        let pool = match engine.options.mode {
-            Mode::KeyOrdered => self.shared_pool.clone(),
-            _ => HandlerPool::numbered_from(self.next_worker_id),
-        };
-        self.next_worker_id += usize::from(engine.options.mode == Mode::Throttled);
-        self.tasks.spawn(async move {
-            let _task_lock = task_lock.lock_owned().await;
-            match engine.options.mode {
-                Mode::KeyOrdered => keyed::run(engine, reader, pool, lane_count).await,
-                _ => lane::run(engine, consumer, reader, pool).await,
-            }
-            Some(key)
-        });
+        self.co_partitioning.check();
+        self.lanes.update(&Vec::from_iter(sought.iter().map(|it| it.name().clone())));
     }
 }
 
@@ -325,20 +299,11 @@ pub(super) async fn drain(assignments: Vec<AssignedPartition>) {
     join_all(assignments.iter().map(AssignedPartition::drained)).await;
 }
 
-/// Drains the partitions within the grace period. Dropping the revocation then commits what is
-/// done, and lets the rebalance go on.
-pub(super) async fn finish_revocation(
-    revocation: Revocation,
-    assignments: Vec<AssignedPartition>,
-    grace: Duration,
-) {
-    let deadline = Instant::from_std(revocation.deadline()).min(Instant::now() + grace);
-    if timeout_at(deadline, drain(assignments.clone())).await.is_err() {
-        let partitions = revocation.partitions();
-        tracing::warn!(
-            ?partitions,
-            "cancelling handlers that outlasted a revocation's grace period"
-        );
+/// Lets running calls finish until the deadline, and cancels the rest.
+pub(super) async fn drain_and_end(assignments: &[AssignedPartition], deadline: Instant) {
+    if timeout_at(deadline, drain(assignments.to_vec())).await.is_err() {
+        let partitions = Vec::from_iter(assignments.iter().map(AssignedPartition::name));
+        tracing::warn!(?partitions, "cancelling handlers that outlasted the grace period");
     }
     assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
 }

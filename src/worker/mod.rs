@@ -14,45 +14,68 @@
 //!     .throttled_consumer("billing")
 //!     .topics(["orders"])
 //!     .shutdown_on_signal()
-//!     .run(|batch| async move {
-//!         for record in &batch {
-//!             store(record.value()).await?;
-//!         }
+//!     .run_each(|record| async move {
+//!         store(record.value()).await?;
 //!         Ok(())
 //!     })
 //!     .await?;
 //! # Ok(()) }
 //! ```
 
+mod admission;
 mod assignment;
 mod batch;
+mod blocking;
 mod builder;
 mod call;
 mod caller;
+mod co_partitioning;
+mod context;
+mod control;
 mod engine;
 mod failure;
 mod forward;
 mod gathering;
+mod handle;
 mod handler;
+mod health;
+mod hooks;
 mod keyed;
 mod keys;
 mod lane;
+mod lanes;
+mod letter;
 mod limiter;
 mod member;
+mod member_state;
 #[cfg(test)]
 mod models;
 mod modes;
 mod policy;
 mod process;
+mod read_ahead;
 mod reader;
+mod record;
 mod run;
+#[cfg(feature = "tower")]
+mod service;
+mod span;
 mod stats;
+mod tables;
+#[cfg(feature = "test-util")]
+pub(crate) mod test_call;
 mod transactional;
+mod turns;
 
-pub use batch::{Batch, Context, Iter};
+pub use batch::{Batch, Iter};
 pub use builder::Builder;
+pub use context::Context;
 pub use failure::Failure;
-pub use handler::{Handler, HandlerResult};
+pub use handle::Handle;
+pub use handler::{Handler, HandlerResult, Input};
+pub use health::{Health, State};
+pub use hooks::{Assigned, Revoked};
 pub use modes::{Batched, ExactlyOnce, KeyOrdered, Plain, Throttled};
 pub use policy::OnFailure;
+pub use record::Record;
 pub use stats::{Stats, Summary};

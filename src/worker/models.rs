@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use milena_mock::MockCluster;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::assignment::{AssignedPartition, Phase, PollLock};
 use super::caller::Caller;
 use super::engine::{ConsumerConfig, Engine, Mode};
 use super::handler::HandlerPool;
-use super::member::{drain, finish_revocation};
+use super::member::{drain, drain_and_end};
 use super::reader::{LaneAssignment, LaneReader};
 use super::{Batch, Builder, Handler, HandlerResult, lane};
 use crate::consumer::{self, Consumer, Event, Guarantee, Position};
@@ -46,15 +46,21 @@ fn filled() -> (MockCluster, Client) {
 }
 
 fn engine(client: &Client, mode: Mode, guarantee: Guarantee, handler: impl Handler) -> Arc<Engine> {
-    let options = Builder::<()>::new(client, "g", mode).batch_size(RECORDS).settings.options;
+    let settings = Builder::<()>::new(client, "g", mode).batch_size(RECORDS).settings;
     let at_most_once = guarantee == Guarantee::AtMostOnce;
     let consumer_config = ConsumerConfig {
         at_most_once,
         grace: SECOND,
-        call_timeout: None,
+        max_poll_interval: SECOND,
         co_partitioned: Vec::new(),
     };
-    Arc::new(Engine::new(options, consumer_config, Box::new(handler), None))
+    Arc::new(Engine::new(
+        settings.options,
+        consumer_config,
+        Box::new(handler),
+        None,
+        settings.control,
+    ))
 }
 
 /// A group member whose lane would get all the records with its next read.
@@ -83,7 +89,7 @@ impl Owner {
             sleep(SECOND).await;
             assert_eq!(cluster.committed("g", "t", 0).unwrap().offset(), RECORDS as i64);
         }
-        let assigned = AssignedPartition::new(poll_lock.clone());
+        let assigned = AssignedPartition::new(partition.clone(), poll_lock.clone());
         let lane_assignment = LaneAssignment {
             queue,
             assignments: [(partition, assigned.clone())].into(),
@@ -136,7 +142,8 @@ fn revoke(owner: &Owner) {
         timeout(SECOND, owner.consumer.next_event()).await
     });
     let Ok(Ok(Event::Revoked(revocation))) = event else { panic!("no revocation: {event:?}") };
-    block_on(finish_revocation(revocation, vec![owner.assigned.clone()], SECOND));
+    block_on(drain_and_end(std::slice::from_ref(&owner.assigned), Instant::now() + SECOND));
+    drop(revocation);
     run_tasks(sleep(SECOND));
 }
 
@@ -197,13 +204,15 @@ fn keys_that_start_while_their_partition_drains_leave_no_gap() {
     model::check(2000, move || {
         let handled = Handled::default();
         let engine = engine(&client, Mode::KeyOrdered, Guarantee::AtLeastOnce, handled.clone());
-        let (assigned, pool) =
-            (AssignedPartition::new(PollLock::default()), HandlerPool::numbered_from(0));
+        let assigned = AssignedPartition::new(("t", 0).into(), PollLock::default());
+        let pool = HandlerPool::numbered_from(0);
         let mut other_key = assigned.track(records.clone());
         let one_key = vec![other_key.take_front(1), other_key.take_front(1)];
-        let calls = [one_key, vec![other_key]].map(|slices| {
+        let calls = [one_key, vec![other_key]].map(|mut slices| {
             let (engine, pool) = (engine.clone(), pool.clone());
-            spawn(move || block_on(engine.process(&mut Caller::new(&engine, &pool), slices)))
+            spawn(move || {
+                block_on(engine.process(&mut Caller::new(&engine, &pool), &mut slices, || {}))
+            })
         });
         block_on(drain(vec![assigned]));
 

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
+
+use super::blocking::Blocking;
 use super::engine::Mode;
-use super::handler::Blocking;
-use super::{Batch, Builder, Handler, HandlerResult, Summary, run};
+use super::handler::Function;
+use super::{Batch, Builder, Failure, Handler, HandlerResult, Input, Record, Summary, run};
 use crate::Client;
 use crate::config::bounded;
 use crate::consumer::Guarantee;
@@ -101,10 +104,51 @@ impl<M: Plain> Builder<M> {
 
     /// Like [`run`](Self::run), for a type that implements [`Handler`].
     pub async fn run_handler(self, handler: impl Handler) -> Result<Summary> {
-        run::start(self.settings, |_| Box::new(handler)).await
+        run::start::<Batch>(self.settings, |_| Ok(Box::new(handler))).await
     }
 
-    /// Like [`run`](Self::run), for a handler that blocks. Each call has a thread of its own.
+    /// Calls `handler` for one record at a time, in the order that the kind of consumer keeps. An
+    /// error fails only that record, and the limits, retries and timeout apply to each.
+    ///
+    /// Each call takes a clone of the closure, so it may be an `async move` one. Put what it
+    /// captures in an `Arc`: that makes the clone cheap, and changes to a clone do not last.
+    pub async fn run_each<F, Fut>(self, handler: F) -> Result<Summary>
+    where
+        F: FnOnce(Record) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send + 'static,
+    {
+        self.run_fn(handler).await
+    }
+
+    /// Runs any async function or closure that takes a [`Batch`] or a [`Record`], whatever its error
+    /// type, such as `anyhow::Error`. Each call takes a clone, as in [`run_each`](Self::run_each).
+    ///
+    /// ```no_run
+    /// # use std::sync::Arc;
+    /// # use std::sync::atomic::{AtomicUsize, Ordering};
+    /// # use milena::worker::Batch;
+    /// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+    /// let total = Arc::new(AtomicUsize::new(0));
+    /// let count = async move |batch: Batch| -> std::io::Result<()> {
+    ///     total.fetch_add(batch.len(), Ordering::Relaxed);
+    ///     Ok(())
+    /// };
+    /// kafka.batch_consumer("counter").topics(["orders"]).run_fn(count).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn run_fn<I, F, Fut, E>(self, handler: F) -> Result<Summary>
+    where
+        I: Input,
+        F: FnOnce(I) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<Failure> + 'static,
+    {
+        let handler = move |input| handler.clone()(input).err_into();
+        run::start::<I>(self.settings, |_| Ok(Function::erased(handler))).await
+    }
+
+    /// Like [`run`](Self::run), for a handler that blocks. Calls run on threads outside the
+    /// runtime, as many as there are calls at once.
     ///
     /// A thread cannot be interrupted. A call that is [cancelled](super::Context::is_cancelled)
     /// keeps its lane until it returns, and meanwhile may overlap the partition's next owner.
@@ -112,7 +156,7 @@ impl<M: Plain> Builder<M> {
     where
         F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
     {
-        run::start(self.settings, |_| Box::new(Blocking::new(handler))).await
+        run::start::<Batch>(self.settings, |_| Ok(Box::new(Blocking::new(handler)?))).await
     }
 }
 
@@ -122,15 +166,13 @@ impl Builder<ExactlyOnce> {
     /// member's, so whatever else it does may happen twice. It must not send after it has returned.
     ///
     /// ```no_run
-    /// # use milena::producer::Record;
     /// # async fn example(kafka: milena::Client) -> milena::Result<()> {
     /// kafka
     ///     .exactly_once_consumer("copier", "copier-1")
     ///     .topics(["in"])
     ///     .run(|batch, output| async move {
     ///         for record in &batch {
-    ///             let copy = Record::to("out").maybe_key(record.key()).maybe_value(record.value());
-    ///             output.enqueue(copy).await?;
+    ///             output.enqueue(record.copy_to("out")).await?;
     ///         }
     ///         Ok(())
     ///     })
@@ -144,11 +186,22 @@ impl Builder<ExactlyOnce> {
         F: FnMut(Batch, Producer) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = HandlerResult> + Send,
     {
-        run::start(self.settings, |producer| {
+        run::start::<Batch>(self.settings, |producer| {
             let producer = producer.expect("a transactional run has a producer").clone();
-            Box::new(move |batch| handler(batch, producer.clone()))
+            Ok(Box::new(move |batch| handler(batch, producer.clone())))
         })
         .await
+    }
+
+    /// Like [`run`](Self::run), for any async function or closure, whatever its error type. Each
+    /// call takes a clone of it.
+    pub async fn run_fn<F, Fut, E>(self, handler: F) -> Result<Summary>
+    where
+        F: FnOnce(Batch, Producer) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send,
+        E: Into<Failure>,
+    {
+        self.run(move |batch, output| handler.clone()(batch, output).err_into()).await
     }
 }
 
@@ -174,13 +227,13 @@ macro_rules! rates {
             /// Limits all lanes together to this many records a second. A batch then holds at most
             /// one second's worth.
             pub fn records_per_second(self, rate: usize) -> Self {
-                self.with(|options| options.limits.records_per_second = Some(rate))
+                self.with_limits(|limits| limits.records_per_second = Some(rate))
             }
 
             /// Like [`records_per_second`](Self::records_per_second), for bytes after
             /// decompression.
             pub fn bytes_per_second(self, rate: usize) -> Self {
-                self.with(|options| options.limits.bytes_per_second = Some(rate))
+                self.with_limits(|limits| limits.bytes_per_second = Some(rate))
             }
         }
     )*};
@@ -199,13 +252,13 @@ impl Builder<Batched> {
 impl Builder<Throttled> {
     /// The most lanes that are in the handler at once. By default all may be.
     pub fn lanes(self, count: usize) -> Self {
-        self.with(|options| options.limits.calls = Some(count))
+        self.with_limits(|limits| limits.calls = Some(count))
     }
 }
 
 impl Builder<KeyOrdered> {
     /// The most calls that run at once. The default is 64.
     pub fn lanes(self, count: usize) -> Self {
-        self.with(|options| options.limits.calls = Some(count))
+        self.with_limits(|limits| limits.calls = Some(count))
     }
 }

@@ -88,7 +88,7 @@ impl OnFailure {
 
     /// Whether a record that has now failed this often is tried again where it is.
     pub(super) fn retries_in_place(&self, failure: &Failure, failures: u32) -> bool {
-        self.retry_topic.is_none() && failures <= self.retries && !failure.is_permanent
+        self.retry_topic.is_none() && failures <= self.retries && !failure.is_permanent()
     }
 
     pub(super) fn delay_after(&self, failures: u32) -> Duration {

@@ -2,129 +2,127 @@
 
 use std::time::Duration;
 
-use tokio::sync::SemaphorePermit;
-
-use super::Failure;
 use super::assignment::{self, Phase, RecordSlice};
 use super::call::Outcome;
 use super::caller::Caller;
 use super::engine::Engine;
+use super::forward::Refusals;
+use super::{Failure, Summary, read_ahead};
+use crate::error::Result;
 
 /// How long records wait when the handler kept none of them, so that its lane does not spin.
 pub(super) const KEPT_NOTHING_DELAY: Duration = Duration::from_millis(100);
 
 impl Engine {
-    /// Returns whether every record was finished. If not, the partition is being revoked or the
-    /// consumer is stopping, and no record that must follow them may start.
+    /// Returns whether every record was finished. If not, no record that must follow them may
+    /// start: the partition is being revoked or the consumer is stopping, or else they are left in
+    /// `slices` to go back to their reader.
     ///
-    /// If one call finishes them all, `caller` is left ready for the next.
+    /// `admitted` is called when the first call no longer has to wait. If that call finishes all
+    /// the records, `caller` is left ready for the next.
     pub(super) async fn process<'a>(
         &'a self,
         caller: &mut Caller<'a>,
-        mut slices: Vec<RecordSlice>,
+        slices: &mut Vec<RecordSlice>,
+        admitted: impl FnOnce(),
     ) -> bool {
-        let mut unfinished = assignment::count(&slices);
-        let mut failures = 0;
+        let mut unfinished = assignment::count(slices);
+        let mut admitted = Some(admitted);
         // Records that the handler truncated wait here until those before them are processed.
         let mut later = Vec::new();
+        let mut refusals = Refusals::default();
         loop {
-            if !self.admit(caller, &mut slices).await {
+            let may_begin = self.admit(caller, slices).await;
+            admitted.take().into_iter().for_each(|admitted| admitted());
+            if !may_begin && (!slices.is_empty() || later.is_empty()) {
+                slices.append(&mut later);
                 return unfinished == 0;
             }
-            let outcome = self.call(caller, &mut slices, failures + 1).await;
-            if let Some(Outcome { finished, .. }) = &outcome
+            // Other partitions of the lane may have records in `later`, even if these are dropped.
+            let mut outcome = if may_begin { self.call(caller, slices).await } else { None };
+            if let Some(Outcome { finished, .. }) = &mut outcome
                 && let Some(first) = finished.first()
             {
-                let handled = mark_done(finished);
+                let handled = mark_done(&*finished);
                 caller.count_handled(handled, first);
                 unfinished -= handled;
+                finished.clear();
+                // The list goes back to the lane, which so needs no new one for its next call.
+                std::mem::swap(slices, finished);
                 if unfinished == 0 {
                     return true;
                 }
+            } else if let Some(outcome) = outcome.as_mut().filter(|it| it.kept_nothing()) {
+                caller.release();
+                later.splice(..0, outcome.truncated.drain(..));
+                self.wait_after_keeping_nothing(&mut later).await;
             }
             caller.release();
 
-            if let Some(outcome) = outcome {
-                let kept_nothing = outcome.kept_nothing();
-                later.splice(..0, outcome.truncated);
-                // At-most-once has committed them, so they cannot be left to the next owner, as
-                // `back_off` might do.
-                if kept_nothing && self.consumer_config.at_most_once {
-                    tokio::time::sleep(KEPT_NOTHING_DELAY).await;
-                } else if kept_nothing {
-                    self.back_off(&mut later, KEPT_NOTHING_DELAY).await;
-                }
-
-                failures = failures.saturating_add(u32::from(!outcome.failed.is_empty()));
-                let (to_retry, exhausted): (Vec<_>, Vec<_>) = (outcome.failed.into_iter())
-                    .partition(|(_, why)| self.options.on_failure.retries_in_place(why, failures));
-                if !exhausted.is_empty() {
-                    match self.apply_failure_policy(&exhausted, failures).await {
-                        Ok(counts) => self.count(|summary| summary.add(&counts)),
-                        Err(error) => {
-                            self.fail(error);
-                            return false;
-                        }
-                    }
-                    unfinished -= mark_done(exhausted.iter().map(|(slice, _)| slice));
-                }
-                if let Some(why) = to_retry.first().map(|(_, why)| why.clone()) {
-                    slices = to_retry.into_iter().map(|(slice, _)| slice).collect();
-                    let waiting = slices.len();
-                    self.wait_to_retry(&mut slices, failures, &why).await;
-                    if slices.len() < waiting && !self.consumer_config.at_most_once {
-                        later.retain(|slice| self.may_wait(slice));
+            if let Some(Outcome { failed, truncated, .. }) = outcome {
+                later.splice(..0, truncated);
+                // Few calls fail, and this keeps the state of the others small.
+                let dealt_with = self.deal_with_failed(failed, slices, &mut later, &mut refusals);
+                match Box::pin(dealt_with).await {
+                    Ok(finished) => unfinished -= finished,
+                    Err(error) => {
+                        self.fail(error);
+                        return false;
                     }
                 }
             }
             if slices.is_empty() {
-                (slices, failures) = (std::mem::take(&mut later), 0);
+                slices.append(&mut later);
             }
         }
     }
 
-    /// Waits for the limits to allow a call, and drops the slices that may no longer start. It
-    /// returns whether any are left.
-    pub(super) async fn admit<'a>(
-        &'a self,
-        caller: &mut Caller<'a>,
-        slices: &mut Vec<RecordSlice>,
-    ) -> bool {
-        if !caller.has_permit() || self.limiter.has_rate() {
-            caller.release();
-            caller.set_permit(self.wait_for_permit(slices).await);
-        }
-        slices.retain(|slice| self.may_start(slice) && slice.try_start());
-        !slices.is_empty()
-    }
-
-    async fn wait_for_permit(&self, slices: &mut Vec<RecordSlice>) -> Option<SemaphorePermit<'_>> {
-        loop {
-            slices.retain(|slice| self.may_start(slice));
-            if slices.is_empty() {
-                return None;
-            }
-            let active = slices.iter().filter(|slice| slice.phase() == Phase::Active);
-            let (count, size) = (assignment::count(slices), assignment::size(slices));
-            tokio::select! {
-                biased;
-                permit = self.limiter.admit(count, size) => return permit,
-                () = assignment::any_reaches(active, Phase::Draining) => {}
-                () = assignment::any_reaches(slices.iter(), Phase::Ended) => {}
-            }
+    async fn wait_after_keeping_nothing(&self, slices: &mut Vec<RecordSlice>) {
+        // At-most-once has committed them, so they cannot be left to the next owner, as `back_off`
+        // might do.
+        if self.consumer_config.at_most_once {
+            tokio::time::sleep(KEPT_NOTHING_DELAY).await;
+        } else {
+            self.back_off(slices, KEPT_NOTHING_DELAY).await;
         }
     }
 
-    pub(super) async fn wait_to_retry(
+    /// Returns how many records the failure policy has finished. Those to try again are put in
+    /// `to_retry`, and their backoff is over.
+    async fn deal_with_failed(
         &self,
-        slices: &mut Vec<RecordSlice>,
-        failures: u32,
-        why: &Failure,
-    ) {
+        failed: Vec<(RecordSlice, Failure)>,
+        to_retry: &mut Vec<RecordSlice>,
+        later: &mut Vec<RecordSlice>,
+        refusals: &mut Refusals,
+    ) -> Result<usize> {
+        let policy = &self.options.on_failure;
+        let (mut in_place, exhausted): (Vec<_>, Vec<_>) =
+            failed.into_iter().partition(|(it, why)| policy.retries_in_place(why, it.failures));
+        let mut applied = self.apply_failure_policy(exhausted, refusals).await?;
+        self.count(applied.summary);
+        let finished = mark_done(&applied.finished);
+        drop(applied.finished);
+
+        in_place.append(&mut applied.to_retry_in_place);
+        if let Some(why) = in_place.first().map(|(_, why)| why.clone()) {
+            to_retry.extend(in_place.into_iter().map(|(slice, _)| slice));
+            let waiting = to_retry.len();
+            self.wait_to_retry(to_retry, &why).await;
+            if to_retry.len() < waiting && !self.consumer_config.at_most_once {
+                later.retain(|slice| self.may_wait(slice));
+            }
+        }
+        Ok(finished)
+    }
+
+    pub(super) async fn wait_to_retry(&self, slices: &mut Vec<RecordSlice>, why: &Failure) {
+        let failures = slices.first().map_or(1, |slice| slice.failures);
         let (count, delay) =
             (assignment::count(slices), self.options.on_failure.delay_after(failures));
-        self.count(|summary| summary.retried += count as u64);
+        self.count(Summary { retried: count as u64, ..Summary::default() });
         tracing::warn!(error = %why, records = count, ?delay, "the handler failed; retrying");
+        read_ahead::copy_out(slices);
         self.back_off(slices, delay).await;
     }
 
@@ -134,7 +132,7 @@ impl Engine {
         let until = tokio::time::Instant::now() + delay;
         loop {
             slices.retain(|slice| self.may_wait(slice));
-            let draining = assignment::any_reaches(slices.iter(), Phase::Draining);
+            let draining = assignment::any_reaches(slices, Phase::Draining);
             if slices.is_empty() || tokio::time::timeout_at(until, draining).await.is_err() {
                 return;
             }
@@ -142,7 +140,7 @@ impl Engine {
     }
 
     fn may_wait(&self, slice: &RecordSlice) -> bool {
-        slice.phase() == Phase::Active && !self.stopping.is_raised()
+        slice.phase() == Phase::Active && !self.control.is_stopping()
     }
 }
 

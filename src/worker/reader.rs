@@ -11,9 +11,10 @@ use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::assignment::{AssignedPartition, Phase, PollLock, RecordSlice};
+use super::assignment::{AssignedPartition, Hold, Phase, PollLock, RecordSlice};
 use super::engine::Engine;
-use super::forward::not_before;
+use super::letter::not_before;
+use super::read_ahead;
 use crate::consumer::{Consumer, Event, EventStream, Queue};
 use crate::error::Result;
 use crate::topic::TopicPartition;
@@ -57,7 +58,8 @@ pub(super) struct LaneReader {
     updates: watch::Receiver<Arc<LaneAssignment>>,
     assignment: Arc<LaneAssignment>,
     events: EventStream,
-    /// Records of the retry topic whose time has not come. Their partitions are paused.
+    /// Records of the retry topic whose time has not come, and those that the lane has put back.
+    /// Their partitions are paused in the consumer, so that no later record overtakes them.
     waiting: BTreeMap<TopicPartition, VecDeque<(Instant, RecordSlice)>>,
 }
 
@@ -74,14 +76,25 @@ impl LaneReader {
 
     /// The next records, or `None` when the lane is to end. Cancel-safe.
     pub(super) async fn next(&mut self) -> Option<RecordSlice> {
-        while !self.engine.stopping.is_raised() {
+        let engine = self.engine.clone();
+        while !engine.control.is_stopping() {
+            let (resumed, room_changed) = (engine.control.changed(), engine.read_ahead.changed());
             if let Some(slice) = self.take_due() {
                 return Some(slice);
             }
-            let next_due = self.waiting.values().filter_map(|queue| Some(queue.front()?.0)).min();
+            let fronts = self.waiting.values().filter_map(VecDeque::front);
+            let next_due = fronts.filter(|it| !it.1.partition().is_paused()).map(|it| it.0).min();
+            if engine.read_ahead.is_full() {
+                // The consumer would drop other partitions' data to fetch for a reader that waits.
+                self.events = self.assignment.queue.events();
+            }
+            let poll = |cx: &mut Context<'_>| match engine.read_ahead.is_full() {
+                true => Poll::Pending,
+                false => self.assignment.poll_take(&mut self.events, cx),
+            };
             let taken = tokio::select! {
                 biased;
-                taken = poll_fn(|cx| self.assignment.poll_take(&mut self.events, cx)) => taken?,
+                taken = poll_fn(poll) => taken?,
                 changed = self.updates.changed() => {
                     self.assignment = changed.ok().map(|()| self.updates.borrow_and_update().clone())?;
                     self.events = self.assignment.queue.events();
@@ -89,7 +102,9 @@ impl LaneReader {
                 }
                 () = async { tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now)).await },
                     if next_due.is_some() => continue,
-                () = self.engine.stopping.wait() => break,
+                () = resumed, if !self.waiting.is_empty() => continue,
+                () = room_changed => continue,
+                () = engine.control.stopping() => break,
             };
             let retry_topic = self.engine.options.on_failure.retry_topic.as_deref();
             match taken {
@@ -104,17 +119,32 @@ impl LaneReader {
         None
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.assignment.assignments.values().all(|assigned| assigned.is_paused())
+    }
+
+    pub(super) fn must_copy(&self) -> bool {
+        read_ahead::must_copy(&self.consumer)
+    }
+
+    /// Makes these the next records of their partition. They come again once it is not paused.
+    pub(super) fn put_back(&mut self, mut slice: RecordSlice) {
+        self.waiting_of(&mut slice).push_front((Instant::now(), slice));
+    }
+
+    fn waiting_of(&mut self, slice: &mut RecordSlice) -> &mut VecDeque<(Instant, RecordSlice)> {
+        slice.partition().set_hold(&self.consumer, Hold::RecordsWaiting, true);
+        slice.records.detach();
+        self.waiting.entry(slice.records.topic_partition().clone()).or_default()
+    }
+
     /// Holds records of the retry topic until they are due. Only their partition is paused, so the
     /// lane's other partitions go on.
     fn hold_back(&mut self, mut slice: RecordSlice) {
-        let partition = slice.records.topic_partition().clone();
-        // This fails only if the partition is no longer assigned, and its records are then dropped.
-        let _gone = self.consumer.pause([&partition]);
-        let queue = self.waiting.entry(partition).or_default();
-
         let (now, now_millis) = (Instant::now(), self.engine.now_millis());
         // A header from a wrong clock must not stop the partition for years.
         let longest = self.engine.options.on_failure.max_delay;
+        let queue = self.waiting_of(&mut slice);
         while let Some(first) = slice.records.first().map(|record| not_before(&record)) {
             let time = first.max(now_millis);
             let count =
@@ -126,24 +156,19 @@ impl LaneReader {
 
     fn take_due(&mut self) -> Option<RecordSlice> {
         let mut due = None;
-        self.waiting.retain(|partition, queue| {
+        self.waiting.retain(|_, queue| {
             queue.retain(|(_, slice)| slice.phase() == Phase::Active);
-            if due.is_none() && queue.front().is_some_and(|(time, _)| *time <= Instant::now()) {
+            let is_due = |(time, slice): &(Instant, RecordSlice)| {
+                *time <= Instant::now() && !slice.partition().is_paused()
+            };
+            if due.is_none() && queue.front().is_some_and(is_due) {
                 due = queue.pop_front().map(|(_, slice)| slice);
-            }
-            if queue.is_empty() {
-                let _gone = self.consumer.resume([partition]);
+                if let Some(last) = due.as_ref().filter(|_| queue.is_empty()) {
+                    last.partition().set_hold(&self.consumer, Hold::RecordsWaiting, false);
+                }
             }
             !queue.is_empty()
         });
         due
-    }
-}
-
-impl Drop for LaneReader {
-    fn drop(&mut self) {
-        // If a partition was revoked and assigned again just before `hold_back` paused it, the
-        // pause applies to the new assignment and must be undone.
-        let _gone = self.consumer.resume(self.waiting.keys());
     }
 }

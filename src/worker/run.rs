@@ -5,44 +5,61 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture, select_all};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::builder::{RunSettings, StatsCallback};
+use super::control::Running;
 use super::engine::{ConsumerConfig, Engine, Mode, Options};
 use super::handler::DynHandler;
-use super::member::{AssignedPartitions, Member};
-use super::{Failure, Stats, Summary};
+use super::hooks::Hooks;
+use super::member::Member;
+use super::{Failure, Input, Stats, Summary};
 use crate::Client;
 use crate::config::GroupProtocol;
 use crate::consumer::{Consumer, ConsumerBuilder, Guarantee};
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::{Acks, Producer};
-use crate::sync::{AbortOnDrop, lock};
+use crate::sync::{AbortOnDrop, RuntimeThread, lock};
+use crate::table::Table;
 
 /// More members than this in one process is a mistake, and each costs sockets.
 const MAX_MEMBERS: usize = 1024;
 /// The lowest `max.poll.records`. A poll costs the same for one record as for many, so small
 /// batches are cut from larger polls.
 const MIN_POLL_RECORDS: usize = 500;
-/// How long a retry or dead-letter topic that was just created may take to show.
-const TOPIC_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) async fn start(
+/// Makes the handler, given the producer if the run has one.
+type MakeHandler<'a> =
+    Box<dyn FnOnce(Option<&Producer>) -> Result<Box<dyn DynHandler>> + Send + 'a>;
+
+pub(super) async fn start<I: Input>(
+    settings: RunSettings,
+    make_handler: impl FnOnce(Option<&Producer>) -> Result<Box<dyn DynHandler>> + Send,
+) -> Result<Summary> {
+    let running = Running(settings.control.clone());
+    let result = run(settings, I::IS_ONE_RECORD, Box::new(make_handler)).await;
+    // The handle shows why the run has ended, even if that was before it began.
+    result.inspect_err(|error| running.0.fail(error.clone()))
+}
+
+async fn run(
     mut settings: RunSettings,
-    make_handler: impl FnOnce(Option<&Producer>) -> Box<dyn DynHandler>,
+    takes_one_record: bool,
+    make_handler: MakeHandler<'_>,
 ) -> Result<Summary> {
     check(&settings)?;
     let consumer_config = consumer_config(&settings);
     let options = &mut settings.options;
-    options.batch_size =
-        options.batch_size.min(options.limits.records_per_second.unwrap_or(usize::MAX));
-    options.batch_bytes =
-        options.batch_bytes.min(options.limits.bytes_per_second.unwrap_or(usize::MAX));
+    let rate = settings.control.limiter.one_second().0;
+    let consumer = configure(settings.consumer, &settings.topics, options, &consumer_config, rate);
+    if takes_one_record {
+        options.batch_size = 1;
+    }
 
     let policy = &options.on_failure;
     let producer = match options.mode {
@@ -50,50 +67,53 @@ pub(super) async fn start(
         _ if policy.retry_topic.is_none() && policy.dead_letter_topic().is_none() => None,
         _ => Some(settings.producer.set("transactional.id", "").acks(Acks::All).build()?),
     };
-    let handler = make_handler(producer.as_ref());
+    let handler = make_handler(producer.as_ref())?;
 
-    // Handlers belong on the caller's runtime, which need not be the client's.
-    let runtime =
-        Handle::try_current().unwrap_or_else(|_| settings.client.cluster().runtime().clone());
+    // Handlers belong on the caller's runtime, which need not be the client's. Without one, they
+    // must still stay off a thread that is dedicated to the client.
+    let (cluster, mut thread) = (settings.client.cluster(), None);
+    let runtime = match Handle::try_current() {
+        Ok(runtime) => runtime,
+        Err(_) if cluster.has_dedicated_thread() => {
+            thread.insert(RuntimeThread::start("milena-handlers")?).handle().clone()
+        }
+        Err(_) => cluster.runtime().clone(),
+    };
     let run = Run {
-        consumer: configure(settings.consumer, &settings.topics, options, &consumer_config),
+        consumer,
         client: settings.client,
         topics: settings.topics,
+        hooks: settings.hooks,
+        tables: settings.tables,
         on_stats: settings.on_stats,
     };
-    let mut task = AbortOnDrop(runtime.spawn(async move {
-        let mut shutdown = settings.shutdown;
-        if settings.on_signal {
+    let RunSettings { options, control, mut shutdown, on_signal, .. } = settings;
+    let task = runtime.spawn(async move {
+        if on_signal {
             shutdown.push(signals()?);
         }
-        run.run(
-            Arc::new(Engine::new(settings.options, consumer_config, handler, producer)),
-            shutdown,
-        )
-        .await
-    }));
-    (&mut task.0).await.unwrap_or_else(|end| Err(Error::from_join(end)))
+        let engine = Engine::new(options, consumer_config, handler, producer, control);
+        run.run(Arc::new(engine), shutdown).await
+    });
+    AbortOnDrop(task).join().await
 }
 
 fn check(settings: &RunSettings) -> Result<()> {
+    settings.control.limiter.limits().check()?;
     let options = &settings.options;
     let guarantee = settings.consumer.config.consumer.guarantee;
     let policy = &options.on_failure;
-    let reads =
-        |topic: &str| settings.consumer.clone().topics(&settings.topics).subscribes_to(topic);
     let problems = [
         (settings.topics.is_empty() && !settings.has_pattern, "there are no topics to read"),
         (options.batch_size == 0, "the batch size must be at least 1"),
         (options.batch_bytes == 0, "the batch bytes must be at least 1"),
         (!(1..=MAX_MEMBERS).contains(&options.members), "the workers must number 1 to 1,024"),
-        (options.limits.calls == Some(0), "the lanes must number at least 1"),
-        (options.limits.records_per_second == Some(0), "the records per second must be at least 1"),
-        (options.limits.bytes_per_second == Some(0), "the bytes per second must be at least 1"),
         (options.shutdown_timeout.is_zero(), "the shutdown timeout must be above zero"),
         (
-            settings.on_stats.as_ref().is_some_and(|s| s.0.is_zero()),
+            settings.on_stats.iter().any(|(interval, _)| interval.is_zero()),
             "the stats interval must be above zero",
         ),
+        (options.call_timeout == Some(Duration::ZERO), "the call timeout must be above zero"),
         (guarantee == Guarantee::HandedOver, "a handler consumer commits only finished records"),
         (
             guarantee == Guarantee::AtMostOnce && options.mode == Mode::Transactional,
@@ -104,23 +124,27 @@ fn check(settings: &RunSettings) -> Result<()> {
             "at-most-once would lose the records that wait in a retry topic",
         ),
         (
-            policy
-                .dead_letter_topic()
-                .is_some_and(|t| reads(t) || Some(t) == policy.retry_topic.as_deref()),
+            policy.dead_letter_topic().is_some_and(|t| reads(settings, t)),
             "the dead-letter topic must not be one that this consumer reads",
         ),
     ];
     problems.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, text)| Err(Error::config(*text)))
 }
 
+fn reads(settings: &RunSettings, topic: &str) -> bool {
+    let retry_topic = &settings.options.on_failure.retry_topic;
+    settings.consumer.clone().topics(&settings.topics).topics(retry_topic).subscribes_to(topic)
+}
+
 fn consumer_config(settings: &RunSettings) -> ConsumerConfig {
     let config = &settings.consumer.config;
-    let has_limit = matches!(settings.options.mode, Mode::Batched | Mode::Transactional);
+    let mut co_partitioned = config.group.co_partitioned.clone();
+    co_partitioned.iter_mut().for_each(|set| set.retain(|topic| reads(settings, topic)));
     ConsumerConfig {
         at_most_once: config.consumer.guarantee == Guarantee::AtMostOnce,
         grace: config.consumer.grace(),
-        call_timeout: has_limit.then_some(config.group.max_poll_interval),
-        co_partitioned: config.group.co_partitioned.clone(),
+        max_poll_interval: config.group.max_poll_interval,
+        co_partitioned,
     }
 }
 
@@ -129,7 +153,9 @@ fn configure(
     topics: &[String],
     options: &Options,
     consumer_config: &ConsumerConfig,
+    records_per_second: usize,
 ) -> ConsumerBuilder {
+    consumer.config.consumer.serves_handlers = true;
     // The retry topic must be read from its beginning whatever `auto.offset.reset` says, because
     // the originals of its records are committed already.
     consumer.config.consumer.retry_topic = options.on_failure.retry_topic.clone();
@@ -139,8 +165,9 @@ fn configure(
         && group.strategies.is_none()
         && group.co_partitioned.is_empty();
     // At-most-once commits whatever is polled, and a crash loses it. So poll one batch at a time.
+    let batch_size = options.batch_size.min(records_per_second);
     let max_poll_records =
-        options.batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
+        batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
     let consumer = (consumer.topics(topics).topics(&options.on_failure.retry_topic))
         .auto_commit(options.mode != Mode::Transactional)
         .max_poll_records(max_poll_records)
@@ -173,7 +200,9 @@ struct Run {
     client: Client,
     consumer: ConsumerBuilder,
     topics: Vec<String>,
-    on_stats: Option<(Duration, StatsCallback)>,
+    hooks: Hooks,
+    tables: Vec<Table>,
+    on_stats: Vec<(Duration, StatsCallback)>,
 }
 
 impl Run {
@@ -182,38 +211,45 @@ impl Run {
         engine: Arc<Engine>,
         shutdown: Vec<BoxFuture<'static, ()>>,
     ) -> Result<Summary> {
-        let mut shutdown = FuturesUnordered::from_iter(shutdown);
+        let (control, mut shutdown) = (&engine.control, FuturesUnordered::from_iter(shutdown));
         tokio::select! {
             biased;
             Some(()) = shutdown.next() => return Ok(Summary::default()),
+            () = control.stopping() => return Ok(Summary::default()),
             prepared = prepare(&self.client, &self.topics, &engine) => prepared?,
         }
 
-        let members: Vec<Member> = (0..engine.options.members)
-            .map(|number| Ok(Member::new(engine.clone(), self.member(number, &engine)?, number)))
-            .collect::<Result<_>>()?;
-        let stats_sources: Vec<_> = members.iter().map(Member::stats_source).collect();
-        let mut members: JoinSet<()> = members.into_iter().map(Member::run).collect();
+        let consumers = (0..engine.options.members).map(|number| self.member(number, &engine));
+        let consumers: Vec<Consumer> = consumers.collect::<Result<_>>()?;
+        let mut members = JoinSet::new();
+        for (number, consumer) in consumers.into_iter().enumerate() {
+            let Self { client, hooks, tables, .. } = &self;
+            members
+                .spawn(Member::new(engine.clone(), client, consumer, number, hooks, tables).run());
+        }
 
-        let interval = self.on_stats.as_ref().map(|(interval, _)| *interval);
-        let mut next_stats = pin!(tokio::time::sleep(interval.unwrap_or_default()));
+        let mut next_stats = Vec::from_iter(self.on_stats.iter().map(|it| Instant::now() + it.0));
+        let mut timed_pauses = pin!(control.end_timed_pauses());
+        let mut table_failure = pin!(first_failure(self.tables.clone()));
         while !members.is_empty() {
+            let due = next_stats.iter().copied().enumerate().min_by_key(|(_, at)| *at);
+            let due = due.map(|(index, at)| sleep_until(at).map(move |()| index));
             tokio::select! {
                 biased;
-                Some(()) = shutdown.next() => engine.stopping.raise(),
+                Some(()) = shutdown.next() => control.stop(),
                 Some(ended) = members.join_next() => {
-                    if let Err(end) = ended {
-                        engine.fail(Error::from_join(end));
-                    }
+                    ended.unwrap_or_else(|end| engine.fail(Error::from_join(end)));
                 }
-                () = &mut next_stats, if interval.is_some() => {
-                    self.report(&engine, &stats_sources, members.len());
-                    next_stats.as_mut().reset(Instant::now() + interval.unwrap_or_default());
+                error = &mut table_failure, if !control.is_stopping() => engine.fail(error),
+                () = &mut timed_pauses => {}
+                Some(index) = OptionFuture::from(due) => {
+                    report(&engine, &mut self.on_stats[index].1);
+                    next_stats[index] = Instant::now() + self.on_stats[index].0;
                 }
             }
         }
-        self.report(&engine, &stats_sources, 0);
-        engine.error().cloned().map_or_else(|| Ok(lock(&engine.metrics).summary.clone()), Err)
+        self.on_stats.iter_mut().for_each(|(_, callback)| report(&engine, callback));
+        control.error().cloned().map_or_else(|| Ok(lock(&control.metrics).summary.clone()), Err)
     }
 
     fn member(&self, number: usize, engine: &Engine) -> Result<Consumer> {
@@ -226,34 +262,22 @@ impl Run {
         }
         .build()
     }
+}
 
-    fn report(
-        &mut self,
-        engine: &Engine,
-        stats_sources: &[(Consumer, AssignedPartitions)],
-        workers: usize,
-    ) {
-        let Some((_, report)) = &mut self.on_stats else { return };
-        let mut paused = Vec::new();
-        for (_, assignments) in stats_sources {
-            let assignments = lock(assignments);
-            paused.extend(
-                assignments
-                    .iter()
-                    .filter(|(_, l)| l.has_records_in_flight())
-                    .map(|(p, _)| p.clone()),
-            );
-        }
-        let metrics = lock(&engine.metrics).clone();
-        let partitions = stats_sources.iter().flat_map(|(consumer, _)| consumer.status()).collect();
-        let stats = Stats { metrics, workers, partitions, paused, client: self.client.metrics() };
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| report(stats))) {
-            let cause = Failure::from_panic(&*panic).into_source();
-            engine.fail(
-                Error::new(ErrorKind::Handler, "the stats callback failed").caused_by_shared(cause),
-            );
-        }
+fn report(engine: &Engine, callback: &mut StatsCallback) {
+    let stats = Stats::of(&engine.control);
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| callback(stats))) {
+        let error = Error::new(ErrorKind::Handler, "the stats callback failed");
+        engine.fail(error.caused_by_shared(Failure::from_panic(&*panic).into_source()));
     }
+}
+
+/// A table that has failed is no longer kept up to date, so the handler must not go on with it.
+async fn first_failure(tables: Vec<Table>) -> Error {
+    if tables.is_empty() {
+        return std::future::pending().await;
+    }
+    select_all(tables.iter().map(|table| Box::pin(table.failed()))).await.0
 }
 
 /// Checks the failure policy's topics and initializes transactions, so that a mistake shows at the
@@ -261,16 +285,20 @@ impl Run {
 async fn prepare(client: &Client, topics: &[String], engine: &Engine) -> Result<()> {
     let policy = &engine.options.on_failure;
     if let Some(topic) = policy.dead_letter_topic() {
-        partitions_of_target(client, topic).await?;
+        existing_partitions(client, topic).await?;
     }
     if let Some(retry_topic) = &policy.retry_topic {
         // Operators grow the retry topic before its sources. Counting it last avoids a false error
         // while they do.
         let mut needs = Vec::new();
-        for topic in topics {
+        let sets = &engine.consumer_config.co_partitioned;
+        // The members wait for a topic that is declared co-partitioned with it.
+        let is_declared =
+            |it: &str| sets.iter().any(|set| set.contains(it) && set.contains(&**retry_topic));
+        for topic in topics.iter().filter(|topic| !is_declared(topic)) {
             needs.push((topic, client.partition_count(topic).await.ok()));
         }
-        let have = partitions_of_target(client, retry_topic).await?;
+        let have = existing_partitions(client, retry_topic).await?;
         for (topic, need) in needs {
             if let Some(need) = need.filter(|&need| need > have) {
                 return Err(Error::config(format!(
@@ -288,15 +316,9 @@ async fn prepare(client: &Client, topics: &[String], engine: &Engine) -> Result<
     }
 }
 
-async fn partitions_of_target(client: &Client, topic: &str) -> Result<i32> {
-    let give_up = Instant::now() + TOPIC_WAIT;
-    loop {
-        match client.partition_count(topic).await {
-            Err(error) if error.is_retriable() && Instant::now() < give_up => {}
-            Err(error) if error.kind() == ErrorKind::UnknownTopic => {
-                return Err(error.advise("create it, since the failure policy writes to it"));
-            }
-            outcome => return outcome,
-        }
-    }
+async fn existing_partitions(client: &Client, topic: &str) -> Result<i32> {
+    client.await_partition_count(topic).await.map_err(|error| match error.kind() {
+        ErrorKind::UnknownTopic => error.advise("create it, since the failure policy writes to it"),
+        _ => error,
+    })
 }

@@ -1,7 +1,13 @@
 //! What a handler consumer reports, while it runs and when it ends.
 
+use tokio::time::Instant;
+
+use super::Health;
+use super::control::Control;
+use crate::Client;
 use crate::consumer::PartitionStatus;
 use crate::metrics::{Distribution, Metrics};
+use crate::sync::lock;
 use crate::topic::TopicPartition;
 
 /// What became of the records of one run.
@@ -40,13 +46,6 @@ impl Summary {
     pub fn abandoned(&self) -> &[PartitionStatus] {
         &self.abandoned
     }
-
-    pub(super) fn add(&mut self, other: &Self) {
-        self.handled += other.handled;
-        self.retried += other.retried;
-        self.skipped += other.skipped;
-        self.dead_lettered += other.dead_lettered;
-    }
 }
 
 /// What the engine counts as it goes.
@@ -55,20 +54,54 @@ pub(super) struct RunMetrics {
     pub(super) summary: Summary,
     pub(super) records_per_call: Distribution,
     pub(super) handler_micros: Distribution,
+    pub(super) last_progress: Option<Instant>,
 }
 
-/// A snapshot of the metrics, for [`on_stats`](super::Builder::on_stats). Counts start with the
-/// run.
+impl RunMetrics {
+    pub(super) fn add(&mut self, mut more: Summary) {
+        if more.handled + more.skipped + more.dead_lettered > 0 {
+            self.last_progress = Some(Instant::now());
+        }
+        let summary = &mut self.summary;
+        summary.handled += more.handled;
+        summary.retried += more.retried;
+        summary.skipped += more.skipped;
+        summary.dead_lettered += more.dead_lettered;
+        summary.abandoned.append(&mut more.abandoned);
+    }
+}
+
+/// A snapshot of the metrics, from [`Handle::stats`](super::Handle::stats) or
+/// [`on_stats`](super::Builder::on_stats). Counts start with the run.
 #[derive(Debug, Clone)]
 pub struct Stats {
-    pub(super) metrics: RunMetrics,
-    pub(super) workers: usize,
-    pub(super) partitions: Vec<PartitionStatus>,
-    pub(super) paused: Vec<TopicPartition>,
-    pub(super) client: Metrics,
+    metrics: RunMetrics,
+    workers: usize,
+    partitions: Vec<PartitionStatus>,
+    paused: Vec<TopicPartition>,
+    health: Health,
+    client: Metrics,
 }
 
 impl Stats {
+    pub(super) fn of(control: &Control) -> Self {
+        let mut members = control.members();
+        let workers = members.iter().filter(|member| !member.has_left()).count();
+        // While others go on, they may have taken over the partitions of those that have left.
+        members.retain(|member| workers == 0 || !member.has_left());
+        let assignments = members.iter().flat_map(|member| member.assignments());
+        let paused = assignments.filter(|it| it.has_records_in_flight() || it.is_paused());
+        let metrics = lock(&control.metrics).clone();
+        Self {
+            metrics,
+            workers,
+            partitions: members.iter().flat_map(|member| member.status()).collect(),
+            paused: paused.map(|assigned| assigned.name().clone()).collect(),
+            health: Health::of(control),
+            client: control.client.as_ref().map(Client::metrics).unwrap_or_default(),
+        }
+    }
+
     /// What has become of the records so far.
     pub fn summary(&self) -> &Summary {
         &self.metrics.summary
@@ -99,7 +132,7 @@ impl Stats {
         &self.partitions
     }
 
-    /// The partitions that are waiting for the handler, or for a retry to become due.
+    /// The partitions that are waiting for the handler, for a retry to become due, or for a resume.
     pub fn paused(&self) -> &[TopicPartition] {
         &self.paused
     }
@@ -107,5 +140,41 @@ impl Stats {
     /// The client's own metrics.
     pub fn client(&self) -> &Metrics {
         &self.client
+    }
+
+    /// The consumer's health at the same moment.
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// Gives these stats to the `metrics` crate's recorder, under names that start with
+    /// `milena_handler_` and with a `consumer` label. The client's own metrics have
+    /// [their own `export`](Metrics::export).
+    #[cfg(feature = "metrics")]
+    pub fn export(&self, consumer: &str) {
+        use crate::metrics::{export_distribution, export_totals};
+
+        let labels = [::metrics::Label::new("consumer", consumer.to_owned())];
+        let (summary, health) = (self.summary(), self.health());
+        let totals = [
+            ("milena_handler_records_handled_total", summary.handled),
+            ("milena_handler_records_retried_total", summary.retried),
+            ("milena_handler_records_skipped_total", summary.skipped),
+            ("milena_handler_records_dead_lettered_total", summary.dead_lettered),
+        ];
+        export_totals(&totals, &labels);
+        export_distribution("milena_handler_call_records", self.records_per_call(), &labels);
+        export_distribution("milena_handler_call_microseconds", self.handler_micros(), &labels);
+        let seconds = |time: Option<std::time::Duration>| time.unwrap_or_default().as_secs_f64();
+        for (name, value) in [
+            ("milena_handler_ready", f64::from(health.is_ready())),
+            ("milena_handler_workers", self.workers as f64),
+            ("milena_handler_partitions", self.partitions.len() as f64),
+            ("milena_handler_lag", self.lag() as f64),
+            ("milena_handler_oldest_call_seconds", seconds(health.oldest_call())),
+            ("milena_handler_since_progress_seconds", seconds(health.since_progress())),
+        ] {
+            ::metrics::gauge!(name, labels.iter()).set(value);
+        }
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Summary;
 use super::assignment::{Phase, RecordSlice};
 use super::caller::Caller;
 use super::engine::Engine;
+use super::forward::{Applied, Refusals};
 use super::handler::HandlerPool;
 use super::process::{KEPT_NOTHING_DELAY, mark_done};
 use crate::GroupMetadata;
@@ -21,20 +21,21 @@ const ABORT_DELAY: Duration = Duration::from_millis(100);
 
 impl Engine {
     /// Processes the records in a transaction. They are kept in memory until it commits, so after
-    /// an abort the handler gets them again without a seek or a fetch.
+    /// an abort the handler gets them again without a seek or a fetch. Those that are left
+    /// in `slices` must go back to their reader.
     pub(super) async fn transact(
         &self,
         consumer: &Consumer,
         pool: &HandlerPool,
-        mut slices: Vec<RecordSlice>,
+        slices: &mut Vec<RecordSlice>,
     ) -> Result<()> {
         let producer = self.producer.as_ref().expect("a transactional run has a producer");
-        let (mut failures, mut aborts) = (0, 0);
+        let (mut refusals, mut aborts) = (Refusals::default(), 0);
         loop {
             // Read before `admit` checks the assignments. If the member loses a partition after
             // that check, this generation is stale and the offsets are refused.
             let group = consumer.group_metadata();
-            if !self.admit(&mut Caller::new(self, pool), &mut slices).await {
+            if !self.admit(&mut Caller::new(self, pool), slices).await {
                 return Ok(());
             }
             // Checked only now: with no records left, a shutdown may have closed the consumer,
@@ -42,7 +43,8 @@ impl Engine {
             let group = group?;
             let mut transaction = Some(retry_on_timeout(|| producer.begin()).await?);
             let attempt = Attempt { engine: self, producer, group, transaction: &mut transaction };
-            let outcome = attempt.run(pool, &mut slices, &mut failures).await;
+            let known_refusals = refusals.count();
+            let outcome = attempt.run(pool, slices, &mut refusals).await;
             if let Some(transaction) = transaction {
                 let aborted = retry_on_timeout(|| transaction.abort()).await;
                 // Report the attempt's own error rather than the abort's, unless it only asked for
@@ -53,7 +55,12 @@ impl Engine {
             }
             match outcome {
                 Ok(None) => aborts = 0,
-                Ok(Some(failure)) => self.wait_to_retry(&mut slices, failures, &failure).await,
+                Ok(Some(failure)) => {
+                    slices.iter_mut().for_each(|it| it.failures = it.failures.saturating_add(1));
+                    self.wait_to_retry(slices, &failure).await;
+                }
+                // The next attempt goes another way with the record that was refused.
+                Err(error) if error.must_abort() && refusals.count() > known_refusals => {}
                 // The coordinator rejects the old generation until the rebalance ends or revokes
                 // the partitions, so these aborts never reach the limit.
                 Err(error)
@@ -61,7 +68,7 @@ impl Engine {
                 {
                     tracing::info!(%error, "the transaction was aborted by a rebalance; redoing it");
                     aborts = (aborts + 1).min(MAX_ABORTS / 2);
-                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
+                    self.back_off(slices, ABORT_DELAY * aborts).await;
                 }
                 // The topic was recreated or the cluster replaced, so the offsets of some records
                 // can never be committed.
@@ -69,7 +76,7 @@ impl Engine {
                     tracing::warn!(%error, "the transaction was aborted; redoing what is left");
                     consumer.look_for_new_logs();
                     aborts = (aborts + 1).min(MAX_ABORTS / 2);
-                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
+                    self.back_off(slices, ABORT_DELAY * aborts).await;
                     slices.retain(|slice| {
                         slice.records.last().is_some_and(|last| !consumer.is_replaced(&last))
                     });
@@ -77,7 +84,7 @@ impl Engine {
                 Err(error) if error.must_abort() && aborts < MAX_ABORTS => {
                     aborts += 1;
                     tracing::info!(%error, "the transaction was aborted; redoing it");
-                    self.back_off(&mut slices, ABORT_DELAY * aborts).await;
+                    self.back_off(slices, ABORT_DELAY * aborts).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -100,12 +107,11 @@ impl Attempt<'_> {
         self,
         pool: &HandlerPool,
         slices: &mut Vec<RecordSlice>,
-        failures: &mut u32,
+        refusals: &mut Refusals,
     ) -> Result<Option<super::Failure>> {
         let engine = self.engine;
         let mut caller = Caller::new(engine, pool);
-        let outcome =
-            engine.call(&mut caller, &mut slices.clone(), failures.saturating_add(1)).await;
+        let outcome = engine.call(&mut caller, &mut slices.clone()).await;
         drop(caller);
         let Some(outcome) = outcome else { return Ok(None) };
         if outcome.kept_nothing() {
@@ -117,7 +123,7 @@ impl Attempt<'_> {
         }
 
         // It counts only once the transaction has committed.
-        let mut summary = Summary::default();
+        let mut applied = Applied::default();
         if let Some((_, failure)) = outcome.failed.first() {
             if let Some(error) =
                 failure.as_client_error().filter(|e| e.must_abort() || e.is_fatal())
@@ -131,12 +137,10 @@ impl Attempt<'_> {
                 retry_on_timeout(|| transaction.send_offsets(None::<GroupOffset>, &self.group))
                     .await?;
             }
-            let failed = failures.saturating_add(1);
-            let mut reasons = outcome.failed.iter().map(|(_, why)| why);
-            if let Some(why) =
-                reasons.find(|why| engine.options.on_failure.retries_in_place(why, failed))
+            let policy = &engine.options.on_failure;
+            if let Some((_, why)) =
+                outcome.failed.iter().find(|(it, why)| policy.retries_in_place(why, it.failures))
             {
-                *failures = failed;
                 return Ok(Some(why.clone()));
             }
             if outcome.failed_whole {
@@ -146,7 +150,10 @@ impl Attempt<'_> {
                 }
                 *self.transaction = Some(retry_on_timeout(|| self.producer.begin()).await?);
             }
-            summary = engine.apply_failure_policy(&outcome.failed, failed).await?;
+            applied = engine.apply_failure_policy(outcome.failed.clone(), refusals).await?;
+            if let Some((_, why)) = applied.to_retry_in_place.pop() {
+                return Ok(Some(why));
+            }
         }
 
         let processed =
@@ -161,9 +168,9 @@ impl Attempt<'_> {
 
         *self.transaction = None;
         mark_done(processed());
-        summary.handled = super::assignment::count(&outcome.finished) as u64;
-        engine.count(|total| total.add(&summary));
-        (*slices, *failures) = (outcome.truncated.clone(), 0);
+        applied.summary.handled = super::assignment::count(&outcome.finished) as u64;
+        engine.count(applied.summary);
+        *slices = outcome.truncated;
         Ok(None)
     }
 }

@@ -12,6 +12,10 @@ use crate::workspace;
 /// `cargo xtask api` holds the drop-in to rdkafka instead.
 const PACKAGES: [&str; 2] = ["milena", "milena-mock"];
 
+/// Those that add to the API.
+const FEATURES: [&str; 6] =
+    ["aws-msk-iam", "metrics", "oidc", "opentelemetry", "test-util", "tower"];
+
 /// These follow from private fields, and no promise is made about them.
 const INCIDENTAL: [&str; 3] =
     ["impl RefUnwindSafe ", "impl StructuralPartialEq ", "impl UnwindSafe "];
@@ -27,7 +31,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let root = workspace::root();
     let tables = format!(
         "[dependencies]\n\
-         milena = {{ path = {root:?}, features = ['aws-msk-iam', 'metrics', 'oidc'] }}\n\
+         milena = {{ path = {root:?}, features = {FEATURES:?} }}\n\
          milena-mock = {{ path = {:?} }}\n",
         root.join("crates/mock")
     );

@@ -106,6 +106,17 @@ impl Consumer {
         self.core().status()
     }
 
+    /// Like [`seek`](Self::seek), but gives up the records that are delivered and not done.
+    pub(crate) fn skip_to(&self, partition: &TopicPartition, position: Position) -> Result<()> {
+        let position = position.check()?;
+        self.core().skip_to(partition, position)
+    }
+
+    /// The memory that has left the consumer's budget, but that delivered records keep alive.
+    pub(crate) fn bytes_kept_alive(&self) -> usize {
+        self.shared().kept_alive().bytes()
+    }
+
     fn set_paused(&self, partitions: Vec<TopicPartition>, paused: bool) -> Result<()> {
         self.core().set_paused(&partitions, paused)
     }

@@ -17,7 +17,7 @@ use super::control::checked;
 use crate::cluster::OffsetQuery;
 use crate::config::Isolation;
 use crate::consumer::batch::RecordRef;
-use crate::consumer::group::Member;
+use crate::consumer::group::{Member, MemberHealth};
 use crate::consumer::offset::Offset;
 use crate::consumer::status::Watermarks;
 use crate::error::{Error, ErrorKind, Result};
@@ -136,6 +136,10 @@ impl Consumer {
         self.list(queries, isolation).await
     }
 
+    pub(crate) fn member_health(&self) -> MemberHealth {
+        self.shared().member().map(Member::health).unwrap_or_default()
+    }
+
     /// Refreshes the metadata, for a caller who has learnt elsewhere that a log was replaced.
     pub(crate) fn look_for_new_logs(&self) {
         self.cluster().request_refresh();
@@ -149,6 +153,15 @@ impl Consumer {
     fn member(&self) -> Result<&Member> {
         self.core().check_group()?;
         Ok(self.shared().member().expect("a consumer with a group has a member"))
+    }
+
+    /// Asks the leaders how far this consumer could read these partitions.
+    pub(crate) async fn end_offsets(
+        &self,
+        partitions: impl Iterator<Item = TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let queries = partitions.map(|partition| (partition, OffsetQuery::Latest)).collect();
+        self.list(queries, self.shared().settings().isolation).await
     }
 
     async fn list(

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::event::{Assignment, CommitReport, Event, Revocation};
 use crate::consumer::batch::Batch;
-use crate::consumer::core::{Notice, Output, QueueId, StreamCounter, WaiterId};
+use crate::consumer::core::{Notice, Output, QueueId, StreamCounter, WaiterId, Yield};
 use crate::consumer::tasks::Shared;
 use crate::error::Result;
 
@@ -19,18 +19,20 @@ pub(super) enum Read {
 pub(super) struct Reader {
     shared: Arc<Shared>,
     queue: QueueId,
-    is_stream: bool,
+    /// For a record stream, how many records it may take before it comes back here, where it can
+    /// yield. That starts at one, and doubles for as long as the application is quick.
+    stream_limit: Option<usize>,
     waiter: Option<WaiterId>,
 }
 
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, queue: QueueId) -> Self {
-        Self { shared, queue, is_stream: false, waiter: None }
+        Self { shared, queue, stream_limit: None, waiter: None }
     }
 
     /// Makes records come as [`Read::StreamRecords`].
     pub(super) fn for_stream(mut self) -> Self {
-        self.is_stream = true;
+        self.stream_limit = Some(1);
         self
     }
 
@@ -42,13 +44,16 @@ impl Reader {
         if let Some(waiter) = self.waiter.take() {
             core.stop_waiting(self.queue, waiter);
         }
-        if core.begin_read(self.queue, waker.is_some()) {
+        if let Some(to_whom) = core.begin_read(self.queue, waker.is_some()) {
             drop(core);
-            waker.into_iter().for_each(Waker::wake);
+            waker.into_iter().for_each(|waker| self.wake_after(to_whom, waker));
             return Poll::Pending;
         }
+        // A caller without a waker cannot yield, so it gains nothing from coming back.
+        let stream_limit =
+            self.stream_limit.map(|it| if waker.is_some() { it } else { usize::MAX });
         loop {
-            match core.next_output(self.queue, self.is_stream) {
+            match core.next_output(self.queue, stream_limit) {
                 Output::Decompress(job) => {
                     drop(core);
                     let outcome = self.shared.decompress(&job.work);
@@ -60,6 +65,7 @@ impl Reader {
                     return Poll::Pending;
                 }
                 Output::StreamRecords(batch, counter) => {
+                    self.stream_limit = self.stream_limit.map(|limit| limit.saturating_mul(2));
                     return Poll::Ready(Ok(Read::StreamRecords(batch, counter)));
                 }
                 Output::Records(batch) => {
@@ -73,6 +79,20 @@ impl Reader {
                 }
             }
         }
+    }
+
+    fn wake_after(&mut self, to_whom: Yield, waker: Waker) {
+        if to_whom == Yield::ToTasks {
+            return waker.wake();
+        }
+        self.stream_limit = self.stream_limit.map(|_| 1);
+        // Only tokio's own yield waits for timers and sockets. It is made in a task, because here
+        // it would never end if another executor were blocking a tokio thread to poll this reader.
+        let wake = WakeOnDrop(waker);
+        self.shared.cluster().spawn(async move {
+            tokio::task::yield_now().await;
+            drop(wake);
+        });
     }
 
     fn event_of(&self, notice: Notice) -> Result<Event> {
@@ -94,6 +114,15 @@ impl Reader {
             }
             Notice::Failed(error) => return Err(error),
         })
+    }
+}
+
+/// Wakes the reader even if the runtime shuts down and drops the task.
+struct WakeOnDrop(Waker);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.wake_by_ref();
     }
 }
 

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::Batch;
 use super::run::Run;
+use super::{Batch, KeptAlive, Memory};
 use crate::consumer::offset::{OffsetAndEpoch, Origin};
 use crate::error::Error;
 use crate::record::{self, Batches, Decompressor, RawBatch, Records};
@@ -14,6 +14,9 @@ pub(crate) struct Decompression {
     pub(crate) partition: TopicPartition,
     pub(crate) origin: Origin,
     pub(crate) data: Bytes,
+    /// The response that `data` is part of.
+    pub(crate) data_memory: Option<Memory>,
+    pub(crate) kept_alive: KeptAlive,
     pub(crate) from: i64,
     /// Record batches are opened until they hold this many bytes.
     pub(crate) enough: usize,
@@ -30,6 +33,7 @@ pub(crate) struct Decompressed {
     pub(crate) next: OffsetAndEpoch,
     /// The memory taken by decompression and conversion.
     pub(crate) allocated: usize,
+    pub(crate) memory: Option<Memory>,
 }
 
 /// A record batch that cannot be read.
@@ -71,6 +75,7 @@ impl Decompression {
         let mut parts = Vec::new();
         let mut next = OffsetAndEpoch { offset: self.from, epoch: None };
         let (mut size, mut opened, mut allocated) = (0, 0, 0);
+        let mut points_into_data = false;
         while opened < self.enough {
             let raw = match batches.next_joined(self.check_crcs, self.enough - opened) {
                 Some(Ok(raw)) => raw,
@@ -104,7 +109,9 @@ impl Decompression {
             };
             size += raw.size();
             opened += records.size();
-            allocated += raw.allocated_for(&records);
+            let own_memory = raw.allocated_for(&records);
+            allocated += own_memory;
+            points_into_data |= own_memory == 0;
             if raw.base_offset().is_none_or(|base| base < next.offset) {
                 records.skip_to(next.offset);
             }
@@ -121,7 +128,9 @@ impl Decompression {
             };
         }
         let partition = self.partition.clone();
-        let run = Run::new(partition, self.origin, next.epoch, parts, self.with_done_bits);
-        Ok(Decompressed { batch: Batch::new(run), size, next, allocated })
+        let memory = (allocated > 0).then(|| self.kept_alive.track());
+        let run = Run::new(partition, self.origin, next.epoch, parts, self.with_done_bits)
+            .holding([self.data_memory.clone().filter(|_| points_into_data), memory.clone()]);
+        Ok(Decompressed { batch: Batch::new(run), size, next, allocated, memory })
     }
 }

@@ -5,6 +5,7 @@
 
 mod decompress;
 mod done_bits;
+mod kept_alive;
 mod record;
 mod run;
 mod scan;
@@ -16,7 +17,9 @@ use std::sync::Arc;
 
 pub(super) use self::decompress::{Decompressed, Decompression, Unreadable};
 pub(super) use self::done_bits::DoneBits;
+pub(super) use self::kept_alive::{KeptAlive, Memory};
 pub use self::record::{Record, RecordRef};
+pub(crate) use self::run::ReadStamp;
 use self::run::{Prefix, RecordLocation, Run, RunCursor};
 pub(super) use self::scan::{AbortedTransactions, Scan, scan};
 use super::offset::OffsetAndEpoch;
@@ -86,12 +89,10 @@ impl Batch {
         self.iter_from(last).next()
     }
 
-    /// DoneBits every record as finished, so that it can be committed. This takes no lock, and may be
+    /// Marks every record as finished, so that it can be committed. This takes no lock, and may be
     /// called from any task, any number of times.
     pub fn done(&self) {
-        if let Some(done_bits) = &self.run.done_bits {
-            done_bits.mark_range(self.start.index..self.end.records);
-        }
+        self.run.mark_range(self.start.index..self.end.records);
     }
 
     /// Splits off the first `count` records, or all if there are fewer.
@@ -125,6 +126,21 @@ impl Batch {
         }
         let (location, view) = self.start.read(&self.run)?;
         Some(RecordRef { run: &self.run, location, view }.to_record())
+    }
+
+    /// Moves the records to memory of their own, so that they keep nothing else alive.
+    pub(crate) fn detach(&mut self) {
+        if !(self.run.is_copy() && self.len() == self.run.end().records) {
+            *self = Self::new(self.run.copy(self.start, self.len()));
+        }
+    }
+
+    /// Records that no consumer has read.
+    #[cfg(feature = "test-util")]
+    pub(crate) fn made_up(partition: TopicPartition, records: crate::record::Records) -> Self {
+        let assignment = super::offset::AssignmentEpoch::Manual(0);
+        let origin = super::offset::Origin { assignment, log: crate::cluster::LogId::default() };
+        Self::new(Run::new(partition, origin, None, vec![records], false))
     }
 
     fn new(run: Run) -> Self {

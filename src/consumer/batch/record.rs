@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::run::{RecordLocation, Run};
+use super::run::{ReadStamp, RecordLocation, Run};
 use crate::consumer::offset::Offset;
 use crate::record::{Headers, RecordView, SharedRecord, TimestampType};
 use crate::topic::TopicPartition;
@@ -94,7 +94,13 @@ macro_rules! accessors {
             self.view().headers
         }
 
-        /// DoneBits the record as finished. It is committed once all before it are done too. This
+        /// The value of the last header of this name, as text. It is `None` if there is no such
+        /// header, or if its value is null or not UTF-8.
+        pub fn header_text(&self, name: &str) -> Option<&$life str> {
+            str::from_utf8(self.headers().get(name)?.value()?).ok()
+        }
+
+        /// Marks the record as finished. It is committed once all before it are done too. This
         /// takes no lock, and may be called from any task.
         #[inline]
         pub fn done(&self) {
@@ -137,6 +143,10 @@ impl<'a> RecordRef<'a> {
         Record { run: self.run.clone(), location: self.location, offset: self.view.offset }
     }
 
+    pub(crate) fn read_at(&self) -> ReadStamp {
+        self.run.read_at
+    }
+
     #[inline(always)]
     fn view(&self) -> RecordView<'a> {
         self.view.clone()
@@ -162,6 +172,18 @@ impl Record {
     fn view(&self) -> RecordView<'_> {
         let RecordLocation { part, mut cursor, .. } = self.location;
         self.run.parts[part].read(&mut cursor).expect("the record was read here before")
+    }
+}
+
+impl<'a> From<&'a Record> for RecordRef<'a> {
+    fn from(record: &'a Record) -> Self {
+        record.to_ref()
+    }
+}
+
+impl<'a> From<&RecordRef<'a>> for RecordRef<'a> {
+    fn from(record: &RecordRef<'a>) -> Self {
+        record.clone()
     }
 }
 

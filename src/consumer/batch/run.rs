@@ -1,7 +1,10 @@
 //! The records that were decompressed together, and ways to point into them.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::Memory;
 use super::done_bits::DoneBits;
 use crate::consumer::offset::{Offset, OffsetAndEpoch, Origin};
 use crate::record::{Cursor, RecordView, Records};
@@ -16,6 +19,22 @@ pub(super) struct Run {
     /// One for each record batch. None of them is empty.
     pub(super) parts: Vec<Records>,
     pub(super) done_bits: Option<Arc<DoneBits>>,
+    /// The done bit of the first record. A copy of some records shares the bits of the original.
+    first_bit: usize,
+    pub(super) read_at: ReadStamp,
+    /// The response and the decompressed data that the parts point into. A copy has neither.
+    memory: [Option<Memory>; 2],
+}
+
+/// Tells which of two reads came first, in any of the process's consumers, without a clock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub(crate) struct ReadStamp(u64);
+
+impl ReadStamp {
+    pub(crate) fn now() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Relaxed) + 1)
+    }
 }
 
 impl Run {
@@ -27,7 +46,31 @@ impl Run {
         with_done_bits: bool,
     ) -> Self {
         let done_bits = with_done_bits.then(|| done_bits_for(&parts)).flatten().map(Arc::new);
-        Self { partition, origin, leader_epoch, parts, done_bits }
+        let (read_at, memory) = (ReadStamp::now(), [None, None]);
+        Self { partition, origin, leader_epoch, parts, done_bits, first_bit: 0, read_at, memory }
+    }
+
+    pub(super) fn holding(self, memory: [Option<Memory>; 2]) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// The `count` records from `start` on, in memory of their own.
+    pub(super) fn copy(&self, start: RunCursor, mut count: usize) -> Self {
+        let (mut parts, mut at) = (Vec::with_capacity(1), start);
+        while let Some(part) = self.parts.get(at.part).filter(|_| count > 0) {
+            let taken = count.min(at.left);
+            parts.extend((taken > 0).then(|| part.copy(at.cursor, taken)));
+            count -= taken;
+            at.leave_part(self);
+        }
+        Self {
+            partition: self.partition.clone(),
+            parts,
+            done_bits: self.done_bits.clone(),
+            first_bit: self.first_bit + start.index,
+            memory: [None, None],
+            ..*self
+        }
     }
 
     pub(super) fn start(&self) -> RunCursor {
@@ -42,8 +85,18 @@ impl Run {
     #[inline]
     pub(super) fn mark(&self, location: RecordLocation) {
         if let Some(done_bits) = &self.done_bits {
-            done_bits.mark(location.index);
+            done_bits.mark(self.first_bit + location.index);
         }
+    }
+
+    pub(super) fn mark_range(&self, indexes: Range<usize>) {
+        if let Some(done_bits) = &self.done_bits {
+            done_bits.mark_range(self.first_bit + indexes.start..self.first_bit + indexes.end);
+        }
+    }
+
+    pub(super) fn is_copy(&self) -> bool {
+        self.memory.iter().all(Option::is_none)
     }
 
     pub(super) fn offset_after(&self, offset: i64) -> Offset {

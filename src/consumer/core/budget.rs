@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::consumer::batch::Memory;
+
 pub(crate) struct Budget {
     limit: usize,
     used: Arc<AtomicUsize>,
@@ -25,7 +27,7 @@ impl Budget {
     /// is fetched until enough has been freed.
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
         self.used.fetch_add(bytes, Relaxed);
-        Charge { bytes, used: self.used.clone() }
+        Charge { bytes, used: self.used.clone(), memory: None }
     }
 }
 
@@ -33,9 +35,21 @@ impl Budget {
 pub(crate) struct Charge {
     bytes: usize,
     used: Arc<AtomicUsize>,
+    memory: Option<Memory>,
 }
 
 impl Charge {
+    /// Marks the charge as that of a buffer which delivered records may point into. When the charge
+    /// ends, they are what keeps the buffer alive.
+    pub(crate) fn of(mut self, memory: Memory) -> Self {
+        self.memory = Some(memory);
+        self
+    }
+
+    pub(crate) fn memory(&self) -> &Option<Memory> {
+        &self.memory
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -44,5 +58,6 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.used.fetch_sub(self.bytes, Relaxed);
+        self.memory.iter().for_each(|memory| memory.count(self.bytes));
     }
 }

@@ -93,23 +93,17 @@ impl Commits {
         (!offsets.is_empty()).then(|| self.request(cx, offsets, Purpose::Closing))
     }
 
-    /// For at-most-once: says whether the records before `end` are committed, and sets about it if
-    /// not.
+    /// For at-most-once: commits the records before `end`, unless a commit is under way.
     pub(super) fn commit_before_delivery(
         &mut self,
         cx: &mut Context,
         id: PartitionId,
         end: OffsetAndEpoch,
-    ) -> bool {
-        let Some(partition) = cx.partitions.get(id) else { return false };
-        if partition.commit.confirmed() >= Some(end.offset) {
-            return true;
-        }
-        if !partition.commit.is_in_flight() {
+    ) {
+        if let Some(partition) = cx.partitions.get(id).filter(|it| !it.commit.is_in_flight()) {
             let offsets = vec![(partition.name().clone(), Offset::at(end, partition.origin()))];
             self.send(cx, offsets, Purpose::BeforeDelivery);
         }
-        false
     }
 
     /// Returns what a caller who waits for the commit is to be told.

@@ -11,6 +11,7 @@ use super::notices::Notices;
 use super::partitions::Partitions;
 use crate::cluster::Metadata;
 use crate::config::{ClientSettings, Config, ConsumerSettings};
+use crate::consumer::batch::KeptAlive;
 
 /// The inputs that all parts share, the partitions, and the three ways out of the core: to the
 /// application, to the group, and to whoever releases the lock.
@@ -22,6 +23,7 @@ pub(super) struct Context {
     pub(super) notices: Notices,
     pub(super) group: GroupRequests,
     pub(super) actions: Actions,
+    pub(super) kept_alive: KeptAlive,
 }
 
 impl Context {
@@ -34,6 +36,7 @@ impl Context {
             notices: Notices::default(),
             group: GroupRequests::default(),
             actions: Actions::default(),
+            kept_alive: KeptAlive::default(),
         }
     }
 }

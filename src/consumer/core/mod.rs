@@ -37,7 +37,7 @@ use self::commit::{CommitReply, Commits};
 use self::context::Context;
 pub(super) use self::context::Settings;
 use self::delivery::Delivery;
-pub(super) use self::delivery::{DecompressionJob, Output, WaiterId};
+pub(super) use self::delivery::{DecompressionJob, Output, WaiterId, Yield};
 use self::fetch::Scheduler;
 pub(super) use self::fetch::{
     Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
@@ -52,7 +52,7 @@ use self::position::Positions;
 pub(super) use self::position::{Lookup, LookupAnswers, LookupKind, Question};
 use self::retries::Retries;
 use self::timers::Timers;
-use super::batch::{Decompressed, Unreadable};
+use super::batch::{Decompressed, KeptAlive, Unreadable};
 use super::group::{MemberEvent, Subscription};
 use super::offset::{AssignmentEpoch, Offset};
 use super::position::Position;
@@ -123,6 +123,10 @@ impl Core {
             ended: None,
             cx,
         }
+    }
+
+    pub(super) fn kept_alive(&self) -> KeptAlive {
+        self.cx.kept_alive.clone()
     }
 
     pub(super) fn set_time(&mut self, now: Instant) {
@@ -233,6 +237,15 @@ impl Core {
         self.assignments.seek(&mut self.cx, name, position)
     }
 
+    /// Like [`seek`](Self::seek), but commits no longer wait for the records delivered so far.
+    pub(super) fn skip_to(&mut self, name: &TopicPartition, position: Position) -> Result<()> {
+        self.check_assigned(name)?;
+        if let Some(partition) = self.cx.partitions.change_named(name) {
+            partition.skip_to(position, self.cx.now);
+        }
+        Ok(())
+    }
+
     pub(super) fn seek_all(&mut self, position: Position) -> Result<()> {
         self.check_open()?;
         self.assignments.seek_all(&mut self.cx, position);
@@ -308,12 +321,13 @@ impl Core {
 /// A reader's calls.
 impl Core {
     /// Counts one read, and says whether a reader that can should first let other tasks run.
-    pub(super) fn begin_read(&mut self, queue: QueueId, can_yield: bool) -> bool {
+    pub(super) fn begin_read(&mut self, queue: QueueId, can_yield: bool) -> Option<Yield> {
         self.poll_timer.note_read(&mut self.cx);
-        can_yield && self.delivery.should_yield(queue, self.cx.now)
+        can_yield.then(|| self.delivery.should_yield(queue, self.cx.now)).flatten()
     }
 
-    pub(super) fn next_output(&mut self, queue: QueueId, is_stream: bool) -> Output {
+    /// A record stream gives the most records that it is to take before it comes back.
+    pub(super) fn next_output(&mut self, queue: QueueId, stream_limit: Option<usize>) -> Output {
         if queue == QueueId::MAIN
             && let Some(notice) = self.cx.notices.pop()
         {
@@ -323,7 +337,7 @@ impl Core {
             return Output::Notice(Notice::Failed(error));
         }
         self.review();
-        let output = self.delivery.next(&mut self.cx, &mut self.commits, queue, is_stream);
+        let output = self.delivery.next(&mut self.cx, &mut self.commits, queue, stream_limit);
         match output {
             Output::Empty => self.scheduler.on_queue_empty(queue, &mut self.cx.actions),
             Output::Records(_) | Output::StreamRecords(..) => {
@@ -434,7 +448,7 @@ impl Core {
         cx.partitions.change_all(|partition| {
             partition.route.expire_follower(cx.now);
             partition.failures.repeat_stop(api_timeout, cx.now);
-            if cx.settings.consumer.auto_commit {
+            if cx.settings.consumer.auto_commit && !cx.settings.consumer.serves_handlers {
                 cx.actions.logs.extend(partition.check_commit_point(max_poll_interval, cx.now));
             }
         });

@@ -35,11 +35,7 @@ impl CoPartitioned {
             return None;
         }
         self.counts = counts;
-        (!self.counts_agree()).then(|| {
-            let counts = self.counts.iter().map(|(name, count)| format!("{name} has {count}"));
-            error("co-partitioned topics differ in their number of partitions", counts)
-                .advise("one key can go to two members until the numbers are equal")
-        })
+        unequal_counts(&Vec::from_iter(self.counts.iter().map(|(name, count)| (&**name, *count))))
     }
 
     /// Returns an error if `assignment` has partition N of one of these topics, but not of all.
@@ -58,16 +54,30 @@ impl CoPartitioned {
                 numbers.insert(partition.partition());
             }
         }
-        (!all_equal(by_topic.values())).then(|| {
-            let by_topic = by_topic.iter().map(|(name, numbers)| format!("{numbers:?} of {name}"));
-            error("the assignment splits co-partitioned topics, giving this member", by_topic)
-                .advise("every member must subscribe to all of them and use the range assignor")
-        })
+        split_assignment(&by_topic)
     }
 
     fn counts_agree(&self) -> bool {
         all_equal(self.counts.values())
     }
+}
+
+/// An error if these topics do not all have the same number of partitions.
+pub(crate) fn unequal_counts(counts: &[(&str, usize)]) -> Option<Error> {
+    (!all_equal(counts.iter().map(|(_, count)| count))).then(|| {
+        let counts = counts.iter().map(|(name, count)| format!("{name} has {count}"));
+        error("co-partitioned topics differ in their number of partitions", counts)
+            .advise("one key can go to two members until the numbers are equal")
+    })
+}
+
+/// An error if a member does not have the same partition numbers of each topic.
+pub(crate) fn split_assignment(by_topic: &BTreeMap<&str, BTreeSet<i32>>) -> Option<Error> {
+    (!all_equal(by_topic.values())).then(|| {
+        let by_topic = by_topic.iter().map(|(name, numbers)| format!("{numbers:?} of {name}"));
+        error("the assignment splits co-partitioned topics, giving this member", by_topic)
+            .advise("every member must subscribe to all of them and use the range assignor")
+    })
 }
 
 fn all_equal<T: PartialEq>(mut items: impl Iterator<Item = T>) -> bool {

@@ -151,6 +151,7 @@ impl<M: Membership> Driver<M> {
             let in_flight =
                 if call.is_concurrent() { &mut self.concurrent_call } else { &mut self.main_call };
             in_flight.0 = Some(call.perform(&mut self.connections));
+            self.state.note_request(now);
         }
         let status = self.publish();
         let urgent = self.closing.is_some() || self.state.owned.is_revoking();
@@ -162,6 +163,7 @@ impl<M: Membership> Driver<M> {
     /// Publishes the member's identity, and then sends the consumer the pending events.
     fn publish(&mut self) -> MemberStatus {
         let status = self.membership.status(&self.state);
+        *lock(&self.output.shared.health) = self.state.health(&status);
         let identity = &self.output.shared.identity;
         match &status {
             MemberStatus::Stable(current) => {
@@ -223,6 +225,10 @@ impl<M: Membership> Driver<M> {
                 }
             }
             () = or_never(deadline.map(sleep_until)) => {}
+        }
+        let timer_watch = self.connections.cluster.timer_watch();
+        if let Some(late) = deadline.and_then(|due| timer_watch.lateness(due.max(now))) {
+            self.state.note_blocked(late);
         }
     }
 

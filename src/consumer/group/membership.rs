@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::MemberHealth;
 use super::config::GroupConfig;
 use super::connections::CoordinatorConnections;
 use super::owned::OwnedPartitions;
@@ -112,6 +113,12 @@ pub(super) struct MemberState {
     /// The last failure shown to the application, which is not shown twice in a row.
     reported: Option<(ErrorKind, Option<ErrorCode>)>,
     has_ever_joined: bool,
+    /// How late the member's timers have been since the coordinator last accepted a request.
+    blocked_for: Duration,
+    /// When the oldest request that the coordinator has not accepted was made, and the last failure
+    /// since.
+    unanswered_since: Option<Instant>,
+    last_failure: Option<Error>,
 }
 
 impl MemberState {
@@ -129,6 +136,9 @@ impl MemberState {
             failing_since: None,
             reported: None,
             has_ever_joined: false,
+            blocked_for: Duration::ZERO,
+            unanswered_since: None,
+            last_failure: None,
         }
     }
 
@@ -160,6 +170,38 @@ impl MemberState {
         self.failing_since = None;
         self.reported = None;
         self.has_ever_joined = true;
+        (self.blocked_for, self.unanswered_since, self.last_failure) = (Duration::ZERO, None, None);
+    }
+
+    pub(super) fn note_request(&mut self, now: Instant) {
+        self.unanswered_since.get_or_insert(now);
+    }
+
+    pub(super) fn note_blocked(&mut self, time: Duration) {
+        self.blocked_for += time;
+    }
+
+    pub(super) fn warn_of_expired_session(&self) {
+        let blocked_for = self.blocked_for;
+        if blocked_for >= self.config.session_timeout / 4 {
+            tracing::warn!(
+                "the session has expired, since the runtime was blocked for {blocked_for:.1?} and \
+                 held up the heartbeats"
+            );
+        } else {
+            tracing::warn!("the coordinator has not answered for session.timeout.ms");
+        }
+    }
+
+    pub(super) fn health(&self, status: &MemberStatus) -> MemberHealth {
+        let is_stable = matches!(status, MemberStatus::Stable(_)) && !self.owned.is_revoking();
+        MemberHealth {
+            has_joined: self.has_ever_joined,
+            is_stable,
+            // A JoinGroup waits for the other members, so only a failure tells anything then.
+            in_doubt_since: self.unanswered_since.filter(|_| is_stable).or(self.failing_since),
+            last_failure: self.last_failure.clone(),
+        }
     }
 
     /// Deals with a failure that has no special meaning in the protocol.
@@ -176,6 +218,7 @@ impl MemberState {
         }
         tracing::debug!(%error, "a group request failed");
         self.back_off(now);
+        self.last_failure = Some(error.clone());
         let since = *self.failing_since.get_or_insert(now);
         let error = if !error.is_retriable() {
             error

@@ -25,6 +25,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use self::classic::Classic;
+pub(crate) use self::co_partitioned::{split_assignment, unequal_counts};
 use self::config::GroupConfig;
 use self::connections::CoordinatorConnections;
 use self::driver::{Driver, MemberOutput};
@@ -72,6 +73,16 @@ pub(crate) enum MemberEvent {
     Lost(Vec<TopicPartition>),
     /// An error for the application. After a fatal one there are no more events.
     Failed(Error),
+}
+
+/// How the member stands with its group.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct MemberHealth {
+    pub(crate) has_joined: bool,
+    pub(crate) is_stable: bool,
+    /// Since when the coordinator has been failing, or has owed the answer to a heartbeat.
+    pub(crate) in_doubt_since: Option<Instant>,
+    pub(crate) last_failure: Option<Error>,
 }
 
 /// An offset to commit.
@@ -122,6 +133,7 @@ struct Shared {
     /// The member's identity, with the flag that is raised when the partitions owned under it are
     /// lost.
     identity: Mutex<Option<(Identity, Arc<Flag>)>>,
+    health: Mutex<MemberHealth>,
     /// Why the member takes no more calls.
     ended: OnceLock<Error>,
 }
@@ -209,6 +221,10 @@ impl Member {
             }
             None => outside,
         }
+    }
+
+    pub(crate) fn health(&self) -> MemberHealth {
+        lock(&self.shared.health).clone()
     }
 
     /// The connection for commits, if it has been opened. No rebalance ever holds it up.

@@ -52,6 +52,7 @@ impl Driver {
                 () = self.shared.driver_woken() => {}
                 Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
             }
+            wake_at.inspect(|&due| self.shared.cluster().timer_watch().note(due));
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::log;
 use crate::cluster::{Cluster, Metadata, TrackedTopic};
 use crate::config::{Config, ConsumerSettings};
-use crate::consumer::batch::{Decompressed, Decompression, Unreadable};
+use crate::consumer::batch::{Decompressed, Decompression, KeptAlive, Unreadable};
 use crate::consumer::core::{Actions, Core, LeaderHint, Settings};
 use crate::consumer::group::Member;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,6 +28,7 @@ pub(crate) struct Shared {
     cluster: Cluster,
     settings: ConsumerSettings,
     member: Option<Member>,
+    kept_alive: KeptAlive,
     wake_driver: Notify,
     wake_committer: Notify,
     /// Keeps the assigned topics in the metadata.
@@ -46,8 +47,10 @@ impl Shared {
         metadata: Arc<Metadata>,
     ) -> Self {
         let settings = Settings::new(config, cluster.settings());
+        let core = Core::new(settings, metadata, cluster.backoff(), Instant::now());
         Self {
-            core: Mutex::new(Core::new(settings, metadata, cluster.backoff(), Instant::now())),
+            kept_alive: core.kept_alive(),
+            core: Mutex::new(core),
             cluster: cluster.clone(),
             settings: config.consumer.clone(),
             member,
@@ -73,6 +76,10 @@ impl Shared {
 
     pub(crate) fn settings(&self) -> &ConsumerSettings {
         &self.settings
+    }
+
+    pub(crate) fn kept_alive(&self) -> &KeptAlive {
+        &self.kept_alive
     }
 
     /// For questions to the group. Whatever changes it goes through the core, to stay in order.

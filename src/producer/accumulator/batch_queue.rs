@@ -12,16 +12,20 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::cost::{self, BatchExtras};
+use super::deadlines::Deadlines;
 use super::pool::contiguous_capacity;
 use super::{Accumulator, AppendError, BatchContext, Buffered, MemorySource, Permit};
 use crate::producer::delivery::{PendingRecord, Promise};
 use crate::producer::owner::OwnerId;
+use crate::producer::record::SendOptions;
 use crate::record::{BatchWriter, Header, NewRecord, PAGE_SIZE};
 use crate::sync::{AtomicBool, AtomicUsize, lock};
 use crate::topic::TopicPartition;
 
 /// With this many batches waiting, the partitioner avoids a partition for records without a key.
 const BACKED_UP: usize = 3;
+/// A forwarded record of this size is compressed, whatever the producer's own setting.
+const LARGE_FORWARDED_RECORD: usize = 16 << 10;
 /// An empty queue shrinks to this capacity.
 const KEPT_QUEUE_CAPACITY: usize = 8;
 
@@ -60,9 +64,27 @@ pub(crate) struct OpenBatch {
     pub(crate) context: BatchContext,
     /// The partitions that the records asked for, while the batch has no partition itself.
     pub(crate) explicit: Vec<Option<i32>>,
+    pub(crate) deadlines: Option<Box<Deadlines>>,
     closed: bool,
     /// The sticky partitioner is filling this batch.
     sticky: bool,
+}
+
+impl OpenBatch {
+    /// A batch that takes no more records.
+    pub(super) fn closed(
+        writer: BatchWriter,
+        context: BatchContext,
+        explicit: Vec<Option<i32>>,
+    ) -> Self {
+        Self { writer, context, explicit, deadlines: None, closed: true, sticky: false }
+    }
+
+    /// Returns the record's deadline, if it is the batch's earliest.
+    fn apply(&mut self, options: &SendOptions, index: usize, size: usize) -> Option<Instant> {
+        self.context.must_compress |= options.is_forwarded && size >= LARGE_FORWARDED_RECORD;
+        options.deadline.filter(|&deadline| self.add_deadline(index, deadline))
+    }
 }
 
 /// A record that is being appended, with what the partitioner and the delivery report need.
@@ -72,6 +94,7 @@ pub(crate) struct IncomingRecord<'a, H> {
     pub(crate) partition: Option<i32>,
     pub(crate) token: u64,
     pub(crate) owner: &'a OwnerId,
+    pub(crate) options: Option<&'a SendOptions>,
 }
 
 /// The sticky partitioner's part in an append.
@@ -134,6 +157,8 @@ impl BatchQueue {
         if self.partition.is_none() {
             batch.explicit.push(incoming.partition);
         }
+        let earliest_deadline = (incoming.options)
+            .and_then(|options| batch.apply(options, index, incoming.record.size_alone()));
         if let MemorySource::Moved(from) = memory {
             batch.context.inherit(from);
         }
@@ -145,11 +170,12 @@ impl BatchQueue {
         let generation = batch.context.flush_guard.generation();
         drop(state);
 
-        if let Some(full) = notify_full {
+        let sender_index = || self.partition.as_ref().map(|(sender_index, _)| *sender_index);
+        if let Some(deadline) = earliest_deadline {
+            accumulator.commands.note_deadline(sender_index(), deadline);
+        } else if let Some(full) = notify_full {
             let is_due = || full || generation < accumulator.flush_tracker.generation();
-            accumulator
-                .commands
-                .note_batch(self.partition.as_ref().map(|(sender_index, _)| *sender_index), is_due);
+            accumulator.commands.note_batch(sender_index(), is_due);
         }
         Ok(Some(pending))
     }
@@ -169,6 +195,7 @@ impl BatchQueue {
             tokens: if incoming.token == 0 { tokens } else { count },
             partitions: if self.partition.is_none() { count } else { 0 },
             owner_changes: batch.map_or(0, changes),
+            deadlines: batch.map_or(0, OpenBatch::deadline_count),
         }
     }
 
@@ -218,8 +245,10 @@ impl BatchQueue {
                 flush_guard,
                 opened: Instant::now(),
                 tokens: Vec::new(),
+                must_compress: false,
             },
             explicit: Vec::new(),
+            deadlines: None,
             closed: false,
             sticky: false,
         }));
@@ -231,7 +260,10 @@ impl BatchQueue {
     pub(crate) fn due(&self, linger: Duration) -> Option<Instant> {
         lock(&self.state).batches.front().map(|batch| {
             let ready = batch.closed || batch.context.flush_guard.is_flushing();
-            if ready { batch.context.opened } else { batch.context.opened + linger }
+            let opened = batch.context.opened;
+            // Lingering must leave a record time to be sent before its deadline.
+            let most = batch.earliest_deadline().map_or(linger, |at| (at - opened) / 2);
+            if ready { opened } else { opened + linger.min(most) }
         })
     }
 
@@ -256,6 +288,29 @@ impl BatchQueue {
             state.batches.shrink_to(KEPT_QUEUE_CAPACITY);
         }
         Some(*batch)
+    }
+
+    /// Takes out the records whose deadline has passed, and tells when to look again.
+    pub(crate) fn take_past_deadline(
+        &self,
+        accumulator: &Accumulator,
+        now: Instant,
+    ) -> (Vec<OpenBatch>, Option<Instant>) {
+        let (mut state, mut late) = (lock(&self.state), Vec::new());
+        let is_due = |batch: &OpenBatch| batch.next_split().is_some_and(|at| at <= now);
+        if state.batches.iter().any(|batch| is_due(batch)) {
+            for batch in std::mem::take(&mut state.batches) {
+                if is_due(&batch) {
+                    let [kept, passed] = batch.split_at_deadline(accumulator, now);
+                    state.batches.extend(kept.map(Box::new));
+                    late.extend(passed);
+                } else {
+                    state.batches.push_back(batch);
+                }
+            }
+            self.backlog.store(state.batches.len(), Relaxed);
+        }
+        (late, state.batches.iter().filter_map(|batch| batch.next_split()).min())
     }
 
     /// A batch expires as a whole, so an old one must not take in new records.

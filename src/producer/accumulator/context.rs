@@ -2,9 +2,11 @@
 
 use tokio::time::Instant;
 
-use super::{FlushGuard, Permit};
+use super::cost::{self, BatchExtras};
+use super::{Accumulator, FlushGuard, Permit};
 use crate::error::{Error, ErrorKind};
-use crate::producer::delivery::Promise;
+use crate::producer::delivery::{PendingRecord, Promise};
+use crate::record::{BatchWriter, RecordView};
 
 /// Everything but the records that stays with a batch from its first record to its outcome.
 pub(crate) struct BatchContext {
@@ -16,6 +18,8 @@ pub(crate) struct BatchContext {
     pub(crate) opened: Instant,
     /// Each record's token, up to the last that is not zero.
     pub(crate) tokens: Vec<u64>,
+    /// It holds a large forwarded record, which may fit its topic only when compressed.
+    pub(crate) must_compress: bool,
 }
 
 impl BatchContext {
@@ -23,7 +27,36 @@ impl BatchContext {
         self.tokens.get(index).copied().unwrap_or(0)
     }
 
+    /// Makes a new batch of some of this one's records, each given with its index. `moved` gets
+    /// their new places under those indexes.
+    pub(crate) fn split_off<'a>(
+        &mut self,
+        accumulator: &Accumulator,
+        members: impl Iterator<Item = (usize, RecordView<'a>)>,
+        moved: &mut [Option<PendingRecord>],
+    ) -> (BatchWriter, Self) {
+        let mut promise = Promise::new(accumulator);
+        let (mut writer, mut tokens) = (BatchWriter::new(Vec::new()), Vec::new());
+        for (index, record) in members {
+            moved[index] = Some(promise.add(writer.count(), self.promise.owners().of(index)));
+            tokens.push(self.token(index));
+            writer.append(&record.into());
+        }
+        let extras = BatchExtras { tokens: tokens.len(), ..BatchExtras::default() };
+        let cost = cost::of_batch(writer.room_for(writer.size()), extras);
+        let context = Self {
+            permit: self.permit.split_off(cost, writer.count()),
+            flush_guard: self.flush_guard.clone(),
+            opened: self.opened,
+            must_compress: self.must_compress,
+            promise,
+            tokens,
+        };
+        (writer, context)
+    }
+
     pub(super) fn inherit(&mut self, from: &Self) {
+        self.must_compress |= from.must_compress;
         self.opened = self.opened.min(from.opened);
         if from.flush_guard.is_older_than(&self.flush_guard) {
             self.flush_guard = from.flush_guard.clone();

@@ -18,6 +18,7 @@ pub(crate) struct BatchExtras {
     pub(crate) partitions: usize,
     /// Records that come from another handle than the one before.
     pub(crate) owner_changes: usize,
+    pub(crate) deadlines: usize,
 }
 
 impl BatchExtras {
@@ -25,7 +26,8 @@ impl BatchExtras {
     /// handle's allocation alive. The lists grow by doubling.
     #[inline]
     fn bytes(self) -> usize {
-        (8 * (self.tokens + self.partitions) + 96 * self.owner_changes).next_power_of_two()
+        (8 * (self.tokens + self.partitions + 3 * self.deadlines) + 96 * self.owner_changes)
+            .next_power_of_two()
     }
 }
 

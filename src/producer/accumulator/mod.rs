@@ -7,6 +7,7 @@ mod batch_queue;
 mod budget;
 mod context;
 pub(super) mod cost;
+mod deadlines;
 mod flush_tracker;
 mod pool;
 
@@ -24,6 +25,7 @@ use budget::Budget;
 pub(super) use budget::Permit;
 pub(super) use context::{AppendError, BatchContext, MemorySource};
 use cost::BatchExtras;
+pub(super) use deadlines::deadline_passed;
 pub(super) use flush_tracker::FlushGuard;
 use flush_tracker::FlushTracker;
 use pool::{BufferPool, contiguous_capacity};
@@ -142,9 +144,9 @@ impl Accumulator {
     ) -> Result<PendingRecord, AppendError> {
         self.flush_tracker.check_accepting()?;
         let size = incoming.record.size_alone();
-        if size + PARTITION_OVERHEAD + topic.len() > self.request_room
-            || size > self.budget.capacity()
-        {
+        let is_too_large = size + PARTITION_OVERHEAD + topic.len() > self.request_room
+            || size > self.budget.capacity();
+        if is_too_large && !incoming.options.is_some_and(|options| options.is_forwarded) {
             return Err(self.too_large(topic, size).into());
         }
         loop {

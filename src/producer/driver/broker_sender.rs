@@ -17,11 +17,11 @@ use crate::cluster::{Backoff, BrokerLink, Cluster};
 use crate::config::{Acks, Compression, ProducerSettings, wire_millis};
 use crate::error::{Error, Result};
 use crate::net::Connection;
-use crate::producer::accumulator::PARTITION_OVERHEAD;
+use crate::producer::accumulator::{BatchContext, OpenBatch, PARTITION_OVERHEAD};
 use crate::producer::report::Purge;
 use crate::producer::sequencer::Attempt;
 use crate::producer::transaction::{PRODUCE_V2, TransactionVersion};
-use crate::record::{Compressor, ProducerStamp};
+use crate::record::{BatchWriter, Compressor, ProducerStamp};
 use crate::wire::{PagedProduce, str_bytes, topic_name};
 
 const FIRST_WITH_ZSTD: i16 = 7;
@@ -332,16 +332,25 @@ impl Driver {
             Some(batch) if batch.sealed.size() > limit => return NextBatch::TooLarge,
             Some(batch) if lacks_codec && batch.size > limit => return NextBatch::TooLarge,
             Some(_) => {}
-            None => match sender.queue.take_if(|batch| batch.writer.size() <= limit) {
-                Some(open) => {
-                    self.cluster.meters().batch_sent(broker, self.now - open.context.opened);
-                    let compressor =
-                        if lacks_codec { &mut Compressor::default() } else { &mut self.compressor };
-                    sender.sequencer.push(Batch::seal(open.writer, open.context, compressor));
+            None => {
+                let Some(open) = sender.queue.take_if(|batch| batch.writer.size() <= limit) else {
+                    return NextBatch::TooLarge;
+                };
+                let [open, late] = open.split_at_deadline(&self.accumulator, self.now);
+                if let Some(OpenBatch { writer, context, .. }) = open {
+                    self.cluster.meters().batch_sent(broker, self.now - context.opened);
+                    let batch = self.seal(writer, context, Some(broker));
+                    self.senders[index].sequencer.push(batch);
                 }
-                None => return NextBatch::TooLarge,
-            },
+                if let Some(late) = late {
+                    self.fail_past_deadline(index, late);
+                    self.senders[index].publish_count();
+                    // In a transaction, that failure has doomed the rest.
+                    return NextBatch::NotNow;
+                }
+            }
         }
+        let sender = &mut self.senders[index];
         if sender.sent_to.replace(broker) != Some(broker) {
             sender.sequencer.leader_changed();
         }
@@ -349,7 +358,7 @@ impl Driver {
         let Some((attempt, batch, numbers)) = sender.sequencer.send() else {
             return NextBatch::NotNow;
         };
-        if lacks_codec {
+        if lacks_codec && !batch.context.must_compress {
             // It may have been compressed for an earlier leader.
             batch.sealed.drop_compressed_copy();
         }
@@ -370,6 +379,31 @@ impl Driver {
             bytes,
             pages,
         })
+    }
+
+    /// Compresses the batch for this broker.
+    pub(super) fn seal(
+        &mut self,
+        writer: BatchWriter,
+        mut context: BatchContext,
+        broker: Option<i32>,
+    ) -> Batch {
+        let (size, broker_sender) = (writer.size(), broker.and_then(|it| self.brokers.get(&it)));
+        let mut sealed = match broker_sender.is_some_and(|it| it.lacks_codec) {
+            true => writer.seal(&mut Compressor::default()),
+            false => writer.seal(&mut self.compressor),
+        };
+        if context.must_compress {
+            // The record fitted its own topic in some codec, so try the two that pack best.
+            let has_zstd =
+                broker_sender.and_then(|it| it.connection.as_ref()).is_some_and(has_zstd);
+            let codecs = [Some((Compression::Gzip, 9)), has_zstd.then_some((Compression::Zstd, 9))];
+            for (codec, level) in codecs.into_iter().flatten() {
+                sealed.compress(&mut Compressor::new(codec, Some(level)).unwrap_or_default());
+            }
+        }
+        context.permit.overdraw_by(sealed.copy_size());
+        Batch { sealed, size, context }
     }
 
     fn produce_version(&self, connection: &Connection) -> Result<i16> {
@@ -426,13 +460,19 @@ impl Driver {
 
 /// Some services take the Produce version that allows zstd, but offer no Fetch version in which
 /// their consumers could read it.
-fn lacks_codec(settings: &ProducerSettings, connection: &Connection) -> bool {
+fn has_zstd(connection: &Connection) -> bool {
     let versions = connection.versions();
+    versions.pick_in::<ProduceRequest>(FIRST_WITH_ZSTD..).is_ok()
+        && versions.pick_in::<FetchRequest>(FIRST_FETCH_WITH_ZSTD..).is_ok()
+}
+
+/// Whether zstd is set, and batches go uncompressed for want of it. Otherwise a broker that cannot
+/// take it fails them.
+fn lacks_codec(settings: &ProducerSettings, connection: &Connection) -> bool {
+    let takes_zstd = connection.versions().pick_in::<ProduceRequest>(FIRST_WITH_ZSTD..).is_ok();
     settings.compression == Compression::Zstd
-        && match versions.pick_in::<ProduceRequest>(FIRST_WITH_ZSTD..) {
-            Ok(_) => versions.pick_in::<FetchRequest>(FIRST_FETCH_WITH_ZSTD..).is_err(),
-            Err(_) => settings.allow_uncompressed,
-        }
+        && !has_zstd(connection)
+        && (takes_zstd || settings.allow_uncompressed)
 }
 
 fn sole_topic(request: &ProduceRequest) -> Option<&str> {

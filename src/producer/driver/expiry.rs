@@ -1,4 +1,4 @@
-//! The delivery timeout.
+//! The delivery timeout, and the deadlines of single records.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,10 @@ use tokio::time::Instant;
 
 use super::Driver;
 use crate::error::{Error, ErrorKind};
-use crate::producer::accumulator::{Buffered, OpenBatch};
+use crate::producer::accumulator::{Buffered, OpenBatch, deadline_passed};
+
+/// Looking for records past their deadline visits every partition, so it is done this often at most.
+const DEADLINE_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Driver {
     /// Schedules an expiry check for a new batch, unless one is scheduled already.
@@ -54,6 +57,35 @@ impl Driver {
             oldest = oldest.into_iter().chain(queue.oldest()).min();
         }
         self.next_expiry = oldest.map(|opened| (opened + timeout).min(now + interval));
+    }
+
+    pub(super) fn drop_past_deadline(&mut self) {
+        if self.next_deadline.take_if(|at| *at <= self.now).is_none() {
+            return;
+        }
+        let mut later = Vec::new();
+        for index in 0..self.senders.len() {
+            let queue = &self.senders[index].queue;
+            let (late, next) = queue.take_past_deadline(&self.accumulator, self.now);
+            later.extend(next);
+            for batch in late {
+                self.fail_past_deadline(index, batch);
+                self.schedule(index);
+            }
+        }
+        for (topic, queue) in self.accumulator.unrouted_queues() {
+            let (late, next) = queue.take_past_deadline(&self.accumulator, self.now);
+            later.extend(next);
+            for batch in late {
+                self.fail_unrouted(&topic, batch, self.explain_unrouted(&topic, deadline_passed()));
+            }
+        }
+        self.next_deadline =
+            later.into_iter().min().map(|at| at.max(self.now + DEADLINE_CHECK_INTERVAL));
+    }
+
+    pub(super) fn fail_past_deadline(&mut self, index: usize, batch: OpenBatch) {
+        self.fail_open(index, batch, self.explain(index, deadline_passed()));
     }
 
     fn oldest_sealed(&self, sender_index: usize) -> Option<Instant> {

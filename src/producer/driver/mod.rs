@@ -82,6 +82,8 @@ pub(super) struct Driver {
     /// Batches whose outcome is known and has not been reported yet.
     completed: Vec<CompletedBatch>,
     next_expiry: Option<Instant>,
+    /// When to look for records that have passed their own deadline.
+    next_deadline: Option<Instant>,
     next_idle_check: Instant,
     closing: Option<Closing>,
 }
@@ -133,6 +135,7 @@ impl Driver {
             discarding: None,
             completed: Vec::new(),
             next_expiry: None,
+            next_deadline: None,
             next_idle_check: now,
             closing: None,
             cluster: cluster.clone(),
@@ -159,6 +162,7 @@ impl Driver {
             let will_recheck = commands.take_pending(&mut work, !recheck_interval.is_zero());
             self.handle_pending(&mut work);
             self.expire();
+            self.drop_past_deadline();
             self.release_idle();
             *lock(&self.accumulator.id_and_epoch) = self.id_and_epoch();
             self.complete_batches();
@@ -171,6 +175,7 @@ impl Driver {
             let wake = [
                 next_send,
                 self.next_expiry,
+                self.next_deadline,
                 closing,
                 will_recheck.then(|| self.now + recheck_interval),
             ];
@@ -186,7 +191,7 @@ impl Driver {
                 () = tokio::task::yield_now(), if at_once => {}
                 () = commands.wake_driver.notified() => {}
                 () = metadata.changed() => metadata.mark_changed(),
-                () = &mut timer, if !at_once => {}
+                () = &mut timer, if !at_once => self.cluster.timer_watch().note(timer.deadline()),
             }
         }
         self.end(closed());
@@ -203,6 +208,7 @@ impl Driver {
                 None => self.discard_unrouted_if_asked(),
             }
         }
+        self.next_deadline = self.next_deadline.into_iter().chain(work.deadline.take()).min();
         if std::mem::take(&mut work.flush_requested) {
             self.reschedule_queued();
         }

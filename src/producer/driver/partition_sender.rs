@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::producer::accumulator::{BatchContext, BatchQueue, Buffered};
 use crate::producer::report::Purge;
 use crate::producer::sequencer::{Mode, RecordCount, Sequencer};
-use crate::record::{BatchWriter, Compressor, SealedBatch};
+use crate::record::SealedBatch;
 use crate::topic::TopicPartition;
 
 pub(super) struct Batch {
@@ -19,18 +19,6 @@ pub(super) struct Batch {
     /// Before compression.
     pub(super) size: usize,
     pub(super) context: BatchContext,
-}
-
-impl Batch {
-    pub(super) fn seal(
-        writer: BatchWriter,
-        mut context: BatchContext,
-        compressor: &mut Compressor,
-    ) -> Self {
-        let (size, sealed) = (writer.size(), writer.seal(compressor));
-        context.permit.overdraw_by(sealed.copy_size());
-        Self { sealed, size, context }
-    }
 }
 
 impl RecordCount for Batch {

@@ -13,12 +13,10 @@ use super::partition_sender::Batch;
 use crate::cluster::Broker;
 use crate::error::{Error, ErrorCode, ErrorKind};
 use crate::net::Connection;
-use crate::producer::accumulator::BatchContext;
-use crate::producer::accumulator::cost::{self, BatchExtras};
-use crate::producer::delivery::{Outcome, Promise};
+use crate::producer::delivery::Outcome;
 use crate::producer::report::AppendInfo;
 use crate::producer::sequencer::{Attempt, FailureAction, ParentBatch, RecordCount};
-use crate::record::{BatchWriter, RecordView};
+use crate::record::RecordView;
 
 /// Errors that a broker can give after it has appended the batch. A leader that is replaced while
 /// it waits for its followers answers NOT_LEADER_OR_FOLLOWER, though they may have the batch.
@@ -199,24 +197,9 @@ impl Driver {
         let mut moved = vec![None; count];
         let mut part =
             |driver: &mut Self, members: &mut dyn Iterator<Item = (usize, RecordView)>| {
-                let mut promise = Promise::new(&driver.accumulator);
-                let (mut writer, mut tokens) = (BatchWriter::new(Vec::new()), Vec::new());
-                for (position, record) in members {
-                    let owner = batch.context.promise.owners().of(position);
-                    moved[position] = Some(promise.add(writer.count(), owner));
-                    tokens.push(batch.context.token(position));
-                    writer.append(&record.into());
-                }
-                let extras = BatchExtras { tokens: tokens.len(), ..BatchExtras::default() };
-                let cost = cost::of_batch(writer.room_for(writer.size()), extras);
-                let context = BatchContext {
-                    permit: batch.context.permit.split_off(cost, writer.count()),
-                    flush_guard: batch.context.flush_guard.clone(),
-                    opened: batch.context.opened,
-                    promise,
-                    tokens,
-                };
-                Batch::seal(writer, context, &mut driver.compressor)
+                let (writer, context) =
+                    batch.context.split_off(&driver.accumulator, members, &mut moved);
+                driver.seal(writer, context, driver.senders[index].sent_to)
             };
 
         let all = || records.iter().enumerate();

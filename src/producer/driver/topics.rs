@@ -16,6 +16,7 @@ use crate::producer::accumulator::{
 use crate::producer::delivery::{Outcome, PendingRecord, Promise};
 use crate::producer::owner::Owners;
 use crate::producer::partitioner::Partitions;
+use crate::producer::record::SendOptions;
 use crate::producer::report::{Contents, PartitionCountChange, Purge};
 use crate::record::{BatchWriter, Compressor, Headers};
 use crate::topic::TopicPartition;
@@ -191,7 +192,7 @@ impl Driver {
     }
 
     fn assign_partitions(&mut self, name: &Arc<str>, partitions: &Partitions, batch: OpenBatch) {
-        let OpenBatch { writer, mut context, explicit, .. } = batch;
+        let OpenBatch { writer, mut context, explicit, deadlines, .. } = batch;
         let sealed = writer.seal(&mut Compressor::default());
         let records = sealed.records();
         self.accumulator.pool.give(sealed.into_buffers());
@@ -199,8 +200,10 @@ impl Driver {
         for ((index, view), partition) in records.iter().enumerate().zip(explicit) {
             let (token, owner) =
                 (context.token(index), &context.promise.owners().of(index).clone());
-            let incoming =
-                IncomingRecord { key: view.key, record: view.into(), partition, token, owner };
+            let deadline = deadlines.as_ref().and_then(|deadlines| deadlines.of(index));
+            let options = Some(&SendOptions { deadline, ..SendOptions::default() });
+            let (key, record) = (view.key, view.into());
+            let incoming = IncomingRecord { key, record, partition, token, owner, options };
             moved.push(
                 match self.accumulator.append_routed(
                     partitions,
@@ -232,6 +235,7 @@ impl Driver {
             flush_guard: from.flush_guard.clone(),
             opened: from.opened,
             tokens: vec![incoming.token],
+            must_compress: false,
         };
         let pending = context.promise.add(0, incoming.owner);
         let contents = Contents {

@@ -3,8 +3,10 @@
 mod backpressure;
 mod batching;
 mod closing;
+mod deadlines;
 mod failover;
 mod flushing;
+mod hooks;
 mod idempotence;
 mod memory;
 mod metadata;

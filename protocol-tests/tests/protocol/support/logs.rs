@@ -13,6 +13,11 @@ use tracing_subscriber::fmt::format::FmtSpan;
 static BYSTANDER: LazyLock<Dispatch> =
     LazyLock::new(|| tracing_subscriber::fmt().with_max_level(LevelFilter::OFF).into());
 
+/// Call this before setting a subscriber for one thread.
+pub(crate) fn keep_every_log_line_enabled() {
+    LazyLock::force(&BYSTANDER);
+}
+
 pub(crate) struct Logs {
     text: Sink,
     _guard: DefaultGuard,
@@ -21,7 +26,7 @@ pub(crate) struct Logs {
 impl Logs {
     /// Collects this thread's events and closed spans of `level` and above until it is dropped.
     pub(crate) fn capture(level: Level) -> Self {
-        LazyLock::force(&BYSTANDER);
+        keep_every_log_line_enabled();
         let text = Sink::default();
         let sink = text.clone();
         let subscriber = tracing_subscriber::fmt()

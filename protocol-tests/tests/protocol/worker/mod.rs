@@ -1,19 +1,33 @@
 //! The handler consumers.
 
 mod batching;
+mod computing;
 mod exactly_once;
 mod failures;
+mod forms;
+mod growing;
+mod handle;
+mod health;
+mod hooks;
 mod keys;
+mod large_records;
+mod memory;
+mod one_at_a_time;
 mod rebalances;
 mod shutdown;
+mod tables;
+mod traces;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use milena::worker::Batch;
+use milena::producer::Record;
+use milena::worker::{Batch, Handle, Summary};
 use milena_mock::MockCluster;
 
-use crate::support::mock;
+use tokio::task::JoinHandle;
+
+use crate::support::{client, in_time, mock};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -25,6 +39,68 @@ fn filled(partitions: i32, records: usize) -> MockCluster {
     }
     cluster
 }
+
+/// Writes these keys and values to one partition.
+async fn write_keyed(
+    cluster: &MockCluster,
+    (topic, partition): (&str, i32),
+    records: impl IntoIterator<Item = (impl ToString, impl ToString)>,
+) {
+    let producer = client(cluster).producer().build().unwrap();
+    for (key, value) in records {
+        let record = Record::to(topic).key(key.to_string()).value(value.to_string());
+        producer.enqueue(record.partition(partition)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+}
+
+/// A consumer that runs in the background.
+struct Running {
+    handle: Handle,
+    task: JoinHandle<milena::Result<Summary>>,
+}
+
+impl Running {
+    async fn end(self) -> milena::Result<Summary> {
+        in_time("the run to end", self.task).await.unwrap()
+    }
+
+    async fn stop(self) -> Summary {
+        self.handle.stop();
+        self.end().await.unwrap()
+    }
+}
+
+/// Runs the builder with `run_each`, and a body that has clones of the named variables.
+macro_rules! start {
+    ($builder:expr, $($shared:ident),* => |$record:pat_param| $body:block) => {{
+        let builder = $builder;
+        $(let $shared = $shared.clone();)*
+        let handle = builder.handle();
+        let task = tokio::spawn(builder.run_each(async move |$record| {
+            $body;
+            Ok(())
+        }));
+        super::Running { handle, task }
+    }};
+}
+use start;
+
+/// Does the same with a builder of each of the three plain kinds, for the group `g`.
+macro_rules! for_each_kind {
+    ($cluster:ident = $make:expr, $builder:ident => $body:block) => {
+        super::for_each_kind!(batch_consumer, $cluster = $make, $builder => $body);
+        super::for_each_kind!(throttled_consumer, $cluster = $make, $builder => $body);
+        super::for_each_kind!(key_ordered_consumer, $cluster = $make, $builder => $body);
+    };
+    ($kind:ident, $cluster:ident = $make:expr, $builder:ident => $body:block) => {{
+        println!(stringify!($kind));
+        let $cluster = $make;
+        let $builder = || crate::support::client(&$cluster).$kind("g").topics(["t"]);
+        $body
+    }};
+}
+use for_each_kind;
 
 fn committed(cluster: &MockCluster, partition: i32) -> i64 {
     cluster.committed("g", "t", partition).map_or(0, |commit| commit.offset())

@@ -11,7 +11,7 @@ use std::task::Waker;
 use tokio::time::Instant;
 
 use self::queues::Queues;
-pub(crate) use self::queues::WaiterId;
+pub(crate) use self::queues::{WaiterId, Yield};
 use super::actions::Actions;
 use super::budget::Budget;
 use super::commit::Commits;
@@ -88,10 +88,10 @@ impl Delivery {
         cx: &mut Context,
         commits: &mut Commits,
         queue: QueueId,
-        is_stream: bool,
+        stream_limit: Option<usize>,
     ) -> Output {
         while let Some(id) = self.queues.first_ready(queue) {
-            let output = self.output_of(cx, commits, id, is_stream);
+            let output = self.output_of(cx, commits, id, stream_limit);
             let partition = cx.partitions.get(id);
             // A partition keeps its turn while it has an open run, so that few runs are in memory.
             if output.is_none() || !partition.is_some_and(|it| it.buffer.has_open_run()) {
@@ -143,7 +143,8 @@ impl Delivery {
         let Some(partition) = cx.partitions.change(id) else { return };
         match outcome {
             Ok(run) => {
-                partition.open_run(run, (allocated > 0).then(|| self.budget.charge(allocated)));
+                let charge = run.memory.clone().map(|it| self.budget.charge(allocated).of(it));
+                partition.open_run(run, charge);
                 self.charged.extend(partition.buffer.has_charged_run().then_some(id));
                 self.queues.push_front(partition.delivery.queue(), id);
             }
@@ -166,7 +167,7 @@ impl Delivery {
         self.move_to_their_queues(cx, names);
     }
 
-    pub(super) fn should_yield(&mut self, queue: QueueId, now: Instant) -> bool {
+    pub(super) fn should_yield(&mut self, queue: QueueId, now: Instant) -> Option<Yield> {
         self.queues.should_yield(queue, now)
     }
 
@@ -202,7 +203,7 @@ impl Delivery {
         cx: &mut Context,
         commits: &mut Commits,
         id: PartitionId,
-        is_stream: bool,
+        stream_limit: Option<usize>,
     ) -> Option<Output> {
         let partition = cx.partitions.change_quietly(id)?;
         let had_open_run = partition.buffer.has_open_run();
@@ -221,26 +222,31 @@ impl Delivery {
             return self.job_for(cx, id).map(Output::Decompress);
         }
 
-        let count = cx.settings.consumer.max_poll_records;
-        if cx.settings.consumer.guarantee == Guarantee::AtMostOnce {
-            let end = partition.buffer.offset_after(count)?;
-            if !commits.commit_before_delivery(cx, id, end) {
-                return Some(Output::AwaitingCommit);
-            }
+        let most = cx.settings.consumer.max_poll_records;
+        let count = most.min(stream_limit.unwrap_or(most));
+        if cx.settings.consumer.guarantee == Guarantee::AtMostOnce
+            && partition.commit.confirmed() < Some(partition.buffer.offset_after(count)?.offset)
+        {
+            let end = partition.buffer.offset_after(most)?;
+            commits.commit_before_delivery(cx, id, end);
+            return Some(Output::AwaitingCommit);
         }
-        let buffer = &mut cx.partitions.change_quietly(id)?.buffer;
-        match is_stream {
-            true => buffer.share_with_stream(count).map(|it| Output::StreamRecords(it.0, it.1)),
-            false => buffer.take(count).map(Output::Records),
+        match stream_limit {
+            Some(_) => (partition.buffer.share_with_stream(count))
+                .map(|(records, counter)| Output::StreamRecords(records, counter)),
+            None => partition.buffer.take(count).map(Output::Records),
         }
     }
 
     fn job_for(&self, cx: &Context, id: PartitionId) -> Option<DecompressionJob> {
         let (partition, settings) = (cx.partitions.get(id)?, &cx.settings.consumer);
+        let segment = partition.buffer.segments().next()?;
         let work = Decompression {
             partition: partition.name().clone(),
             origin: partition.origin(),
-            data: partition.buffer.segments().next()?.data.clone(),
+            data: segment.data.clone(),
+            data_memory: segment.charge.memory().clone(),
+            kept_alive: cx.kept_alive.clone(),
             from: partition.buffer.position()?.offset,
             // Every queue may have a run open, and the last batch of each passes this limit.
             enough: (self.budget.limit() / 2 / self.queues.len()).clamp(1, RUN_BYTES),

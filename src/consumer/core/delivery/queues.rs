@@ -15,6 +15,18 @@ use crate::topic::TopicPartition;
 /// heartbeats on the same thread go on.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 const MAX_STREAK: u32 = 128;
+/// A streak that has run this far past its time slice shows that the application works long on
+/// what it reads.
+const LONG_STREAK: Duration = Duration::from_millis(5);
+
+/// To whom a reader should give way before it reads on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Yield {
+    /// To the tasks that are ready to run.
+    ToTasks,
+    /// To timers and sockets too. A busy tokio thread checks them only once in 61 turns.
+    ToTimersAndSockets,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct WaiterId(u64);
@@ -108,15 +120,17 @@ impl Queues {
     }
 
     /// Counts one read, and says whether the reader should let other tasks run first.
-    pub(super) fn should_yield(&mut self, queue: QueueId, now: Instant) -> bool {
-        let Some(Queue { streak, .. }) = self.queues.get_mut(&queue) else { return false };
+    pub(super) fn should_yield(&mut self, queue: QueueId, now: Instant) -> Option<Yield> {
+        let Queue { streak, .. } = self.queues.get_mut(&queue)?;
         let (since, length) = streak.get_or_insert((now, 0));
         *length += 1;
-        let is_due = *length > MAX_STREAK || now.saturating_duration_since(*since) >= TIME_SLICE;
-        if is_due {
-            *streak = None;
-        }
-        is_due && self.first_ready(queue).is_some()
+        let to_whom = match now.saturating_duration_since(*since) {
+            time if time >= LONG_STREAK => Yield::ToTimersAndSockets,
+            time if time >= TIME_SLICE || *length > MAX_STREAK => Yield::ToTasks,
+            _ => return None,
+        };
+        *streak = None;
+        self.first_ready(queue).map(|_| to_whom)
     }
 
     pub(super) fn wait(&mut self, queue: QueueId, waker: Waker) -> WaiterId {

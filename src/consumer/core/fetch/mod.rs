@@ -220,7 +220,7 @@ impl Scheduler {
             fetched.answers.iter().for_each(|(asked, _)| state.mark_outdated(asked.version.id));
             return false;
         }
-        let charge = Arc::new(self.memory.charge(fetched.size));
+        let charge = Arc::new(self.memory.charge(fetched.size).of(cx.kept_alive.track()));
         self.responses += 1;
         let (mut has_moved, mut had_backlog) = (false, false);
         let mut response = Response { cx, retries, broker };
@@ -266,7 +266,11 @@ impl Scheduler {
     pub(super) fn on_copied(&mut self, cx: &mut Context, copies: &[(PartitionId, Bytes, Bytes)]) {
         for (id, original, copy) in copies {
             if let Some(partition) = cx.partitions.change(*id) {
-                partition.move_to_copy(original, copy, self.memory.charge(copy.len()));
+                partition.move_to_copy(
+                    original,
+                    copy,
+                    self.memory.charge(copy.len()).of(cx.kept_alive.track()),
+                );
             }
         }
     }

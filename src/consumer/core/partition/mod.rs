@@ -152,6 +152,11 @@ impl Partition {
         self.follow(transition, now);
     }
 
+    pub(super) fn skip_to(&mut self, position: Position, now: Instant) {
+        self.seek(position, now);
+        self.commit.forget_from(0);
+    }
+
     pub(super) fn set_paused(&mut self, is_paused: bool, now: Instant) {
         if is_paused && !self.assignment.is_paused() {
             self.buffer.update_position();

@@ -197,7 +197,7 @@ impl Application {
         }
         self.cluster.core.begin_read(queue, false);
         let found = loop {
-            let output = self.cluster.core.next_output(queue, is_stream);
+            let output = self.cluster.core.next_output(queue, is_stream.then_some(usize::MAX));
             assert!(!was_left_waiting || matches!(output, Output::Empty), "a wake-up was lost");
             match output {
                 Output::Decompress(job) if decompresses => self.decompress(&job),

@@ -93,7 +93,7 @@ impl Membership for Classic {
 
     fn poll(&mut self, state: &mut MemberState, now: Instant) -> Option<ClassicCall> {
         if self.session_end(state).is_some_and(|end| end <= now) {
-            tracing::warn!("the coordinator has not answered for session.timeout.ms");
+            state.warn_of_expired_session();
             self.reset(state);
         }
         let call = if state.should_be_member() {

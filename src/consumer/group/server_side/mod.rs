@@ -330,7 +330,7 @@ impl Membership for ServerSide {
 
     fn poll(&mut self, state: &mut MemberState, now: Instant) -> Option<Heartbeat> {
         if self.session_end(state).is_some_and(|end| end <= now) {
-            tracing::warn!("the coordinator has not answered for session.timeout.ms");
+            state.warn_of_expired_session();
             self.reset(state);
         }
         self.topic_ids.retain(|partition, _| state.owned.epoch_of(partition).is_some());

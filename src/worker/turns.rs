@@ -1,0 +1,94 @@
+//! Keeps handlers that compute from starving the other tasks of their runtime.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::sync::lock;
+
+/// After handlers have used this much of the runtime's time, its timers and sockets get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(10);
+
+/// A tokio thread checks timers and sockets when it has no task to run, or else once in 61 tasks,
+/// and a task that they wake goes behind all the others. With many lanes that compute, a heartbeat
+/// would wait for minutes. So once the time slice is used up the lanes stand in line here, outside
+/// the runtime's queue, and the first one yields for all.
+#[derive(Default)]
+pub(super) struct Turns {
+    busy_nanos: AtomicU64,
+    line: tokio::sync::Mutex<()>,
+    /// Empty tasks, and the wakers of those that are idle. See [`Self::share_woken_task`].
+    stand_ins: Mutex<JoinSet<()>>,
+    idle_stand_ins: Arc<Mutex<Vec<Waker>>>,
+}
+
+impl Turns {
+    pub(super) fn note_busy(&self, time: Duration) {
+        self.busy_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub(super) fn is_slice_used(&self) -> bool {
+        self.busy_nanos.load(Relaxed) >= TIME_SLICE.as_nanos() as u64
+    }
+
+    pub(super) async fn wait_for_turn(&self) {
+        let first_in_line = self.line.lock().await;
+        if self.is_slice_used() {
+            tokio::task::yield_now().await;
+            self.busy_nanos.store(0, Relaxed);
+        }
+        drop(first_in_line);
+        self.share_woken_task();
+    }
+
+    /// Runs a call whose first poll is at `began`, and makes each later poll wait for its turn,
+    /// since a handler may compute after it has waited. Returns when the last poll began, whose
+    /// time is left to the caller to note.
+    pub(super) async fn run<F: Future>(
+        &self,
+        mut call: Pin<&mut F>,
+        mut began: Instant,
+    ) -> (F::Output, Instant) {
+        loop {
+            if let Poll::Ready(output) = poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
+                return (output, began);
+            }
+            self.note_busy(began.elapsed());
+            // The call has arranged for this task to be woken.
+            let mut is_woken = false;
+            poll_fn(|_| match std::mem::replace(&mut is_woken, true) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            })
+            .await;
+            if self.is_slice_used() {
+                self.wait_for_turn().await;
+            }
+            began = Instant::now();
+        }
+    }
+
+    /// Tokio keeps the task that was woken last for the thread that woke it, which may be about to
+    /// block in the handler. An empty task takes that place, so that any thread can run the other.
+    pub(super) fn share_woken_task(&self) {
+        let idle = lock(&self.idle_stand_ins).pop();
+        if let Some(stand_in) = idle {
+            return stand_in.wake();
+        }
+        if Handle::try_current().is_ok_and(|it| it.runtime_flavor() != RuntimeFlavor::CurrentThread)
+        {
+            let idle = self.idle_stand_ins.clone();
+            lock(&self.stand_ins).spawn(poll_fn(move |cx| {
+                lock(&idle).push(cx.waker().clone());
+                Poll::Pending
+            }));
+        }
+    }
+}
