@@ -86,7 +86,7 @@ impl World {
             (Job::Write(_) | Job::Flush, 1) => &[InitProducerId],
             (Job::Write(_) | Job::Flush | Job::WriteBlindly, _) => &[Produce],
             (Job::Transact, _) => &transactions,
-            (Job::Browse, _) | (_, 1) => &reading,
+            (Job::Browse, _) | (Job::Join, 7..) | (_, 1) => &reading,
             (_, 2..6) if self.scenario.assignor.is_none() => &[ConsumerGroupHeartbeat],
             (_, 2..6) => &[JoinGroup, SyncGroup, Heartbeat, JoinGroup, SyncGroup, LeaveGroup],
             (_, 6) => &[OffsetFetch],

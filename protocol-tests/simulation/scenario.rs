@@ -238,7 +238,9 @@ fn jobs(rng: &mut Rng, weather: Weather, promise: Option<Promise>) -> Vec<Job> {
         2..8 => Job::Write(true),
         _ => Job::Transact,
     };
+    let may_join = matches!(weather, Weather::Fair | Weather::Storm | Weather::Outage);
     match promise {
+        None if may_join && rng.u8(..3) == 0 => vec![writer, Job::Join, Job::Join],
         Some(promise) => vec![writer, member(rng, promise), member(rng, promise)],
         // A reader's seeks would carry offsets from one topic to the next.
         None if is_replaced => vec![writer, pick(rng, &[Job::Write(true), Job::Transact])],

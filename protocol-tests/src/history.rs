@@ -62,6 +62,9 @@ pub enum Event {
     /// The coordinator has begun another generation.
     Rebalanced { group: &'static str },
 
+    /// A consumer that has a handle, hooks and a table has done something in one partition.
+    Joiner { member: Id, partition: Partition, step: JoinerStep },
+
     /// A fault that must cost no member its place, or anything else that helps a reader.
     Note(String),
     /// A fault that may cost a member its place or its last commit. Hand-overs before the first of
@@ -89,6 +92,21 @@ pub enum Event {
     Measured { what: &'static str, value: u64, limit: u64 },
     /// Some task or thread has panicked.
     Panicked(String),
+}
+
+/// What a consumer does that joins the input topic to a table of that same topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the variants explain their fields")]
+pub enum JoinerStep {
+    /// Its hook or its handle has moved it to this offset.
+    Sought(i64),
+    /// A pause or a resume has returned.
+    Paused(bool),
+    /// A call begins, in a lane that keeps the partition's order or only that of its keys.
+    Called { offset: i64, is_ordered: bool },
+    /// The table has given this record for the key of the one at `offset`. If `has_caught_up`, it
+    /// must have read that far.
+    Found { offset: i64, record: Option<Id>, has_caught_up: bool },
 }
 
 /// How a topic comes to be another.

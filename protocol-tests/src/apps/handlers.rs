@@ -3,14 +3,16 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use milena::producer::Producer;
-use milena::worker::{Batch, Builder, HandlerResult, OnFailure, Summary};
+use milena::worker::{Batch, Builder, Handle, HandlerResult, OnFailure, Plain, Record, Summary};
 use milena::{Client, Result};
+use tokio::runtime::{self, RuntimeFlavor};
 use tokio::time::sleep;
 
 use super::writers::reporting;
 use super::{App, Style, Tenant, Work};
-use crate::history::{Event, Id, Origin, Promise, Role, Sight};
+use crate::history::{Event, Id, Origin, Partition, Promise, Role, Sight};
 use crate::payload::{DEAD, INPUT, OUTPUT, Payload, RETRY, entry, place_of};
 
 /// What the clones of a handler share.
@@ -25,8 +27,7 @@ struct Desk {
 impl Desk {
     /// The application, with choices of its own.
     fn app(&self) -> App {
-        let mut app = self.app.lock().unwrap_or_else(PoisonError::into_inner);
-        App { rng: app.rng.fork(), ..app.clone() }
+        self.app.lock().unwrap_or_else(PoisonError::into_inner).fork()
     }
 
     fn begin(&self, app: &mut App, batch: &mut Batch) -> Work {
@@ -65,6 +66,18 @@ impl Desk {
         Ok(())
     }
 
+    async fn handle_one(self, record: Record) -> HandlerResult {
+        let mut app = self.app();
+        let member = self.members[record.context().worker_id() % self.members.len()];
+        let work = Work::on(&app.history, member, [record.to_ref()]);
+        sleep(app.up_to(app.timing.work / 4)).await;
+        if self.role.promise != Promise::AtMostOnce {
+            app.go_wrong().await?;
+        }
+        work.finish();
+        Ok(())
+    }
+
     async fn copy(self, mut batch: Batch, output: Producer) -> HandlerResult {
         let mut app = self.app();
         // It is never finished here: only the commit of its transaction can say so.
@@ -84,7 +97,7 @@ impl Desk {
 
 impl App {
     /// Now and then fails, panics, or outlasts a revocation's grace.
-    async fn go_wrong(&mut self) -> HandlerResult {
+    pub(super) async fn go_wrong(&mut self) -> HandlerResult {
         match self.rng.u8(..50) {
             0 | 1 => Err("on purpose".into()),
             // This leaves out the panic hook, which is there for the client's own panics.
@@ -97,13 +110,45 @@ impl App {
         }
     }
 
+    /// Pauses and resumes the input's first partitions and changes the limits, until `end`. Then it
+    /// lifts all that.
+    pub(super) async fn steer_until(
+        &mut self,
+        handle: &Handle,
+        end: impl Future,
+        report_pause: impl Fn(Partition, bool),
+    ) {
+        let partitions = [0, 1, 2].map(|number| (INPUT, number));
+        let report =
+            || partitions.into_iter().for_each(|it| report_pause(it, handle.is_paused(it)));
+        let steer = async {
+            loop {
+                sleep(self.up_to(self.timing.pause / 2)).await;
+                let (partition, rate) = (self.pick(&partitions), self.pick(&[None, Some(20)]));
+                match self.rng.u8(..8) {
+                    0 | 1 => handle.pause([partition]),
+                    2 => handle.resume([partition]),
+                    3 => handle.pause_all(),
+                    4 => handle.set_lanes(self.pick(&[2, 64])).expect("it is above zero"),
+                    5 => handle.set_records_per_second(rate).expect("it is above zero"),
+                    _ => handle.resume_all(),
+                }
+                report();
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = end => {}
+            () = steer => {}
+        }
+        handle.set_records_per_second(None).expect("none is allowed");
+        handle.resume_all();
+        report();
+    }
+
     fn desk(&mut self, role: Role, workers: usize) -> Desk {
         let members = (0..workers).map(|_| Tenant::join(&self.history, role).id).collect();
-        Desk {
-            app: Arc::new(Mutex::new(App { rng: self.rng.fork(), ..self.clone() })),
-            members,
-            role,
-        }
+        Desk { app: Arc::new(Mutex::new(self.fork())), members, role }
     }
 
     fn prepare<M>(&mut self, builder: Builder<M>, promise: Promise) -> Builder<M> {
@@ -114,7 +159,9 @@ impl App {
                 .then_dead_letter(DEAD),
             _ => OnFailure::retry(u32::MAX).backoff(retry, retry * 4),
         };
-        builder
+        // Under at-most-once, the retry after a timeout would be a repeat.
+        let has_timeout = promise != Promise::AtMostOnce && self.one_in(3);
+        (if has_timeout { builder.call_timeout(self.timing.grace * 3 / 2) } else { builder })
             .topics([INPUT])
             .batch_size(self.pick(self.timing.batch_sizes))
             .consumer(|consumer| self.vary(consumer, promise))
@@ -147,21 +194,49 @@ impl App {
         let sight = if style == Style::KeyOrdered { Sight::Keys } else { Sight::Records };
         let workers = if style == Style::Batched && self.one_in(4) { 2 } else { 1 };
         let desk = self.desk(Role { group, promise, sight }, workers);
-        let handler = move |batch| desk.clone().handle(batch);
         let lanes = self.pick(&[2, 64]);
         match style {
-            Style::Batched => {
-                let builder = self.prepare(client.batch_consumer(group), promise);
-                self.see_out(builder.workers(workers).run(handler)).await
-            }
+            Style::Batched => self.serve(client.batch_consumer(group).workers(workers), desk).await,
             Style::Throttled => {
-                let builder = self.prepare(client.throttled_consumer(group), promise);
-                self.see_out(builder.lanes(lanes).run(handler)).await
+                self.serve(client.throttled_consumer(group).lanes(lanes), desk).await
             }
-            _ => {
-                let builder = self.prepare(client.key_ordered_consumer(group), promise);
-                self.see_out(builder.lanes(lanes).run(handler)).await
+            _ => self.serve(client.key_ordered_consumer(group).lanes(lanes), desk).await,
+        }
+    }
+
+    async fn serve<M: Plain>(&mut self, builder: Builder<M>, desk: Desk) -> Result<()> {
+        let (promise, members) = (desk.role.promise, desk.members.clone());
+        let builder = self.prepare(builder, promise);
+        let (handle, mut app) = (builder.handle(), self.fork());
+        // Where members may not come and go, their waits are timed, and a pause would count.
+        let steers = self.resubscribes && self.one_in(3);
+        let takes_one_record = !matches!(promise, Promise::Retried { .. }) && self.one_in(3);
+
+        // On several threads, a call that has begun may be reported after the pause. At-most-once
+        // hands over what it has committed, even when paused.
+        let has_one_thread =
+            runtime::Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
+        let report_pause = |partition, paused| {
+            for &member in
+                members.iter().filter(|_| has_one_thread && promise != Promise::AtMostOnce)
+            {
+                self.history.record(Event::Paused { member, partition, paused });
             }
+        };
+        let steer = async {
+            if steers {
+                app.steer_until(&handle, self.healed.clone().raised(), report_pause).await;
+            }
+            std::future::pending().await
+        };
+        let run = match takes_one_record {
+            true => builder.run_each(move |record| desk.handle_one(record)).left_future(),
+            false => builder.run(move |batch| desk.clone().handle(batch)).right_future(),
+        };
+        tokio::select! {
+            biased;
+            ended = self.see_out(run) => ended,
+            never = steer => never,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod flushers;
 mod handlers;
+mod joiner;
 mod members;
 mod reader;
 mod work;
@@ -31,6 +32,8 @@ pub enum Job {
     Transact,
     /// Reads without a group, and seeks.
     Browse,
+    /// Joins the input to a table, in a group of its own, and seeks and pauses.
+    Join,
     /// Reads in this group.
     Consume(&'static str, Promise, Style),
 }
@@ -174,6 +177,7 @@ impl App {
             Job::WriteBlindly => self.write(&client, Origin::Unacknowledged).await,
             Job::Flush => self.share(&client).await,
             Job::Transact => self.transact(&client).await,
+            Job::Join => self.join(&client).await,
             Job::Browse => self.browse(&client).await,
             Job::Consume(group, Promise::ExactlyOnce, _) => self.copy(&client, group).await,
             Job::Consume(group, promise, Style::Events) => {
@@ -184,6 +188,11 @@ impl App {
                 self.handle(&client, group, promise, style).await
             }
         }
+    }
+
+    /// The same application, with choices of its own.
+    fn fork(&mut self) -> Self {
+        Self { rng: self.rng.fork(), ..self.clone() }
     }
 
     fn one_in(&mut self, times: u32) -> bool {

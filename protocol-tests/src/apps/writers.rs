@@ -211,8 +211,12 @@ impl App {
     ) -> Option<(Id, Delivery)> {
         let payload = Payload::new(self.history.id());
         let (record, content) = (payload.id, payload.content());
-        let message =
-            partition.into_iter().fold(payload.into_record(INPUT), |it, n| it.partition(n));
+        let mut message = payload.into_record(INPUT);
+        if let Some(partition) = partition {
+            message = message.partition(partition);
+        } else if self.reckless && self.one_in(8) {
+            message = message.deadline(tokio::time::Instant::now() + self.up_to(self.timing.pause));
+        }
         // A record that is refused is no part of its transaction. If it were written all the same,
         // the log would hold a record that nobody sent.
         let delivery =

@@ -4,6 +4,7 @@
 //! as is a repeat of work that was dropped or that finished beyond an unfinished record.
 
 mod blind;
+mod joins;
 mod progress;
 mod reads;
 mod replacement;
@@ -83,6 +84,7 @@ pub fn check(history: &History, logs: &Logs, terms: Terms) -> Vec<Violation> {
         }
         None => reads::check(history, logs, terms, &mut findings),
     }
+    joins::check(history, logs, &mut findings);
     retries::check(history, logs, &mut findings);
     takeover::check(history, logs, &mut findings);
     progress::check(history, &mut findings);

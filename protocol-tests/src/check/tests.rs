@@ -449,3 +449,25 @@ fn a_failed_record_must_be_retried_after_its_backoff_until_it_is_a_dead_letter()
     let changed = Entry { content: Content { id: 4, digest: 0 }, ..copy[0] };
     retried(3, false).with(DEAD, [changed]).breaks(&[Acknowledged]);
 }
+
+#[test]
+fn a_joiner_follows_its_seeks_and_pauses_and_its_table_has_caught_up() {
+    use crate::history::JoinerStep::{self, Called, Found, Paused, Sought};
+
+    let call = |offset| Called { offset, is_ordered: true };
+    let found = |record| Found { offset: 2, record, has_caught_up: true };
+    let violated = |steps: &[JoinerStep]| {
+        let events = steps.iter().map(|&step| Event::Joiner { member: 9, partition: P, step });
+        let sends = (1..=3).map(|id| sent(id, Origin::Plain));
+        let history = sends.chain(events).map(|event| (Duration::ZERO, event)).collect();
+        let logs = [(P, Vec::from_iter((1..=3).map(|id| entry(id.into(), id))))].into();
+        Vec::from_iter(check(&history, &logs, TERMS).iter().map(|it| it.invariant))
+    };
+    assert_eq!(violated(&[Sought(2), call(2), call(2), found(Some(3)), Sought(0), call(1)]), []);
+    assert_eq!(violated(&[call(1)]), [Ownership]);
+    assert_eq!(violated(&[Sought(1), Paused(true), call(1)]), [Ownership]);
+    assert_eq!(violated(&[Sought(1), call(1), call(3)]), [ReadOrder]);
+    assert_eq!(violated(&[Sought(1), call(1), Sought(3), call(2)]), [ReadOrder]);
+    assert_eq!(violated(&[found(None)]), [ReadOrder]);
+    assert_eq!(violated(&[found(Some(1))]), [ReadOrder]);
+}

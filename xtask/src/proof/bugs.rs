@@ -111,4 +111,22 @@ pub(super) const BUGS: &[Bug] = &[
         right: "self.join_error = Some(error);",
         wrong: "state.failed(error.of_kind(crate::ErrorKind::Fenced), now);",
     },
+    Bug {
+        name: "calls the handler while its partition is paused",
+        file: "src/worker/assignment.rs",
+        right: "self.is_paused.store(is_held, Ordering::SeqCst);",
+        wrong: "",
+    },
+    Bug {
+        name: "calls the handler with records from before a seek",
+        file: "src/worker/admission.rs",
+        right: " || partition.is_sought() => false,",
+        wrong: " => false,",
+    },
+    Bug {
+        name: "delivers before its table has caught up",
+        file: "src/worker/member.rs",
+        right: "OptionFuture::from(tables).await;",
+        wrong: "drop(tables);",
+    },
 ];
