@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use milena::Client;
 use milena::admin::NewTopic;
 use milena::producer::Record;
+use milena::{Client, ClientBuilder};
 use milena_mock::MockCluster;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -17,7 +17,12 @@ pub(crate) struct Demo {
 }
 
 impl Demo {
+    #[allow(dead_code, reason = "an example uses only one of the two ways to start")]
     pub(crate) async fn start() -> Result<Self> {
+        Self::start_with(|client| client).await
+    }
+
+    pub(crate) async fn start_with(change: fn(ClientBuilder) -> ClientBuilder) -> Result<Self> {
         let (builder, mock) = match std::env::var("KAFKA_BROKERS") {
             Ok(brokers) if !brokers.trim().is_empty() => {
                 println!("using the cluster at {brokers}");
@@ -31,7 +36,7 @@ impl Demo {
         };
         let run = SystemTime::UNIX_EPOCH.elapsed()?.as_millis();
         // Members learn of a rebalance from their heartbeats.
-        let kafka = builder.set("heartbeat.interval.ms", "200").connect().await?;
+        let kafka = change(builder).set("heartbeat.interval.ms", "200").connect().await?;
         Ok(Self { kafka, run, _mock: mock })
     }
 
