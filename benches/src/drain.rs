@@ -58,6 +58,9 @@ enum Reader {
     Batch,
     Throttled,
     KeyOrdered,
+    /// Those two with a handler of single records.
+    ThrottledEach,
+    KeyOrderedEach,
     ExactlyOnce,
     /// The drop-in, with a task for each partition's queue.
     SplitQueues,
@@ -208,6 +211,11 @@ impl Backlog<'_> {
             counter.count_all(batch.iter());
             std::future::ready(Ok(()))
         };
+        let counter = Arc::new(progress.clone());
+        let each = move |record: milena::worker::Record| {
+            counter.count(record.partition(), record.value().is_some().into());
+            std::future::ready(Ok(()))
+        };
         match reader {
             Reader::Recv => self.recv(&client, progress).await?,
             Reader::Batch => {
@@ -219,6 +227,16 @@ impl Backlog<'_> {
             Reader::KeyOrdered => {
                 self.until_drained(client.key_ordered_consumer(group), progress)
                     .run(handler)
+                    .await?;
+            }
+            Reader::ThrottledEach => {
+                self.until_drained(client.throttled_consumer(group), progress)
+                    .run_each(each)
+                    .await?;
+            }
+            Reader::KeyOrderedEach => {
+                self.until_drained(client.key_ordered_consumer(group), progress)
+                    .run_each(each)
                     .await?;
             }
             Reader::ExactlyOnce => {
