@@ -17,7 +17,7 @@ const DISCONNECTED_AFTER: Duration = Duration::from_secs(5);
 
 /// How a handler consumer stands with its group. With several workers, it is the last of these
 /// that any of them is in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum State {
     /// It is a member of its group. It may be paused, or have no partitions.
@@ -51,13 +51,14 @@ impl Health {
     pub(super) fn of(control: &Control) -> Self {
         let members = control.members();
         let running = members.iter().filter(|member| !member.has_left());
-        let (state, error) = match running.map(|it| state_of(it)).max_by_key(|(state, _)| *state) {
-            _ if control.has_stopped() => (State::Stopped, control.error().cloned()),
-            _ if control.is_stopping() => (State::Stopping, control.error().cloned()),
-            Some(worst) => worst,
-            None if members.is_empty() => (State::Starting, None),
-            None => (State::Stopping, None),
-        };
+        let (state, error) =
+            match running.map(|it| state_of(it)).max_by_key(|(state, _)| *state as u8) {
+                _ if control.has_stopped() => (State::Stopped, control.error().cloned()),
+                _ if control.is_stopping() => (State::Stopping, control.error().cloned()),
+                Some(worst) => worst,
+                None if members.is_empty() => (State::Starting, None),
+                None => (State::Stopping, None),
+            };
         let since_progress = lock(&control.metrics).last_progress.map(|at| at.elapsed());
         Self { state, since_progress, oldest_call: control.running_calls.oldest(), error }
     }
