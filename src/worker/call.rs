@@ -63,8 +63,10 @@ impl Engine {
             has_waited = true;
             unreported.report(self);
         };
-        let call = self.run_handler(instance, slices, context, started, before_waiting);
-        let (result, last_poll) = call.instrument(span.clone()).await;
+        let (result, last_poll) =
+            (self.run_handler(instance, slices, context, started, before_waiting))
+                .instrument(span.clone())
+                .await;
         let record_results = caller.end_call(count, started, last_poll, has_waited);
         let Some(result) = result else {
             slices.retain(|slice| slice.phase() != Phase::Ended && self.control.error().is_none());

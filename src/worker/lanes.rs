@@ -145,9 +145,10 @@ impl Lanes {
         self.next_worker_id += usize::from(engine.options.mode == Mode::Throttled);
         self.tasks.spawn(async move {
             let _task_lock = task_lock.lock_owned().await;
+            // Boxed, so that each of thousands of lanes takes only the memory of its own kind.
             match engine.options.mode {
-                Mode::KeyOrdered => keyed::run(engine, reader, pool, lane_count).await,
-                _ => lane::run(engine, consumer, reader, pool).await,
+                Mode::KeyOrdered => Box::pin(keyed::run(engine, reader, pool, lane_count)).await,
+                _ => Box::pin(lane::run(engine, consumer, reader, pool)).await,
             }
             key
         });

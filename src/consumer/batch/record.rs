@@ -168,7 +168,7 @@ impl Record {
         RecordRef { run: &self.run, location: self.location, view: self.view() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn view(&self) -> RecordView<'_> {
         let RecordLocation { part, mut cursor, .. } = self.location;
         self.run.parts[part].read(&mut cursor).expect("the record was read here before")
