@@ -24,7 +24,9 @@ impl Loader {
     pub(super) async fn run(self) {
         let Err(error) = self.read().await;
         let error = error.context(format_args!("the table {}", self.topic)).retriable(false);
-        tracing::warn!(%error, "the table is no longer updated");
+        if error.kind() != ErrorKind::Closed {
+            tracing::warn!(%error, "the table is no longer updated");
+        }
         self.progress.fail(error);
         let _closed = self.consumer.close().await;
     }

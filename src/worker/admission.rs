@@ -3,7 +3,7 @@
 use super::assignment::{self, Phase, RecordSlice};
 use super::caller::Caller;
 use super::engine::{Engine, Mode};
-use super::read_ahead::{self, Share};
+use super::read_ahead::Share;
 
 impl Engine {
     /// Waits until a call may begin, and drops the slices that may no longer start. If it returns
@@ -30,21 +30,29 @@ impl Engine {
                     return !slices.is_empty();
                 }
                 caller.end_burst();
-                self.turns.wait_for_turn().await;
-                has_had_turn = true;
+                tokio::select! {
+                    biased;
+                    () = self.turns.wait_for_turn() => has_had_turn = true,
+                    () = self.phase_changes(slices, is_paused) => {}
+                }
                 continue;
             }
 
             caller.release();
             let (count, size) = (assignment::count(slices), assignment::size(slices));
-            let held = size + caller.bytes_behind;
+            // A key-ordered lane counts what it has read ahead by itself.
+            let held = (self.options.mode == Mode::Throttled && !is_paused)
+                .then_some(size + caller.bytes_behind);
             tokio::select! {
                 biased;
                 permit = self.control.limiter.admit(count, size), if !is_paused => {
                     caller.set_permit(permit);
                 }
                 () = changed => {}
-                () = self.hold_until_phase_changes(slices, held, is_paused) => {}
+                () = async {
+                    let _share = held.map(|bytes| Share::of(&self.read_ahead, bytes));
+                    self.phase_changes(slices, is_paused).await;
+                } => {}
             }
         }
     }
@@ -94,13 +102,7 @@ impl Engine {
             && (self.options.mode != Mode::Batched || self.control.is_all_paused())
     }
 
-    /// Meanwhile the `held` bytes of a throttled lane count as read ahead. A key-ordered lane counts
-    /// its own.
-    async fn hold_until_phase_changes(&self, slices: &[RecordSlice], held: usize, is_paused: bool) {
-        let counts = self.options.mode == Mode::Throttled && !is_paused;
-        let mut share = counts.then(|| Share::new(&self.read_ahead));
-        share.iter_mut().for_each(|share| share.set(held, read_ahead::LIMIT));
-
+    async fn phase_changes(&self, slices: &[RecordSlice], is_paused: bool) {
         let active = slices.iter().map(RecordSlice::partition).filter(|it| it.is_active());
         let draining = assignment::any_partition_reaches(active, Phase::Draining);
         // A phase may have changed since the caller looked, and would then not be waited for.

@@ -326,7 +326,7 @@ impl RecordSlice {
         self.first_offset() < started.highest
     }
 
-    fn first_offset(&self) -> i64 {
+    pub(super) fn first_offset(&self) -> i64 {
         self.records.first().map_or(0, |record| record.offset())
     }
 

@@ -146,8 +146,9 @@ impl<M> Builder<M> {
     /// Calls a clone of `hook` with the partitions that a member gives up, loses, or still has at a
     /// shutdown, once their calls have finished or been cancelled. An error ends the run.
     ///
-    /// The last commit and the rebalance wait for it, for as long as the group or the
-    /// [`shutdown_timeout`](Self::shutdown_timeout) allows.
+    /// The rebalance waits for it, and it fails if it takes longer than the group or the
+    /// [`shutdown_timeout`](Self::shutdown_timeout) allows. It cannot hold back a commit: records
+    /// whose call has returned `Ok` are committed whatever it does.
     pub fn on_revoked<F, Fut>(mut self, hook: F) -> Self
     where
         F: FnOnce(Revoked) -> Fut + Clone + Send + Sync + 'static,

@@ -1,7 +1,10 @@
 //! One call of the handler.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::OnceLock;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -87,11 +90,21 @@ impl Engine {
         started: Instant,
         before_waiting: impl FnOnce(),
     ) -> (Option<HandlerResult>, Option<Instant>) {
+        let ready_at = OnceLock::new();
         // A handler that is interrupted may be in any state, so only one that returns is kept.
         let mut call = pin!(
             AssertUnwindSafe(async {
                 let mut handler =
                     instance.handler.take().unwrap_or_else(|| self.prototype.duplicate());
+                let mut polls = 0;
+                poll_fn(|cx| {
+                    polls += 1;
+                    handler.poll_ready(cx)
+                })
+                .await?;
+                if self.options.call_timeout.is_some() {
+                    ready_at.get_or_init(|| if polls == 1 { started } else { Instant::now() });
+                }
                 let result = handler.call(slices, context).await;
                 instance.handler = Some(handler).filter(|_| !context.is_cancelled());
                 result
@@ -114,7 +127,11 @@ impl Engine {
                 before_waiting();
                 assignment::any_reaches(slices, Phase::Ended).await;
             } => {}
-            limit = time_out(started, self.options.call_timeout) => {
+            limit = async {
+                // This needs no waker, since it is polled after each poll of the call.
+                let began = poll_fn(|_| ready_at.get().map_or(Poll::Pending, Poll::Ready)).await;
+                time_out(*began, self.options.call_timeout).await
+            } => {
                 result = Some(Err(timed_out(limit).into()));
             }
             limit = time_out(started, poll_interval) => self.fail(too_slow(limit)),

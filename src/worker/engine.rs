@@ -10,6 +10,7 @@ use super::OnFailure;
 use super::control::Control;
 use super::gathering::GatheringWindow;
 use super::handler::DynHandler;
+use super::process::WarningLimit;
 use super::read_ahead::ReadAhead;
 use super::stats::Summary;
 use super::turns::Turns;
@@ -76,7 +77,12 @@ pub(super) struct Engine {
     pub(super) producer: Option<Producer>,
     pub(super) control: Arc<Control>,
     pub(super) turns: Turns,
+    /// What waits only for its turn. No lane reads while this is full.
     pub(super) read_ahead: Arc<ReadAhead>,
+    /// What key-ordered lanes hold that are paused or retrying. That may last, so it must not stop
+    /// the other lanes. While this is full, they only read no more than they have room for.
+    pub(super) held_by_stuck_lanes: Arc<ReadAhead>,
+    pub(super) retry_warnings: Mutex<WarningLimit>,
     /// For a throttled consumer whose application has left the batching to it.
     pub(super) gathering: Option<GatheringWindow>,
     /// The offset of the last record that this run wrote to each partition of the retry topic.
@@ -102,6 +108,8 @@ impl Engine {
             control,
             turns: Turns::default(),
             read_ahead: Arc::default(),
+            held_by_stuck_lanes: Arc::default(),
+            retry_warnings: Mutex::default(),
             last_retries: Mutex::default(),
             started: (Instant::now(), wall_time()),
         }

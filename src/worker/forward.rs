@@ -97,8 +97,7 @@ impl Engine {
     ) -> Result<Applied> {
         let policy = &self.options.on_failure;
         failed.retain(|(slice, _)| slice.phase() != Phase::Ended);
-        let first_error =
-            failed.first().and_then(|(it, why)| Some(handler_error(&it.records.first()?, why)));
+        let first = failed.first().cloned();
         let (mut applied, mut to_forward) = (Applied::default(), Vec::new());
         for (mut rest, failure) in failed {
             while let Some(record) = rest.records.first() {
@@ -124,9 +123,10 @@ impl Engine {
             to_forward = self.forward(to_forward, refusals, &mut applied).await?;
         }
 
-        if let Some(error) = first_error.filter(|_| !applied.finished.is_empty()) {
+        if let Some((slice, error)) = first.filter(|_| !applied.finished.is_empty()) {
             let Summary { retried, skipped, dead_lettered, .. } = applied.summary;
-            tracing::warn!(%error, retried, skipped, dead_lettered, "records failed");
+            let (partition, offset) = (slice.records.topic_partition(), slice.first_offset());
+            tracing::warn!(%error, %partition, offset, retried, skipped, dead_lettered, "records failed");
         }
         Ok(applied)
     }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{self, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Fuse};
@@ -92,6 +93,11 @@ pub(super) type CallFuture<'a> =
 
 /// A handler with its type erased, so that the engine is compiled once.
 pub(super) trait DynHandler: Send + Sync {
+    /// Comes before each call. The wait does not count towards the call's timeout.
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<HandlerResult> {
+        Poll::Ready(Ok(()))
+    }
+
     fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_>;
 
     fn duplicate(&self) -> Box<dyn DynHandler>;

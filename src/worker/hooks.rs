@@ -182,6 +182,7 @@ impl MemberHooks {
         deadline: Instant,
     ) -> impl Future<Output = ()> + use<> {
         let (shared, loss) = (self.shared.clone(), self.loss.clone());
+        let engine = shared.engine.clone();
         let turn = (!shared.hooks.on_revoked.is_empty()).then(|| self.next_turn());
         let calls = async move {
             let _turn = OptionFuture::from(turn).await;
@@ -198,7 +199,10 @@ impl MemberHooks {
         };
         async move {
             if timeout_at(deadline, calls).await.is_err() {
-                tracing::warn!("cancelling an on_revoked hook that has run out of time");
+                engine.fail(Error::new(
+                    ErrorKind::Handler,
+                    "the on_revoked hook did not end in time",
+                ));
             }
         }
     }

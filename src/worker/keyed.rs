@@ -14,6 +14,7 @@ use super::caller::Caller;
 use super::engine::Engine;
 use super::handler::HandlerPool;
 use super::keys::KeyQueues;
+use super::process::Step;
 use super::read_ahead::{self, Share};
 use super::reader::LaneReader;
 use crate::error::Error;
@@ -26,6 +27,8 @@ const WINDOW_BYTES: usize = 32 << 20;
 const RECORD_OVERHEAD: usize = 400;
 /// About what one poll gives. Where each partition has a single key, each call needs one.
 const POLL_BYTES: usize = 512 << 10;
+/// What stuck lanes may hold beyond their parts of the window, before polls are made smaller.
+const STUCK_LIMIT: usize = 8 << 20;
 /// How often a lane ends the tasks that have nothing to do.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -43,7 +46,7 @@ pub(super) async fn run(
     loop {
         let pause_changed = lane.engine.control.changed();
         let lanes = Arc::strong_count(&lane_count).saturating_sub(1).max(1);
-        let has_room = lane.check_room(lanes, reader.is_paused());
+        let room = lane.check_room(lanes, reader.is_paused());
         tokio::select! {
             biased;
             Some(ended) = lane.next_ended() => {
@@ -51,12 +54,12 @@ pub(super) async fn run(
                     return lane.engine.fail(Error::from_join(end));
                 }
             }
-            () = lane.has_room_again.notified(), if !has_room => {}
+            () = lane.has_room_again.notified(), if room.is_none() => {}
             () = &mut idle_check, if lane.has_tasks() => {
                 lane.end_idle_tasks();
                 idle_check.as_mut().reset(Instant::now() + IDLE_CHECK_INTERVAL);
             }
-            slice = reader.next(), if has_room => {
+            slice = reader.next(room.unwrap_or(0)), if room.is_some() => {
                 let Some(slice) = slice else { break };
                 let must_copy = reader.must_copy();
                 lane.update(|state| state.keys.add(slice, must_copy, &lane.engine));
@@ -102,10 +105,14 @@ struct State {
     /// The lane's part of the window, in records and bytes.
     window: (usize, usize),
     waits_for_room: bool,
-    /// What the lane holds beyond its part, and the limit on that for all lanes. A paused lane has
-    /// no limit and counts nothing, so that it cannot stop the others.
+    is_paused: bool,
+    /// The jobs that have failed, and wait for a retry or are making one.
+    retrying_jobs: usize,
+    /// What the lane holds beyond its part counts in one of these two, by whether it is stuck.
     excess: Share,
-    excess_limit: Option<usize>,
+    excess_while_stuck: Share,
+    /// For the first of those, over all lanes.
+    excess_limit: usize,
 }
 
 impl State {
@@ -118,8 +125,10 @@ impl State {
         let (records, bytes) = self.keys.held();
         let excess = (bytes + records * RECORD_OVERHEAD).saturating_sub(self.window.1);
         // Rounding spares most calls the lock that all lanes share.
-        let excess = self.excess_limit.map_or(0, |_| excess.next_multiple_of(16 << 10));
-        self.excess.set(excess, self.excess_limit.unwrap_or(read_ahead::LIMIT));
+        let excess = excess.next_multiple_of(16 << 10);
+        let stuck = if self.is_paused || self.retrying_jobs > 0 { excess } else { 0 };
+        self.excess.set(excess - stuck, self.excess_limit);
+        self.excess_while_stuck.set(stuck, STUCK_LIMIT);
     }
 }
 
@@ -134,7 +143,10 @@ impl KeyedLane {
             window: (0, 0),
             waits_for_room: false,
             excess: Share::new(&engine.read_ahead),
-            excess_limit: None,
+            excess_while_stuck: Share::new(&engine.held_by_stuck_lanes),
+            excess_limit: read_ahead::LIMIT,
+            is_paused: false,
+            retrying_jobs: 0,
         };
         Self {
             engine,
@@ -146,8 +158,9 @@ impl KeyedLane {
         }
     }
 
-    /// If there is no room to read more, `has_room_again` is notified when there is.
-    fn check_room(&self, lanes: usize, is_paused: bool) -> bool {
+    /// How many more records the lane has room for. If it may not read, `has_room_again` is notified
+    /// when it may.
+    fn check_room(&self, lanes: usize, is_paused: bool) -> Option<usize> {
         let calls = self.engine.control.limiter.limits().calls.unwrap_or(0);
         // At-most-once commits every record that is read, and a crash loses them. So read no more
         // than the calls can hold.
@@ -157,11 +170,11 @@ impl KeyedLane {
         };
         let mut state = lock(&self.state);
         state.window = (records / lanes, WINDOW_BYTES / lanes);
-        state.excess_limit =
-            (!is_paused).then(|| read_ahead::LIMIT.max(calls.saturating_mul(POLL_BYTES)));
+        state.excess_limit = read_ahead::LIMIT.max(calls.saturating_mul(POLL_BYTES));
+        state.is_paused = is_paused;
         state.count_excess();
         state.waits_for_room = !state.has_room();
-        !state.waits_for_room
+        (!state.waits_for_room).then(|| state.window.0.saturating_sub(state.keys.held().0))
     }
 
     /// A task starts as the spare. It makes a burst of calls, and is then idle.
@@ -177,16 +190,19 @@ impl KeyedLane {
             });
             let mut jobs = 0;
             while let Some(taken) = next {
-                let pass_on_spare_role = || {
-                    if jobs == 0 {
-                        self.update(|state| state.has_spare_task = false);
+                let mut is_retrying = false;
+                let on_step = |step| match step {
+                    Step::Admitted if jobs == 0 => self.update(|it| it.has_spare_task = false),
+                    Step::Retrying if !std::mem::replace(&mut is_retrying, true) => {
+                        self.update(|state| state.retrying_jobs += 1);
                     }
+                    _ => {}
                 };
-                let is_finished =
-                    engine.process(&mut caller, &mut slices, pass_on_spare_role).await;
+                let is_finished = engine.process(&mut caller, &mut slices, on_step).await;
                 slices.clear();
                 jobs += 1;
                 next = self.update(|state| {
+                    state.retrying_jobs -= usize::from(is_retrying);
                     state.keys.finish(taken, is_finished, engine);
                     let next = caller.is_in_burst().then(|| state.keys.take(&mut slices, engine));
                     let next = next.flatten();

@@ -30,7 +30,7 @@ pub(super) async fn run(
         }
         caller.bytes_behind = batcher.rest.as_ref().map_or(0, |rest| rest.records.size());
         if engine.options.mode != Mode::Transactional {
-            engine.process(&mut caller, &mut slices, || {}).await;
+            engine.process(&mut caller, &mut slices, |_| {}).await;
         } else if let Err(error) = Box::pin(engine.transact(&consumer, &pool, &mut slices)).await {
             engine.fail(error);
         }
@@ -110,7 +110,7 @@ impl Batcher<'_> {
             return Some(rest);
         }
         let reader = self.reader.as_mut()?;
-        let mut slice = reader.next().await;
+        let mut slice = reader.next(usize::MAX).await;
         if reader.must_copy() {
             read_ahead::copy_out(slice.as_mut_slice());
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::OptionFuture;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -296,13 +296,16 @@ impl Member {
 /// Lets running calls finish, and waits until they have.
 pub(super) async fn drain(assignments: Vec<AssignedPartition>) {
     assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Draining));
-    join_all(assignments.iter().map(AssignedPartition::drained)).await;
+    for assigned in &assignments {
+        assigned.drained().await;
+    }
 }
 
 /// Lets running calls finish until the deadline, and cancels the rest.
 pub(super) async fn drain_and_end(assignments: &[AssignedPartition], deadline: Instant) {
     if timeout_at(deadline, drain(assignments.to_vec())).await.is_err() {
-        let partitions = Vec::from_iter(assignments.iter().map(AssignedPartition::name));
+        let busy = assignments.iter().filter(|assigned| assigned.has_records_in_flight());
+        let partitions = Vec::from_iter(busy.map(AssignedPartition::name));
         tracing::warn!(?partitions, "cancelling handlers that outlasted the grace period");
     }
     assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));

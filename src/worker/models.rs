@@ -211,7 +211,7 @@ fn keys_that_start_while_their_partition_drains_leave_no_gap() {
         let calls = [one_key, vec![other_key]].map(|mut slices| {
             let (engine, pool) = (engine.clone(), pool.clone());
             spawn(move || {
-                block_on(engine.process(&mut Caller::new(&engine, &pool), &mut slices, || {}))
+                block_on(engine.process(&mut Caller::new(&engine, &pool), &mut slices, |_| {}))
             })
         });
         block_on(drain(vec![assigned]));

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::assignment::{self, Phase, RecordSlice};
 use super::call::Outcome;
 use super::caller::Caller;
@@ -9,37 +11,71 @@ use super::engine::Engine;
 use super::forward::Refusals;
 use super::{Failure, Summary, read_ahead};
 use crate::error::Result;
+use crate::sync::lock;
 
 /// How long records wait when the handler kept none of them, so that its lane does not spin.
 pub(super) const KEPT_NOTHING_DELAY: Duration = Duration::from_millis(100);
+
+/// In an outage every record fails, and a warning for each would drown the log.
+const WARNINGS_IN_INTERVAL: u64 = 10;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What [`Engine::process`] tells its caller on the way.
+pub(super) enum Step {
+    /// The first call no longer has to wait.
+    Admitted,
+    /// A call has left records unfinished, which may take long from here on.
+    Retrying,
+}
+
+#[derive(Default)]
+pub(super) struct WarningLimit {
+    interval_ends: Option<Instant>,
+    count: u64,
+}
+
+impl WarningLimit {
+    /// If this warning is to be logged, gives the number of those left out just before it.
+    fn admit(&mut self, now: Instant) -> Option<u64> {
+        let mut left_out = 0;
+        if self.interval_ends.is_none_or(|end| now >= end) {
+            self.interval_ends = Some(now + WARNING_INTERVAL);
+            left_out = std::mem::take(&mut self.count).saturating_sub(WARNINGS_IN_INTERVAL);
+        }
+        self.count += 1;
+        (self.count <= WARNINGS_IN_INTERVAL).then_some(left_out)
+    }
+}
 
 impl Engine {
     /// Returns whether every record was finished. If not, no record that must follow them may
     /// start: the partition is being revoked or the consumer is stopping, or else they are left in
     /// `slices` to go back to their reader.
     ///
-    /// `admitted` is called when the first call no longer has to wait. If that call finishes all
-    /// the records, `caller` is left ready for the next.
+    /// If one call finishes all the records, `caller` is left ready for the next.
     pub(super) async fn process<'a>(
         &'a self,
         caller: &mut Caller<'a>,
         slices: &mut Vec<RecordSlice>,
-        admitted: impl FnOnce(),
+        mut on_step: impl FnMut(Step),
     ) -> bool {
         let mut unfinished = assignment::count(slices);
-        let mut admitted = Some(admitted);
+        let mut is_first = true;
         // Records that the handler truncated wait here until those before them are processed.
         let mut later = Vec::new();
         let mut refusals = Refusals::default();
         loop {
             let may_begin = self.admit(caller, slices).await;
-            admitted.take().into_iter().for_each(|admitted| admitted());
+            if std::mem::take(&mut is_first) {
+                on_step(Step::Admitted);
+            }
             if !may_begin && (!slices.is_empty() || later.is_empty()) {
                 slices.append(&mut later);
                 return unfinished == 0;
             }
             // Other partitions of the lane may have records in `later`, even if these are dropped.
             let mut outcome = if may_begin { self.call(caller, slices).await } else { None };
+            let kept_nothing = outcome.as_ref().is_some_and(Outcome::kept_nothing);
             if let Some(Outcome { finished, .. }) = &mut outcome
                 && let Some(first) = finished.first()
             {
@@ -52,22 +88,28 @@ impl Engine {
                 if unfinished == 0 {
                     return true;
                 }
-            } else if let Some(outcome) = outcome.as_mut().filter(|it| it.kept_nothing()) {
-                caller.release();
-                later.splice(..0, outcome.truncated.drain(..));
-                self.wait_after_keeping_nothing(&mut later).await;
             }
             caller.release();
+            on_step(Step::Retrying);
 
             if let Some(Outcome { failed, truncated, .. }) = outcome {
                 later.splice(..0, truncated);
-                // Few calls fail, and this keeps the state of the others small.
-                let dealt_with = self.deal_with_failed(failed, slices, &mut later, &mut refusals);
-                match Box::pin(dealt_with).await {
-                    Ok(finished) => unfinished -= finished,
-                    Err(error) => {
-                        self.fail(error);
-                        return false;
+                if kept_nothing {
+                    self.wait_after_keeping_nothing(&mut later).await;
+                }
+                // Few calls fail, and the box keeps the state of the others small.
+                let dealt_with =
+                    Box::pin(self.deal_with_failed(failed, slices, &mut refusals)).await;
+                let Ok((finished, retry_cause)) = dealt_with.map_err(|error| self.fail(error))
+                else {
+                    return false;
+                };
+                unfinished -= finished;
+                if let Some(why) = retry_cause {
+                    let waiting = slices.len();
+                    self.wait_to_retry(slices, &why).await;
+                    if slices.len() < waiting && !self.consumer_config.at_most_once {
+                        later.retain(|slice| self.may_wait(slice));
                     }
                 }
             }
@@ -88,32 +130,22 @@ impl Engine {
     }
 
     /// Returns how many records the failure policy has finished. Those to try again are put in
-    /// `to_retry`, and their backoff is over.
+    /// `to_retry`, and the first one's failure is returned too.
     async fn deal_with_failed(
         &self,
         failed: Vec<(RecordSlice, Failure)>,
         to_retry: &mut Vec<RecordSlice>,
-        later: &mut Vec<RecordSlice>,
         refusals: &mut Refusals,
-    ) -> Result<usize> {
+    ) -> Result<(usize, Option<Failure>)> {
         let policy = &self.options.on_failure;
         let (mut in_place, exhausted): (Vec<_>, Vec<_>) =
             failed.into_iter().partition(|(it, why)| policy.retries_in_place(why, it.failures));
         let mut applied = self.apply_failure_policy(exhausted, refusals).await?;
         self.count(applied.summary);
-        let finished = mark_done(&applied.finished);
-        drop(applied.finished);
-
         in_place.append(&mut applied.to_retry_in_place);
-        if let Some(why) = in_place.first().map(|(_, why)| why.clone()) {
-            to_retry.extend(in_place.into_iter().map(|(slice, _)| slice));
-            let waiting = to_retry.len();
-            self.wait_to_retry(to_retry, &why).await;
-            if to_retry.len() < waiting && !self.consumer_config.at_most_once {
-                later.retain(|slice| self.may_wait(slice));
-            }
-        }
-        Ok(finished)
+        let retry_cause = in_place.first().map(|(_, why)| why.clone());
+        to_retry.extend(in_place.into_iter().map(|(slice, _)| slice));
+        Ok((mark_done(&applied.finished), retry_cause))
     }
 
     pub(super) async fn wait_to_retry(&self, slices: &mut Vec<RecordSlice>, why: &Failure) {
@@ -121,7 +153,14 @@ impl Engine {
         let (count, delay) =
             (assignment::count(slices), self.options.on_failure.delay_after(failures));
         self.count(Summary { retried: count as u64, ..Summary::default() });
-        tracing::warn!(error = %why, records = count, ?delay, "the handler failed; retrying");
+        let left_out = lock(&self.retry_warnings).admit(Instant::now());
+        if let Some((left_out, first)) = left_out.zip(slices.first()) {
+            tracing::warn!(
+                error = %why, partition = %first.records.topic_partition(), offset = first.first_offset(),
+                records = count, ?delay, warnings_left_out = Some(left_out).filter(|&n| n > 0),
+                "the handler failed; retrying"
+            );
+        }
         read_ahead::copy_out(slices);
         self.back_off(slices, delay).await;
     }
@@ -129,7 +168,7 @@ impl Engine {
     /// Sleeps for `delay`. Slices whose partition starts to drain are dropped and left to the next
     /// owner, so the wait delays no rebalance or shutdown.
     pub(super) async fn back_off(&self, slices: &mut Vec<RecordSlice>, delay: Duration) {
-        let until = tokio::time::Instant::now() + delay;
+        let until = Instant::now() + delay;
         loop {
             slices.retain(|slice| self.may_wait(slice));
             let draining = assignment::any_reaches(slices, Phase::Draining);

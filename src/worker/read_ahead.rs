@@ -26,8 +26,8 @@ pub(super) fn copy_out(slices: &mut [RecordSlice]) {
 }
 
 /// A poll can give a lane far more than it has room for, and a thousand lanes would each hold one.
-/// So no lane reads while this is full. It stays so until a quarter is free again, since each
-/// change wakes every lane.
+/// This counts those bytes. Once full, it stays so until a quarter is free again, since a change can
+/// wake every lane.
 #[derive(Default)]
 pub(super) struct ReadAhead {
     bytes: Mutex<usize>,
@@ -56,6 +56,12 @@ pub(super) struct Share {
 impl Share {
     pub(super) fn new(all: &Arc<ReadAhead>) -> Self {
         Self { all: all.clone(), bytes: 0, limit: LIMIT }
+    }
+
+    pub(super) fn of(all: &Arc<ReadAhead>, bytes: usize) -> Self {
+        let mut share = Self::new(all);
+        share.set(bytes, LIMIT);
+        share
     }
 
     /// `limit` is for all lanes together.

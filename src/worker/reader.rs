@@ -75,7 +75,9 @@ impl LaneReader {
     }
 
     /// The next records, or `None` when the lane is to end. Cancel-safe.
-    pub(super) async fn next(&mut self) -> Option<RecordSlice> {
+    ///
+    /// While the lanes that are stuck hold too much, a poll gives only up to `room` records.
+    pub(super) async fn next(&mut self, room: usize) -> Option<RecordSlice> {
         let engine = self.engine.clone();
         while !engine.control.is_stopping() {
             let (resumed, room_changed) = (engine.control.changed(), engine.read_ahead.changed());
@@ -90,7 +92,11 @@ impl LaneReader {
             }
             let poll = |cx: &mut Context<'_>| match engine.read_ahead.is_full() {
                 true => Poll::Pending,
-                false => self.assignment.poll_take(&mut self.events, cx),
+                false => {
+                    let is_limited = engine.held_by_stuck_lanes.is_full();
+                    self.events.set_max_records(if is_limited { room } else { usize::MAX });
+                    self.assignment.poll_take(&mut self.events, cx)
+                }
             };
             let taken = tokio::select! {
                 biased;

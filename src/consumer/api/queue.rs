@@ -92,6 +92,11 @@ impl EventStream {
     pub(super) fn new(reader: Reader, consumer: Consumer, queue: Option<Queue>) -> Self {
         Self(StreamReader { reader, consumer, _queue: queue, has_ended: false })
     }
+
+    /// Makes the next batches smaller than `max.poll.records` allows.
+    pub(crate) fn set_max_records(&mut self, count: usize) {
+        self.0.reader.set_max_records(count);
+    }
 }
 
 impl Stream for EventStream {

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::event::{Assignment, CommitReport, Event, Revocation};
 use crate::consumer::batch::Batch;
-use crate::consumer::core::{Notice, Output, QueueId, StreamCounter, WaiterId, Yield};
+use crate::consumer::core::{Notice, Output, QueueId, ReadKind, StreamCounter, WaiterId, Yield};
 use crate::consumer::tasks::Shared;
 use crate::error::Result;
 
@@ -19,21 +19,30 @@ pub(super) enum Read {
 pub(super) struct Reader {
     shared: Arc<Shared>,
     queue: QueueId,
-    /// For a record stream, how many records it may take before it comes back here, where it can
-    /// yield. That starts at one, and doubles for as long as the application is quick.
-    stream_limit: Option<usize>,
+    /// A record stream can yield only when it comes back here. So its limit starts at one record,
+    /// and doubles for as long as the application is quick.
+    read: ReadKind,
     waiter: Option<WaiterId>,
 }
 
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, queue: QueueId) -> Self {
-        Self { shared, queue, stream_limit: None, waiter: None }
+        Self {
+            shared,
+            queue,
+            read: ReadKind { is_stream: false, max_records: usize::MAX },
+            waiter: None,
+        }
     }
 
     /// Makes records come as [`Read::StreamRecords`].
     pub(super) fn for_stream(mut self) -> Self {
-        self.stream_limit = Some(1);
+        self.read = ReadKind { is_stream: true, max_records: 1 };
         self
+    }
+
+    pub(super) fn set_max_records(&mut self, count: usize) {
+        self.read.max_records = count.max(1);
     }
 
     /// Without a waker, `Pending` means that there is nothing now.
@@ -49,11 +58,13 @@ impl Reader {
             waker.into_iter().for_each(|waker| self.wake_after(to_whom, waker));
             return Poll::Pending;
         }
-        // A caller without a waker cannot yield, so it gains nothing from coming back.
-        let stream_limit =
-            self.stream_limit.map(|it| if waker.is_some() { it } else { usize::MAX });
+        // A stream without a waker cannot yield, so it gains nothing from coming back.
+        let mut read = self.read;
+        if read.is_stream && waker.is_none() {
+            read.max_records = usize::MAX;
+        }
         loop {
-            match core.next_output(self.queue, stream_limit) {
+            match core.next_output(self.queue, read) {
                 Output::Decompress(job) => {
                     drop(core);
                     let outcome = self.shared.decompress(&job.work);
@@ -65,7 +76,7 @@ impl Reader {
                     return Poll::Pending;
                 }
                 Output::StreamRecords(batch, counter) => {
-                    self.stream_limit = self.stream_limit.map(|limit| limit.saturating_mul(2));
+                    self.read.max_records = self.read.max_records.saturating_mul(2);
                     return Poll::Ready(Ok(Read::StreamRecords(batch, counter)));
                 }
                 Output::Records(batch) => {
@@ -85,7 +96,9 @@ impl Reader {
         if to_whom == Yield::ToTasks {
             return waker.wake();
         }
-        self.stream_limit = self.stream_limit.map(|_| 1);
+        if self.read.is_stream {
+            self.read.max_records = 1;
+        }
         // Only tokio's own yield waits for timers and sockets. It is made in a task, because here
         // it would never end if another executor were blocking a tokio thread to poll this reader.
         let wake = WakeOnDrop(waker);

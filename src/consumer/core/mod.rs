@@ -37,7 +37,7 @@ use self::commit::{CommitReply, Commits};
 use self::context::Context;
 pub(super) use self::context::Settings;
 use self::delivery::Delivery;
-pub(super) use self::delivery::{DecompressionJob, Output, WaiterId, Yield};
+pub(super) use self::delivery::{DecompressionJob, Output, ReadKind, WaiterId, Yield};
 use self::fetch::Scheduler;
 pub(super) use self::fetch::{
     Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
@@ -326,8 +326,7 @@ impl Core {
         can_yield.then(|| self.delivery.should_yield(queue, self.cx.now)).flatten()
     }
 
-    /// A record stream gives the most records that it is to take before it comes back.
-    pub(super) fn next_output(&mut self, queue: QueueId, stream_limit: Option<usize>) -> Output {
+    pub(super) fn next_output(&mut self, queue: QueueId, read: ReadKind) -> Output {
         if queue == QueueId::MAIN
             && let Some(notice) = self.cx.notices.pop()
         {
@@ -337,7 +336,7 @@ impl Core {
             return Output::Notice(Notice::Failed(error));
         }
         self.review();
-        let output = self.delivery.next(&mut self.cx, &mut self.commits, queue, stream_limit);
+        let output = self.delivery.next(&mut self.cx, &mut self.commits, queue, read);
         match output {
             Output::Empty => self.scheduler.on_queue_empty(queue, &mut self.cx.actions),
             Output::Records(_) | Output::StreamRecords(..) => {

@@ -75,8 +75,10 @@ pub(crate) fn unequal_counts(counts: &[(&str, usize)]) -> Option<Error> {
 pub(crate) fn split_assignment(by_topic: &BTreeMap<&str, BTreeSet<i32>>) -> Option<Error> {
     (!all_equal(by_topic.values())).then(|| {
         let by_topic = by_topic.iter().map(|(name, numbers)| format!("{numbers:?} of {name}"));
-        error("the assignment splits co-partitioned topics, giving this member", by_topic)
-            .advise("every member must subscribe to all of them and use the range assignor")
+        error("the assignment splits co-partitioned topics, giving this member", by_topic).advise(
+            "unless they are being grown, every member must subscribe to all of them and use \
+                 the range assignor",
+        )
     })
 }
 

@@ -51,6 +51,17 @@ async fn handlers_that_compute_starve_neither_heartbeats_nor_commits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn lanes_that_wait_for_their_turn_do_not_delay_a_revocation() {
+    let (cluster, logs) = (filled(1000, 5), Logs::capture(Level::WARN));
+    let builder = || client(&cluster).throttled_consumer("g").topics(["t"]);
+    let _first = start!(builder(), => |_| { compute(CALL) });
+    sleep(8 * SECOND).await;
+    let second = start!(builder(), => |_| {});
+    sleep(15 * SECOND).await;
+    assert_eq!((second.handle.stats().partitions().len(), logs.text().as_str()), (500, ""));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_loop_that_computes_between_reads_keeps_its_session() {
     for as_stream in [false, true] {
         let (cluster, logs) = (filled(4, 500), Logs::capture(Level::WARN));

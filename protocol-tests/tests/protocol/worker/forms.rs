@@ -80,6 +80,19 @@ async fn a_tower_service_with_layers_is_a_handler_of_records_or_batches() {
     assert_eq!(sizes.all(), [6]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_service_to_be_ready_is_no_timeout_but_a_slow_call_is() {
+    let service = ServiceBuilder::new().concurrency_limit(2).service_fn(|it: Record| async move {
+        sleep(if it.offset() == 50 { 2 * SECOND } else { SECOND / 2 }).await;
+        HandlerResult::Ok(())
+    });
+    let cluster = filled(1, 100);
+    let builder = client(&cluster).key_ordered_consumer("g").topics(["t"]).stop_at_end();
+    let builder = builder.call_timeout(SECOND).on_failure(OnFailure::skip());
+    let summary = builder.run_service(service).await.unwrap();
+    assert_eq!((summary.handled(), summary.skipped()), (99, 1));
+}
+
 #[tokio::test]
 async fn a_made_up_call_gives_its_records_and_tells_what_the_handler_did() {
     let record = |partition| NewRecord::to("t").partition(partition).key("k").header("h", "text");

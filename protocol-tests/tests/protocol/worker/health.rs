@@ -1,6 +1,6 @@
 //! Health, stats and what a handler consumer logs.
 
-use milena::worker::State;
+use milena::worker::{OnFailure, State};
 use milena_mock::{Api, Fault};
 use tokio::time::sleep;
 use tracing::Level;
@@ -75,6 +75,35 @@ async fn a_long_rebalance_is_no_outage() {
     cluster.inject(Fault::on(Api::JoinGroup).delay(25 * SECOND));
     sleep(20 * SECOND).await;
     assert_eq!(first.handle.health().state(), State::Rebalancing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_without_partitions_is_ready() {
+    for protocol in ["classic", "consumer"] {
+        let cluster = filled(1, 1);
+        let builder = || {
+            client(&cluster).throttled_consumer("g").topics(["t"]).set("group.protocol", protocol)
+        };
+        let members = [start!(builder(), => |_| {}), start!(builder(), => |_| {})];
+        sleep(20 * SECOND).await;
+        assert_eq!(members.map(|it| it.handle.health().state()), [State::Running; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn warnings_name_the_record_and_its_causes_and_retries_do_not_flood_the_log() {
+    let (cluster, logs) = (filled(1, 500), Logs::capture(Level::WARN));
+    let policy = OnFailure::retry(2).backoff(11 * SECOND, 11 * SECOND).then_skip();
+    let builder = client(&cluster).key_ordered_consumer("g").topics(["t"]).on_failure(policy);
+    let run = start!(builder.stop_at_end(), => |_| {
+        Err(anyhow::anyhow!("the cause").context("the step"))?;
+    });
+    run.end().await.unwrap();
+    let text = logs.text();
+    assert_eq!((text.matches("retrying").count(), text.matches("left_out=490").count()), (20, 1));
+    let is_whole =
+        |line: &str| ["the step: the cause", "partition=", "offset="].map(|it| line.contains(it));
+    assert!(text.lines().all(|line| is_whole(line) == [true; 3]), "{text}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -120,7 +120,8 @@ async fn hooks_that_hang_keep_neither_the_shutdown_nor_its_commit_waiting() {
         let run = start!(builder, => |_| {});
         sleep(2 * SECOND).await;
         let began = Instant::now();
-        run.stop().await;
+        run.handle.stop();
+        assert_says(&run.end().await.unwrap_err(), "the on_revoked hook did not end in time");
         assert!(began.elapsed() < 25 * SECOND && cluster.group("g").unwrap().members().is_empty());
         assert_eq!(committed(&cluster, 0), expected);
     }

@@ -109,6 +109,30 @@ fn slow_lanes_of_many_partitions_do_not_each_hold_a_poll_and_all_get_their_turn(
 }
 
 #[test]
+fn many_partitions_that_fail_or_are_paused_neither_stop_the_others_nor_each_hold_a_poll() {
+    for pauses in [false, true] {
+        let runtime = runtime();
+        let cluster = runtime.block_on(filled((1000, 50, 5000), Compression::Lz4, |n| n));
+        let held = held(&runtime, async {
+            let builder = client(&cluster).key_ordered_consumer("g").topics(["t"]);
+            let run = start!(builder.on_failure(OnFailure::retry(1000)), => |record| {
+                if record.partition() < 600 && pauses {
+                    record.context().handle().pause([record.topic_partition()]);
+                }
+                if record.partition() < 600 {
+                    return Err("its shard is down".into());
+                }
+            });
+            sleep(10 * SECOND).await;
+            assert_eq!(run.handle.stats().summary().handled(), 400 * 50);
+            run
+        });
+        // The failing records are 150 MiB, and a retry for each would take 90 more.
+        assert!(held < 120, "{held} MiB");
+    }
+}
+
+#[test]
 fn a_handler_of_single_records_costs_no_allocation_for_each() {
     macro_rules! check {
         ($($kind:ident),*) => {$(

@@ -27,6 +27,13 @@ use crate::topic::TopicPartition;
 /// and little enough to be still in the processor's cache when it is read.
 const RUN_BYTES: usize = 256 << 10;
 
+#[derive(Clone, Copy)]
+pub(crate) struct ReadKind {
+    pub(crate) is_stream: bool,
+    /// The reader's own limit, which is at least 1. `max.poll.records` applies too.
+    pub(crate) max_records: usize,
+}
+
 /// What a reader finds at its queue.
 pub(crate) enum Output {
     Notice(Notice),
@@ -88,10 +95,10 @@ impl Delivery {
         cx: &mut Context,
         commits: &mut Commits,
         queue: QueueId,
-        stream_limit: Option<usize>,
+        read: ReadKind,
     ) -> Output {
         while let Some(id) = self.queues.first_ready(queue) {
-            let output = self.output_of(cx, commits, id, stream_limit);
+            let output = self.output_of(cx, commits, id, read);
             let partition = cx.partitions.get(id);
             // A partition keeps its turn while it has an open run, so that few runs are in memory.
             if output.is_none() || !partition.is_some_and(|it| it.buffer.has_open_run()) {
@@ -203,7 +210,7 @@ impl Delivery {
         cx: &mut Context,
         commits: &mut Commits,
         id: PartitionId,
-        stream_limit: Option<usize>,
+        read: ReadKind,
     ) -> Option<Output> {
         let partition = cx.partitions.change_quietly(id)?;
         let had_open_run = partition.buffer.has_open_run();
@@ -223,7 +230,7 @@ impl Delivery {
         }
 
         let most = cx.settings.consumer.max_poll_records;
-        let count = most.min(stream_limit.unwrap_or(most));
+        let count = most.min(read.max_records);
         if cx.settings.consumer.guarantee == Guarantee::AtMostOnce
             && partition.commit.confirmed() < Some(partition.buffer.offset_after(count)?.offset)
         {
@@ -231,10 +238,10 @@ impl Delivery {
             commits.commit_before_delivery(cx, id, end);
             return Some(Output::AwaitingCommit);
         }
-        match stream_limit {
-            Some(_) => (partition.buffer.share_with_stream(count))
+        match read.is_stream {
+            true => (partition.buffer.share_with_stream(count))
                 .map(|(records, counter)| Output::StreamRecords(records, counter)),
-            None => partition.buffer.take(count).map(Output::Records),
+            false => partition.buffer.take(count).map(Output::Records),
         }
     }
 

@@ -197,7 +197,8 @@ impl Application {
         }
         self.cluster.core.begin_read(queue, false);
         let found = loop {
-            let output = self.cluster.core.next_output(queue, is_stream.then_some(usize::MAX));
+            let read = crate::consumer::core::ReadKind { is_stream, max_records: usize::MAX };
+            let output = self.cluster.core.next_output(queue, read);
             assert!(!was_left_waiting || matches!(output, Output::Empty), "a wake-up was lost");
             match output {
                 Output::Decompress(job) if decompresses => self.decompress(&job),
