@@ -28,13 +28,13 @@ impl<M: Plain> Builder<M> {
 }
 
 type Response<I, S> = Result<<S as Service<I>>::Response, <S as Service<I>>::Error>;
-type Call<I, S> = Map<<S as Service<I>>::Future, fn(Response<I, S>) -> HandlerResult>;
+type Call<I, S> = Fuse<Map<<S as Service<I>>::Future, fn(Response<I, S>) -> HandlerResult>>;
 
 /// The mutexes make this `Sync`, which a service and its future need not be.
 struct ServiceHandler<I, S: Service<I>> {
     service: Mutex<S>,
     /// One box serves all the calls.
-    future: Mutex<Pin<Box<Fuse<Call<I, S>>>>>,
+    future: Mutex<Pin<Box<Call<I, S>>>>,
 }
 
 impl<I, S> ServiceHandler<I, S>
