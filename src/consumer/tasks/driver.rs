@@ -37,7 +37,7 @@ impl Driver {
     pub(super) async fn run(mut self) {
         loop {
             let work = self.shared.lock().run_due();
-            let Some(work) = work else { return };
+            let Some(work) = work else { break };
             let wake_at = self.start(work);
             let event = OptionFuture::from(self.events.as_mut().map(UnboundedReceiver::recv));
             tokio::select! {
@@ -54,6 +54,10 @@ impl Driver {
             }
             wake_at.inspect(|&due| self.shared.cluster().timer_watch().note(due));
         }
+        // Dropping an unread revocation releases its partitions, which must not happen before the
+        // member has been given the last commit. So the events are kept until the close has ended.
+        self.tasks = JoinSet::new();
+        let _outcome = self.shared.closed().await;
     }
 
     /// Returns when to come back.
