@@ -206,13 +206,16 @@ impl KeyedLane {
                     state.keys.finish(taken, is_finished, engine);
                     let next = caller.is_in_burst().then(|| state.keys.take(&mut slices, engine));
                     let next = next.flatten();
-                    state.idle_tasks += usize::from(next.is_none());
+                    state.idle_tasks += usize::from(next.is_none() && jobs == 1);
                     next
                 });
             }
             caller.release();
             if jobs > 1 {
+                // A burst has kept the thread from the sockets. The task is not idle meanwhile: its
+                // thread may go on to a call that blocks, and it would then be a spare that is stuck.
                 tokio::task::yield_now().await;
+                lock(&self.state).idle_tasks += 1;
             }
             if !self.wait_while_idle().await {
                 return;

@@ -1,5 +1,6 @@
 //! Keeps handlers that compute from starving the other tasks of their runtime.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,6 +16,10 @@ use crate::sync::lock;
 
 /// After handlers have used this much of the runtime's time, its timers and sockets get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(10);
+const LONGEST_YIELD: Duration = Duration::from_millis(2);
+/// A stand-in lists itself just before it becomes idle, and waking it in between has no effect on
+/// the caller's thread. So the oldest is used, and only when this many have come after it.
+const RESTING_STAND_INS: usize = 8;
 
 /// A tokio thread checks timers and sockets when it has no task to run, or else once in 61 tasks,
 /// and a task that they wake goes behind all the others. With many lanes that compute, a heartbeat
@@ -26,7 +31,7 @@ pub(super) struct Turns {
     line: tokio::sync::Mutex<()>,
     /// Empty tasks, and the wakers of those that are idle. See [`Self::share_woken_task`].
     stand_ins: Mutex<JoinSet<()>>,
-    idle_stand_ins: Arc<Mutex<Vec<Waker>>>,
+    idle_stand_ins: Arc<Mutex<VecDeque<Waker>>>,
 }
 
 impl Turns {
@@ -41,7 +46,9 @@ impl Turns {
     pub(super) async fn wait_for_turn(&self) {
         let first_in_line = self.line.lock().await;
         if self.is_slice_used() {
-            tokio::task::yield_now().await;
+            // A yield ends only when this thread is free again, and it may go on to a call that
+            // blocks. Any other thread can fire the timer, so the line does not wait for that call.
+            let _either = tokio::time::timeout(LONGEST_YIELD, tokio::task::yield_now()).await;
             self.busy_nanos.store(0, Relaxed);
         }
         drop(first_in_line);
@@ -78,15 +85,17 @@ impl Turns {
     /// Tokio keeps the task that was woken last for the thread that woke it, which may be about to
     /// block in the handler. An empty task takes that place, so that any thread can run the other.
     pub(super) fn share_woken_task(&self) {
-        let idle = lock(&self.idle_stand_ins).pop();
-        if let Some(stand_in) = idle {
+        let mut idle = lock(&self.idle_stand_ins);
+        let oldest = if idle.len() > RESTING_STAND_INS { idle.pop_front() } else { None };
+        drop(idle);
+        if let Some(stand_in) = oldest {
             return stand_in.wake();
         }
         if Handle::try_current().is_ok_and(|it| it.runtime_flavor() != RuntimeFlavor::CurrentThread)
         {
             let idle = self.idle_stand_ins.clone();
             lock(&self.stand_ins).spawn(poll_fn(move |cx| {
-                lock(&idle).push(cx.waker().clone());
+                lock(&idle).push_back(cx.waker().clone());
                 Poll::Pending
             }));
         }
