@@ -57,6 +57,7 @@ mod net;
 mod record;
 mod sync;
 mod topic;
+mod warning_limit;
 mod watch;
 mod wire;
 

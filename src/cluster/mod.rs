@@ -147,7 +147,7 @@ impl Cluster {
             pool: ConnectionPool::default(),
             suspects: Suspects::default(),
             has_reached_a_broker: AtomicBool::new(false),
-            timer_watch: TimerWatch::default(),
+            timer_watch: TimerWatch::new(),
             thread,
         });
         let runtime = context.dialer.runtime();

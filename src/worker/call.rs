@@ -49,8 +49,9 @@ impl Drop for CancelOnDrop<'_> {
 }
 
 impl Engine {
-    /// Calls the handler once, with records that have all failed equally often, and moves the records from `slices` into the outcome. A cancelled
-    /// call returns `None`, and leaves in `slices` the records that may still be handled.
+    /// Calls the handler once, with records that have all failed equally often, and moves them from
+    /// `slices` into the outcome. A cancelled call returns `None`, and leaves in `slices` the records
+    /// that may still be handled.
     pub(super) async fn call(
         &self,
         caller: &mut Caller<'_>,

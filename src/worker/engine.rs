@@ -10,13 +10,17 @@ use super::OnFailure;
 use super::control::Control;
 use super::gathering::GatheringWindow;
 use super::handler::DynHandler;
-use super::process::WarningLimit;
 use super::read_ahead::ReadAhead;
 use super::stats::Summary;
 use super::turns::Turns;
 use crate::error::{Error, ErrorKind};
 use crate::producer::Producer;
 use crate::sync::lock;
+use crate::warning_limit::WarningLimit;
+
+/// In an outage every record fails, and a warning for each would drown the log.
+const RETRY_WARNINGS_IN_INTERVAL: u64 = 10;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -109,7 +113,7 @@ impl Engine {
             turns: Turns::default(),
             read_ahead: Arc::default(),
             held_by_stuck_lanes: Arc::default(),
-            retry_warnings: Mutex::default(),
+            retry_warnings: WarningLimit::new(RETRY_WARNINGS_IN_INTERVAL, WARNING_INTERVAL).into(),
             last_retries: Mutex::default(),
             started: (Instant::now(), wall_time()),
         }

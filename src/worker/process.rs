@@ -16,35 +16,12 @@ use crate::sync::lock;
 /// How long records wait when the handler kept none of them, so that its lane does not spin.
 pub(super) const KEPT_NOTHING_DELAY: Duration = Duration::from_millis(100);
 
-/// In an outage every record fails, and a warning for each would drown the log.
-const WARNINGS_IN_INTERVAL: u64 = 10;
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-
 /// What [`Engine::process`] tells its caller on the way.
 pub(super) enum Step {
     /// The first call no longer has to wait.
     Admitted,
     /// A call has left records unfinished, which may take long from here on.
     Retrying,
-}
-
-#[derive(Default)]
-pub(super) struct WarningLimit {
-    interval_ends: Option<Instant>,
-    count: u64,
-}
-
-impl WarningLimit {
-    /// If this warning is to be logged, gives the number of those left out just before it.
-    fn admit(&mut self, now: Instant) -> Option<u64> {
-        let mut left_out = 0;
-        if self.interval_ends.is_none_or(|end| now >= end) {
-            self.interval_ends = Some(now + WARNING_INTERVAL);
-            left_out = std::mem::take(&mut self.count).saturating_sub(WARNINGS_IN_INTERVAL);
-        }
-        self.count += 1;
-        (self.count <= WARNINGS_IN_INTERVAL).then_some(left_out)
-    }
 }
 
 impl Engine {

@@ -227,7 +227,7 @@ impl<M: Membership> Driver<M> {
             () = or_never(deadline.map(sleep_until)) => {}
         }
         let timer_watch = self.connections.cluster.timer_watch();
-        if let Some(late) = deadline.and_then(|due| timer_watch.lateness(due.max(now))) {
+        if let Some(late) = deadline.and_then(|due| timer_watch.note(due.max(now))) {
             self.state.note_blocked(late);
         }
     }

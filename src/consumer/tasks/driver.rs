@@ -52,7 +52,9 @@ impl Driver {
                 () = self.shared.driver_woken() => {}
                 Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
             }
-            wake_at.inspect(|&due| self.shared.cluster().timer_watch().note(due));
+            if let Some(due) = wake_at {
+                self.shared.cluster().timer_watch().note(due);
+            }
         }
         // Dropping an unread revocation releases its partitions, which must not happen before the
         // member has been given the last commit. So the events are kept until the close has ended.

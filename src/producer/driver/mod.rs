@@ -191,7 +191,9 @@ impl Driver {
                 () = tokio::task::yield_now(), if at_once => {}
                 () = commands.wake_driver.notified() => {}
                 () = metadata.changed() => metadata.mark_changed(),
-                () = &mut timer, if !at_once => self.cluster.timer_watch().note(timer.deadline()),
+                () = &mut timer, if !at_once => {
+                    self.cluster.timer_watch().note(timer.deadline());
+                }
             }
         }
         self.end(closed());

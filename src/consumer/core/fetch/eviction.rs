@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::consumer::core::actions::Log;
 use crate::consumer::core::context::Context;
 use crate::consumer::core::partitions::{PartitionId, Partitions};
+use crate::warning_limit::WarningLimit;
 
 const WAIT_WHILE_IDLE: Duration = Duration::from_millis(100);
 const WAIT_WHILE_READING: Duration = Duration::from_secs(1);
@@ -56,12 +57,17 @@ pub(super) struct Evictor {
     evicted_at: Instant,
     /// What has been dropped since the last warning, and when that was.
     unreported: usize,
-    warned_at: Option<Instant>,
+    warnings: WarningLimit,
 }
 
 impl Evictor {
     pub(super) fn new(now: Instant) -> Self {
-        Self { delivered_at: now, evicted_at: now, unreported: 0, warned_at: None }
+        Self {
+            delivered_at: now,
+            evicted_at: now,
+            unreported: 0,
+            warnings: WarningLimit::new(1, WARNING_INTERVAL),
+        }
     }
 
     pub(super) fn note_delivery(&mut self, now: Instant) {
@@ -92,9 +98,8 @@ impl Evictor {
             cx.actions.logs.push(Log::Evicted(partition.name().clone()));
         }
         if self.unreported > cx.settings.consumer.buffer_bytes
-            && self.warned_at.is_none_or(|at| cx.now >= at + WARNING_INTERVAL)
+            && self.warnings.admit(cx.now).is_some()
         {
-            self.warned_at = Some(cx.now);
             cx.actions
                 .logs
                 .push(Log::EvictingOften { bytes: std::mem::take(&mut self.unreported) });
