@@ -98,3 +98,44 @@ impl Drop for Driver {
         self.shared.lock().end(Error::task_ended(std::thread::panicking()).fatal());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use milena_mock::MockCluster;
+    use tokio::sync::oneshot::error::TryRecvError;
+    use tokio::sync::{mpsc, oneshot};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::Client;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// On several threads, the member can announce a revocation after the driver's last look at its
+    /// events, and before the committer has handed it the last commit.
+    #[tokio::test(start_paused = true)]
+    async fn a_revocation_that_crosses_a_close_is_not_released_before_the_close_has_ended() {
+        let mock = MockCluster::in_memory(1).unwrap();
+        let builder = Client::builder().brokers(mock.bootstrap());
+        let connector = move |host: String, port| std::future::ready(mock.connect(&host, port));
+        let client = builder.connector(connector).build().unwrap();
+        let (cluster, config) = (client.cluster(), client.consumer().config);
+        let shared = Arc::new(Shared::new(cluster, &config, None, cluster.metadata()));
+        let (member, events) = mpsc::unbounded_channel();
+        let driver = tokio::spawn(Driver::new(shared.clone(), Some(events), cluster.watch()).run());
+
+        shared.lock().close(SECOND);
+        sleep(SECOND).await;
+        let (release, mut released) = oneshot::channel();
+        let (partitions, deadline) = (vec![("t", 0).into()], Instant::now() + SECOND);
+        drop(member.send(MemberEvent::Revoking { partitions, release, deadline }));
+        sleep(SECOND).await;
+        assert_eq!(released.try_recv(), Err(TryRecvError::Empty));
+
+        shared.finish_close(Ok(()));
+        driver.await.unwrap();
+        assert_eq!(released.try_recv(), Err(TryRecvError::Closed));
+    }
+}
