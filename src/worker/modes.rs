@@ -87,6 +87,9 @@ impl Client {
 
 impl<M: Plain> Builder<M> {
     /// Commits records before they are handled, so that a crash loses some and repeats none.
+    ///
+    /// A handler of single records waits for a commit before each one, unless
+    /// [`batch_size`](Self::batch_size) lets several share it.
     pub fn at_most_once(self) -> Self {
         self.guarantee(Guarantee::AtMostOnce)
     }

@@ -76,7 +76,7 @@ impl LaneReader {
 
     /// The next records, or `None` when the lane is to end. Cancel-safe.
     ///
-    /// While the lanes that are stuck hold too much, a poll gives only up to `room` records.
+    /// `room` is how many more records the lane has room for, which a poll may usually exceed.
     pub(super) async fn next(&mut self, room: usize) -> Option<RecordSlice> {
         let engine = self.engine.clone();
         while !engine.control.is_stopping() {
@@ -93,8 +93,7 @@ impl LaneReader {
             let poll = |cx: &mut Context<'_>| match engine.read_ahead.is_full() {
                 true => Poll::Pending,
                 false => {
-                    let is_limited = engine.held_by_stuck_lanes.is_full();
-                    self.events.set_max_records(if is_limited { room } else { usize::MAX });
+                    self.events.set_max_records(poll_limit(&engine, room));
                     self.assignment.poll_take(&mut self.events, cx)
                 }
             };
@@ -177,4 +176,14 @@ impl LaneReader {
         });
         due
     }
+}
+
+/// The most records in the next poll, besides `max.poll.records`.
+fn poll_limit(engine: &Engine, room: usize) -> usize {
+    let mut limit = if engine.held_by_stuck_lanes.is_full() { room } else { usize::MAX };
+    // At-most-once commits whatever is polled, so the handler must be able to take it soon.
+    if engine.consumer_config.at_most_once {
+        limit = limit.min(engine.control.limiter.one_second().0);
+    }
+    limit
 }

@@ -55,8 +55,11 @@ async fn run(
     check(&settings)?;
     let consumer_config = consumer_config(&settings);
     let options = &mut settings.options;
-    let rate = settings.control.limiter.one_second().0;
-    let consumer = configure(settings.consumer, &settings.topics, options, &consumer_config, rate);
+    if takes_one_record && consumer_config.at_most_once && !options.has_own_batching {
+        // A slow handler could not get through a whole committed batch before a shutdown ends.
+        options.batch_size = 1;
+    }
+    let consumer = configure(settings.consumer, &settings.topics, options, &consumer_config);
     if takes_one_record {
         options.batch_size = 1;
     }
@@ -153,7 +156,6 @@ fn configure(
     topics: &[String],
     options: &Options,
     consumer_config: &ConsumerConfig,
-    records_per_second: usize,
 ) -> ConsumerBuilder {
     consumer.config.consumer.serves_handlers = true;
     // The retry topic must be read from its beginning whatever `auto.offset.reset` says, because
@@ -165,9 +167,8 @@ fn configure(
         && group.strategies.is_none()
         && group.co_partitioned.is_empty();
     // At-most-once commits whatever is polled, and a crash loses it. So poll one batch at a time.
-    let batch_size = options.batch_size.min(records_per_second);
     let max_poll_records =
-        batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
+        options.batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
     let consumer = (consumer.topics(topics).topics(&options.on_failure.retry_topic))
         .auto_commit(options.mode != Mode::Transactional)
         .max_poll_records(max_poll_records)

@@ -116,7 +116,7 @@ async fn a_pause_lasts_over_rebalances_and_delays_neither_them_nor_a_shutdown() 
 async fn at_most_once_hands_over_what_it_has_committed_before_it_stops_even_when_paused() {
     for_each_kind!(cluster = one_key(1, 20).await, builder => {
         let seen = Seen::new();
-        let run = start!(builder().at_most_once(), seen => |record| {
+        let run = start!(builder().at_most_once().batch_size(10), seen => |record| {
             seen.push(record.offset());
             record.context().handle().pause_all();
         });
@@ -125,6 +125,26 @@ async fn at_most_once_hands_over_what_it_has_committed_before_it_stops_even_when
         run.stop().await;
         assert_eq!(seen.all(), Vec::from_iter(0..committed(&cluster, 0)));
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_most_once_commits_ahead_by_a_second_of_the_rate_that_is_in_force() {
+    let (cluster, seen) = (filled(1, 5000), Seen::new());
+    let builder = client(&cluster).throttled_consumer("g").topics(["t"]).records_per_second(20);
+    let (handle, sizes) = (builder.handle(), Seen::new());
+    let task = tokio::spawn(builder.at_most_once().run(handler!(seen, sizes => |batch| {
+        batch.iter().for_each(|record| seen.push(record.offset()));
+        sizes.push(batch.len());
+    })));
+    for rate in [50, 2] {
+        handle.set_records_per_second(rate).unwrap();
+        sleep(40 * SECOND).await;
+        assert_eq!(sizes.all().pop(), Some(rate));
+        let ahead = committed(&cluster, 0) as usize - seen.len();
+        assert!(ahead <= 2 * rate, "{ahead} ahead at {rate} a second");
+    }
+    Running { handle, task }.stop().await;
+    assert_eq!(seen.all(), Vec::from_iter(0..committed(&cluster, 0)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -133,3 +133,17 @@ async fn a_call_hears_of_a_revocation_and_of_a_shutdown_in_time_to_finish() {
     assert_eq!(ended.all(), [(true, false); 2]);
     assert_eq!([committed(&cluster, 0), committed(&cluster, 1)], [3, 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn at_most_once_loses_no_record_when_a_slow_handler_is_stopped() {
+    for_each_kind!(cluster = filled(1, 500), builder => {
+        let seen = Seen::new();
+        let run = start!(builder().at_most_once(), seen => |record| {
+            seen.push(record.offset());
+            sleep(SECOND).await;
+        });
+        eventually("some records", || seen.len() >= 3).await;
+        assert!(run.stop().await.abandoned().is_empty());
+        assert_eq!(seen.len() as i64, committed(&cluster, 0));
+    });
+}

@@ -234,7 +234,8 @@ impl Delivery {
         if cx.settings.consumer.guarantee == Guarantee::AtMostOnce
             && partition.commit.confirmed() < Some(partition.buffer.offset_after(count)?.offset)
         {
-            let end = partition.buffer.offset_after(most)?;
+            // A stream's own limit only makes it yield, and it comes back for the rest at once.
+            let end = partition.buffer.offset_after(if read.is_stream { most } else { count })?;
             commits.commit_before_delivery(cx, id, end);
             return Some(Output::AwaitingCommit);
         }
