@@ -25,7 +25,7 @@ pub enum State {
     /// It is giving up partitions, or joining its group again.
     Rebalancing,
     /// Its partitions wait for the `on_assigned` hook, for a table, or for co-partitioned topics to
-    /// agree.
+    /// agree. Or a topic that it names does not exist, or may not be read.
     Waiting,
     /// It has not joined its group yet.
     Starting,
@@ -91,7 +91,7 @@ impl Health {
         self.oldest_call
     }
 
-    /// Why it is disconnected or has stopped, if an error is known.
+    /// Why it is disconnected, waits for a topic or has stopped, if an error is known.
     pub fn error(&self) -> Option<&Error> {
         self.error.as_ref()
     }
@@ -103,6 +103,8 @@ fn state_of(member: &MemberState) -> (State, Option<Error>) {
         return (State::Disconnected, group.last_failure);
     } else if !group.has_joined || !member.has_had_assignment() {
         State::Starting
+    } else if group.topic_error.is_some() {
+        return (State::Waiting, group.topic_error);
     } else if member.is_waiting() {
         State::Waiting
     } else if group.is_stable {

@@ -280,6 +280,8 @@ impl<M: Membership> Driver<M> {
         } else if let (Some(_), Some(error)) = (&self.next_subscription, metadata.last_error()) {
             self.state.failed(error.clone(), now);
         }
+        self.state.topic_error =
+            self.state.topics.subscription().and_then(|it| topics::first_error(&metadata, it));
         let error_of = |topic: &str| topics::lasting_error(&metadata, topic);
         for error in self.state.topics.update(topics::known_topics(&metadata), error_of) {
             self.state.owned.report(error);

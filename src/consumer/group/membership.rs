@@ -119,6 +119,8 @@ pub(super) struct MemberState {
     /// since.
     unanswered_since: Option<Instant>,
     last_failure: Option<Error>,
+    /// See [`MemberHealth::topic_error`].
+    pub(super) topic_error: Option<Error>,
 }
 
 impl MemberState {
@@ -139,6 +141,7 @@ impl MemberState {
             blocked_for: Duration::ZERO,
             unanswered_since: None,
             last_failure: None,
+            topic_error: None,
         }
     }
 
@@ -201,6 +204,7 @@ impl MemberState {
             // A JoinGroup waits for the other members, so only a failure tells anything then.
             in_doubt_since: self.unanswered_since.filter(|_| is_stable).or(self.failing_since),
             last_failure: self.last_failure.clone(),
+            topic_error: self.topic_error.clone(),
         }
     }
 

@@ -83,6 +83,8 @@ pub(crate) struct MemberHealth {
     /// Since when the coordinator has been failing, or has owed the answer to a heartbeat.
     pub(crate) in_doubt_since: Option<Instant>,
     pub(crate) last_failure: Option<Error>,
+    /// Why a topic that the subscription names cannot be read, even if that may soon pass.
+    pub(crate) topic_error: Option<Error>,
 }
 
 /// An offset to commit.

@@ -39,6 +39,11 @@ pub(super) fn lasting_error(metadata: &Metadata, topic: &str) -> Option<Error> {
     metadata.topic_error(topic).filter(lasting).cloned()
 }
 
+/// Why one of the topics that a subscription names cannot be read at this moment.
+pub(super) fn first_error(metadata: &Metadata, subscription: &Subscription) -> Option<Error> {
+    subscription.topics().find_map(|name| Some(metadata.topic_error(name)?.clone().in_topic(name)))
+}
+
 pub(super) struct Topics {
     subscription: Option<Subscription>,
     co_partitioned: Vec<CoPartitioned>,

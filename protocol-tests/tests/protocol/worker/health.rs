@@ -91,6 +91,27 @@ async fn a_member_without_partitions_is_ready() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn it_is_never_ready_while_a_topic_that_it_names_is_missing() {
+    for protocol in ["classic", "consumer"] {
+        let cluster = filled(1, 1);
+        let builder = client(&cluster).throttled_consumer("g").topics(["t", "odrers"]);
+        let run = start!(builder.set("group.protocol", protocol), => |_| {});
+        for _ in 0..600 {
+            assert!(!run.handle.health().is_ready(), "{protocol}");
+            sleep(SECOND / 10).await;
+        }
+        let health = run.handle.health();
+        assert!(health.state() == State::Waiting && health.is_live(SECOND), "{health}");
+        assert!(health.to_string().contains("odrers"), "{health}");
+        assert_eq!(run.handle.stats().summary().handled(), 1);
+
+        cluster.create_topic("odrers", 1).unwrap();
+        eventually("readiness", || run.handle.health().state() == State::Running).await;
+        assert!(run.handle.health().error().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn warnings_name_the_record_and_its_causes_and_retries_do_not_flood_the_log() {
     let (cluster, logs) = (filled(1, 500), Logs::capture(Level::WARN));
     let policy = OnFailure::retry(2).backoff(11 * SECOND, 11 * SECOND).then_skip();
