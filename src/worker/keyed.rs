@@ -262,8 +262,8 @@ impl KeyedLane {
         } else if needs_spare_task && let Some(tasks) = &mut *lock(&self.tasks) {
             tasks.spawn(self.clone().work());
         }
-        if needs_spare_task {
-            self.engine.turns.share_woken_task();
+        if needs_spare_task || has_room_again {
+            self.engine.turns.stand_ins.share_woken_task();
         }
         result
     }

@@ -60,6 +60,7 @@ mod run;
 #[cfg(feature = "tower")]
 mod service;
 mod span;
+mod stand_ins;
 mod stats;
 mod tables;
 #[cfg(feature = "test-util")]

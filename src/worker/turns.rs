@@ -1,25 +1,18 @@
 //! Keeps handlers that compute from starving the other tasks of their runtime.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::sync::lock;
+use super::stand_ins::StandIns;
 
 /// After handlers have used this much of the runtime's time, its timers and sockets get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(10);
 const LONGEST_YIELD: Duration = Duration::from_millis(2);
-/// A stand-in lists itself just before it becomes idle, and waking it in between has no effect on
-/// the caller's thread. So the oldest is used, and only when this many have come after it.
-const RESTING_STAND_INS: usize = 8;
 
 /// A tokio thread checks timers and sockets when it has no task to run, or else once in 61 tasks,
 /// and a task that they wake goes behind all the others. With many lanes that compute, a heartbeat
@@ -29,9 +22,7 @@ const RESTING_STAND_INS: usize = 8;
 pub(super) struct Turns {
     busy_nanos: AtomicU64,
     line: tokio::sync::Mutex<()>,
-    /// Empty tasks, and the wakers of those that are idle. See [`Self::share_woken_task`].
-    stand_ins: Mutex<JoinSet<()>>,
-    idle_stand_ins: Arc<Mutex<VecDeque<Waker>>>,
+    pub(super) stand_ins: StandIns,
 }
 
 impl Turns {
@@ -52,7 +43,7 @@ impl Turns {
             self.busy_nanos.store(0, Relaxed);
         }
         drop(first_in_line);
-        self.share_woken_task();
+        self.stand_ins.share_woken_task();
     }
 
     /// Runs a call whose first poll is at `began`, and makes each later poll wait for its turn,
@@ -79,25 +70,6 @@ impl Turns {
                 self.wait_for_turn().await;
             }
             began = Instant::now();
-        }
-    }
-
-    /// Tokio keeps the task that was woken last for the thread that woke it, which may be about to
-    /// block in the handler. An empty task takes that place, so that any thread can run the other.
-    pub(super) fn share_woken_task(&self) {
-        let mut idle = lock(&self.idle_stand_ins);
-        let oldest = if idle.len() > RESTING_STAND_INS { idle.pop_front() } else { None };
-        drop(idle);
-        if let Some(stand_in) = oldest {
-            return stand_in.wake();
-        }
-        if Handle::try_current().is_ok_and(|it| it.runtime_flavor() != RuntimeFlavor::CurrentThread)
-        {
-            let idle = self.idle_stand_ins.clone();
-            lock(&self.stand_ins).spawn(poll_fn(move |cx| {
-                lock(&idle).push_back(cx.waker().clone());
-                Poll::Pending
-            }));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use milena_mock::{MockCluster, Record};
@@ -67,22 +68,38 @@ fn quick_and_waiting_calls_keep_each_key_in_order_and_are_all_counted() {
     });
 }
 
-/// Quick calls share a task, which must not make those that compute wait for one another.
-#[tokio::test(flavor = "multi_thread", worker_threads = 6)]
-async fn calls_that_never_await_run_on_several_threads_within_one_partition() {
-    let cluster = keyed(1, |number| number);
-    let arrived = Arc::new((Mutex::new(0), Condvar::new()));
-    let consumer = hasty_client(&cluster, "keys").key_ordered_consumer("g").topics(["t"]);
-    let run = consumer.stop_at_end().run(move |batch| {
-        let (count, changed) = &*arrived;
-        if batch.iter().all(|record| (1000..1004).contains(&record.offset())) {
-            let mut count = count.lock().unwrap();
-            *count += 1;
-            changed.notify_all();
-            let waited = changed.wait_timeout_while(count, HANG, |count| *count < 4).unwrap().1;
-            assert!(!waited.timed_out(), "four calls were never under way together");
-        }
-        async { Ok(()) }
+#[derive(Debug)]
+struct Meetings {
+    /// In every run of this many records, the first four calls block until all four have begun.
+    every: i64,
+    /// How long each other call computes, so that the lanes' time slice runs out at varying points.
+    busy: Duration,
+}
+
+/// Quick calls share a task, and tasks yield their thread. Neither must make a call wait for one
+/// that blocks.
+#[test]
+fn calls_that_never_await_run_on_several_threads_within_one_partition() {
+    let choose = |rng: &mut Rng| Meetings {
+        every: *rng.choice(&[10, 100, 1000]).unwrap(),
+        busy: Duration::from_micros(*rng.choice(&[0, 10, 50]).unwrap()),
+    };
+    stress(choose, |Meetings { every, busy }, _| async move {
+        let cluster = keyed(1, |number| number);
+        let arrived = Arc::new((Mutex::new(BTreeMap::new()), Condvar::new()));
+        let consumer = hasty_client(&cluster, "keys").key_ordered_consumer("g").topics(["t"]);
+        let run = consumer.stop_at_end().run_each(move |record| {
+            let (meeting, began) = (record.offset() / every, Instant::now());
+            if record.offset() % every < 4 {
+                let mut counts = arrived.0.lock().unwrap();
+                *counts.entry(meeting).or_insert(0) += 1;
+                arrived.1.notify_all();
+                let waited = arrived.1.wait_timeout_while(counts, HANG / 2, |it| it[&meeting] < 4);
+                assert!(!waited.unwrap().1.timed_out(), "four calls were never under way together");
+            }
+            while began.elapsed() < busy {}
+            async { Ok(()) }
+        });
+        assert_eq!(run.await.unwrap().handled(), RECORDS as u64);
     });
-    assert_eq!(run.await.unwrap().handled(), RECORDS as u64);
 }
