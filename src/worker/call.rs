@@ -67,10 +67,11 @@ impl Engine {
             has_waited = true;
             unreported.report(self);
         };
-        let (result, last_poll) =
-            (self.run_handler(instance, slices, context, started, before_waiting))
-                .instrument(span.clone())
-                .await;
+        let (result, last_poll) = {
+            // The future is large, and `instrument` would copy it for each call if it were not pinned.
+            let run = pin!(self.run_handler(instance, slices, context, started, before_waiting));
+            run.instrument(span.clone()).await
+        };
         let record_results = caller.end_call(count, started, last_poll, has_waited);
         let Some(result) = result else {
             slices.retain(|slice| slice.phase() != Phase::Ended && self.control.error().is_none());
