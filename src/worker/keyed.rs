@@ -10,10 +10,11 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep};
 
+use super::assignment::RecordSlice;
 use super::caller::Caller;
 use super::engine::Engine;
 use super::handler::HandlerPool;
-use super::keys::KeyQueues;
+use super::keys::{KeyQueues, Taken};
 use super::process::Step;
 use super::read_ahead::{self, Share};
 use super::reader::LaneReader;
@@ -25,6 +26,8 @@ const WINDOW_RECORDS: usize = 10_000;
 const WINDOW_BYTES: usize = 32 << 20;
 /// The memory for a waiting record besides its bytes, when it has been copied.
 const RECORD_OVERHEAD: usize = 400;
+/// The memory for a job that waits to retry, most of it its task.
+const RETRY_OVERHEAD: usize = 3000;
 /// About what one poll gives. Where each partition has a single key, each call needs one.
 const POLL_BYTES: usize = 512 << 10;
 /// What stuck lanes may hold beyond their parts of the window, before polls are made smaller.
@@ -121,9 +124,20 @@ impl State {
         records == 0 || (records < self.window.0 && bytes < self.window.1)
     }
 
+    /// A record takes far more memory once it waits to retry. In an outage all of them would, so a
+    /// lane whose window is full of those begins no more while the stuck lanes hold too much.
+    fn may_take(&self, engine: &Engine) -> bool {
+        self.retrying_jobs < self.window.0.max(1) || !engine.held_by_stuck_lanes.is_full()
+    }
+
+    fn take(&mut self, slices: &mut Vec<RecordSlice>, engine: &Engine) -> Option<Taken> {
+        self.may_take(engine).then(|| self.keys.take(slices, engine))?
+    }
+
     fn count_excess(&mut self) {
         let (records, bytes) = self.keys.held();
-        let excess = (bytes + records * RECORD_OVERHEAD).saturating_sub(self.window.1);
+        let memory = bytes + records * RECORD_OVERHEAD + self.retrying_jobs * RETRY_OVERHEAD;
+        let excess = memory.saturating_sub(self.window.1);
         // Rounding spares most calls the lock that all lanes share.
         let excess = excess.next_multiple_of(16 << 10);
         let stuck = if self.is_paused || self.retrying_jobs > 0 { excess } else { 0 };
@@ -183,7 +197,7 @@ impl KeyedLane {
         let (mut caller, mut slices) = (Caller::new(engine, &self.pool), Vec::new());
         loop {
             let mut next = self.update(|state| {
-                let next = state.keys.take(&mut slices, engine);
+                let next = state.take(&mut slices, engine);
                 state.has_spare_task = next.is_some();
                 state.idle_tasks += usize::from(next.is_none());
                 next
@@ -204,7 +218,7 @@ impl KeyedLane {
                 next = self.update(|state| {
                     state.retrying_jobs -= usize::from(is_retrying);
                     state.keys.finish(taken, is_finished, engine);
-                    let next = caller.is_in_burst().then(|| state.keys.take(&mut slices, engine));
+                    let next = caller.is_in_burst().then(|| state.take(&mut slices, engine));
                     let next = next.flatten();
                     state.idle_tasks += usize::from(next.is_none() && jobs == 1);
                     next
@@ -246,7 +260,8 @@ impl KeyedLane {
         let mut state = lock(&self.state);
         let result = change(&mut state);
         state.count_excess();
-        let needs_spare_task = !state.has_spare_task && state.keys.may_have_job();
+        let needs_spare_task =
+            !state.has_spare_task && state.keys.may_have_job() && state.may_take(&self.engine);
         state.has_spare_task |= needs_spare_task;
         let has_idle_task = needs_spare_task && state.idle_tasks > 0;
         state.idle_tasks -= usize::from(has_idle_task);

@@ -11,7 +11,7 @@ use milena::producer::Record;
 use milena::worker::OnFailure;
 use milena_mock::MockCluster;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Running, SECOND, start};
 use crate::support::{client, eventually, mock};
@@ -156,4 +156,23 @@ fn a_handler_of_single_records_costs_no_allocation_for_each() {
         )*};
     }
     check!(batch_consumer, throttled_consumer, key_ordered_consumer);
+}
+
+#[test]
+fn an_outage_keeps_a_bounded_number_of_small_keys_waiting_to_retry() {
+    runtime().block_on(async {
+        let cluster = filled((100, 500, 10), Compression::None, |offset| offset).await;
+        let (failed_keys, mended_at) =
+            (Arc::new(AtomicUsize::new(0)), Instant::now() + 20 * SECOND);
+        let policy = OnFailure::retry(1).backoff(30 * SECOND, 30 * SECOND);
+        let builder = client(&cluster).key_ordered_consumer("g").topics(["t"]).on_failure(policy);
+        let run = start!(builder.stop_at_end(), failed_keys => |_| {
+            if Instant::now() < mended_at {
+                failed_keys.fetch_add(1, Relaxed);
+                return Err("the database is down".into());
+            }
+        });
+        assert_eq!(run.end().await.unwrap().handled(), 50_000);
+        assert!((10_000..20_000).contains(&failed_keys.load(Relaxed)), "{failed_keys:?}");
+    });
 }
