@@ -28,7 +28,7 @@ impl AssignmentEpoch {
 }
 
 /// Where a record came from, which decides whether its offset may still be committed.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) assignment: AssignmentEpoch,
     pub(crate) log: LogId,

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::select_all;
 
+use super::started::Started;
 use crate::consumer::{self, Consumer, Position};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{AtomicBool, AtomicI64, AtomicUsize, Notify, lock};
@@ -71,6 +72,7 @@ pub(super) struct AssignedPartition {
     /// Each read holds a receiver.
     reads: watch::Sender<()>,
     poll_lock: PollLock,
+    is_at_most_once: bool,
 }
 
 const NOT_AT_END: i64 = i64::MIN;
@@ -90,15 +92,6 @@ pub(super) struct PartitionState {
     started: Mutex<Started>,
     /// The offset of the last end-of-partition event, or `NOT_AT_END` if records have come since.
     end: AtomicI64,
-}
-
-#[derive(Default)]
-struct Started {
-    /// The highest offset at which a call has begun.
-    highest: i64,
-    /// Set once records above `highest` may have been left to the next owner. It then rises no
-    /// further.
-    is_final: bool,
 }
 
 impl PartitionState {
@@ -195,7 +188,7 @@ impl std::ops::Deref for AssignedPartition {
 }
 
 impl AssignedPartition {
-    pub(super) fn new(name: TopicPartition, poll_lock: PollLock) -> Self {
+    pub(super) fn new(name: TopicPartition, poll_lock: PollLock, is_at_most_once: bool) -> Self {
         let state = PartitionState {
             name,
             phase: (Phase::Active as usize).into(),
@@ -206,7 +199,7 @@ impl AssignedPartition {
             started: Mutex::default(),
             end: NOT_AT_END.into(),
         };
-        Self { state: Arc::new(state), reads: watch::Sender::default(), poll_lock }
+        Self { state: Arc::new(state), reads: watch::Sender::default(), poll_lock, is_at_most_once }
     }
 
     pub(super) fn name(&self) -> &TopicPartition {
@@ -215,9 +208,22 @@ impl AssignedPartition {
 
     /// Ties records to this assignment, which is not drained until the slice is dropped.
     pub(super) fn track(&self, records: consumer::Batch) -> RecordSlice {
+        if self.is_at_most_once {
+            lock(&self.started).note_committed(&records);
+        }
         let slice = RecordSlice { records, failures: 0, in_flight: self.in_flight() };
         self.end.store(NOT_AT_END, Ordering::SeqCst);
         slice
+    }
+
+    /// Under at-most-once, takes back the commit of the records that lie beyond all calls so far, so
+    /// that the next owner reads them. No call begins with them afterwards. The partition must not be
+    /// able to deliver.
+    pub(super) fn give_back(&self, consumer: &Consumer) {
+        let from = lock(&self.started).give_up_committed();
+        if let Some(from) = from.filter(|_| !self.is_sought()) {
+            consumer.give_back(&self.name, &from);
+        }
     }
 
     /// Keeps the assignment from draining, as its records do.
@@ -309,11 +315,8 @@ impl RecordSlice {
 
     /// Notes that a call begins, unless it would overtake records that were left unfinished.
     pub(super) fn try_start(&self) -> bool {
-        let (offset, mut started) = (self.first_offset(), lock(&self.partition().started));
-        if !started.is_final {
-            started.highest = started.highest.max(offset);
-        }
-        offset <= started.highest
+        let offset = self.first_offset();
+        lock(&self.partition().started).try_start(offset, &self.records)
     }
 
     /// Whether a call has started with later records. If so and this slice stayed unfinished, the
@@ -321,9 +324,8 @@ impl RecordSlice {
     /// answer final: [`try_start`](Self::try_start) refuses calls on other threads that were about
     /// to overtake.
     pub(super) fn decide_if_overtaken(&self) -> bool {
-        let mut started = lock(&self.partition().started);
-        started.is_final = true;
-        self.first_offset() < started.highest
+        let offset = self.first_offset();
+        lock(&self.partition().started).decide_if_overtaken(offset)
     }
 
     pub(super) fn first_offset(&self) -> i64 {

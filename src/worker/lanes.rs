@@ -57,7 +57,8 @@ impl Lanes {
     /// An assignment for the partition's lane, which gets it with the next [`update`](Self::update).
     pub(super) fn new_assignment(&mut self, partition: &TopicPartition) -> AssignedPartition {
         let lane = self.lanes.entry(self.lane_of(partition)).or_default();
-        AssignedPartition::new(partition.clone(), lane.poll_lock.clone())
+        let is_at_most_once = self.engine.consumer_config.at_most_once;
+        AssignedPartition::new(partition.clone(), lane.poll_lock.clone(), is_at_most_once)
     }
 
     /// Sends the lanes of these partitions their current assignment, starting or ending lanes as

@@ -39,7 +39,8 @@ const REASSIGNMENT_TIME: Duration = Duration::from_secs(10);
 /// - A new partition delivers only after the `on_assigned` hook, and once its tables have caught
 ///   up.
 /// - A revocation is released only when its partitions are drained or the grace period is over, and
-///   after the `on_revoked` hook. Their assignments end first, so a late result is never committed.
+///   after the `on_revoked` hook. Their assignments end first, so a late result is never committed,
+///   and what at-most-once has committed beyond its calls is given back.
 /// - Once it is leaving, it pauses newly assigned partitions and starts no lane for them.
 pub(super) struct Member {
     engine: Arc<Engine>,
@@ -96,7 +97,12 @@ impl Member {
         self.serve_until(timeout_at(deadline - closing_time, drain(assignments.clone()))).await;
 
         let busy = assignments.iter().filter(|it| it.has_records_in_flight()).map(|it| it.name());
-        let (busy, mut abandoned) = (Vec::from_iter(busy), consumer.status());
+        let busy = Vec::from_iter(busy);
+        if !busy.is_empty() {
+            tracing::warn!(partitions = ?busy, "cancelling handlers that outlasted the shutdown timeout");
+        }
+        assignments.iter().for_each(|assigned| assigned.give_back(&consumer));
+        let mut abandoned = consumer.status();
         abandoned.retain(|status| busy.binary_search(&status.partition()).is_ok());
         engine.count(Summary { abandoned, ..Summary::default() });
         assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
@@ -134,6 +140,9 @@ impl Member {
                     if stops_at_end && self.stable_at.is_some() =>
                 {
                     if self.stable_at <= Some(Instant::now()) && self.is_at_end() {
+                        if let Some(error) = self.state.consumer.member_health().topic_error {
+                            tracing::warn!(%error, "stopping at the end without one of the topics");
+                        }
                         return;
                     }
                 }
@@ -234,8 +243,9 @@ impl Member {
         let (deadline, grace) =
             (Instant::from_std(revocation.deadline()), self.engine.consumer_config.grace);
         let (hook, tables) = (self.hooks.revoke(names, deadline), self.tables.release(names));
+        let consumer = self.state.consumer.clone();
         self.tasks.spawn(async move {
-            drain_and_end(&assignments, deadline.min(Instant::now() + grace)).await;
+            drain_and_end(&consumer, &assignments, deadline.min(Instant::now() + grace)).await;
             hook.await;
             // This commits what is done, and lets the rebalance go on.
             drop((revocation, tables));
@@ -282,7 +292,7 @@ impl Member {
                 tokio::select! {
                     biased;
                     () = new.reaches(Phase::Ended) => old.advance_to(Phase::Ended),
-                    () = drain_and_end(std::slice::from_ref(&old), deadline) => {}
+                    () = drain_and_end(&consumer, std::slice::from_ref(&old), deadline) => {}
                 }
                 new.set_hold(&consumer, Hold::EarlierCalls, false);
                 drop(in_flight);
@@ -302,11 +312,18 @@ pub(super) async fn drain(assignments: Vec<AssignedPartition>) {
 }
 
 /// Lets running calls finish until the deadline, and cancels the rest.
-pub(super) async fn drain_and_end(assignments: &[AssignedPartition], deadline: Instant) {
+pub(super) async fn drain_and_end(
+    consumer: &Consumer,
+    assignments: &[AssignedPartition],
+    deadline: Instant,
+) {
     if timeout_at(deadline, drain(assignments.to_vec())).await.is_err() {
         let busy = assignments.iter().filter(|assigned| assigned.has_records_in_flight());
         let partitions = Vec::from_iter(busy.map(AssignedPartition::name));
         tracing::warn!(?partitions, "cancelling handlers that outlasted the grace period");
     }
-    assignments.iter().for_each(|assigned| assigned.advance_to(Phase::Ended));
+    for assigned in assignments {
+        assigned.give_back(consumer);
+        assigned.advance_to(Phase::Ended);
+    }
 }

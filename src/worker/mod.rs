@@ -61,6 +61,7 @@ mod run;
 mod service;
 mod span;
 mod stand_ins;
+mod started;
 mod stats;
 mod tables;
 #[cfg(feature = "test-util")]

@@ -89,7 +89,9 @@ impl Owner {
             sleep(SECOND).await;
             assert_eq!(cluster.committed("g", "t", 0).unwrap().offset(), RECORDS as i64);
         }
-        let assigned = AssignedPartition::new(partition.clone(), poll_lock.clone());
+        let is_at_most_once = guarantee == Guarantee::AtMostOnce;
+        let assigned =
+            AssignedPartition::new(partition.clone(), poll_lock.clone(), is_at_most_once);
         let lane_assignment = LaneAssignment {
             queue,
             assignments: [(partition, assigned.clone())].into(),
@@ -142,7 +144,8 @@ fn revoke(owner: &Owner) {
         timeout(SECOND, owner.consumer.next_event()).await
     });
     let Ok(Ok(Event::Revoked(revocation))) = event else { panic!("no revocation: {event:?}") };
-    block_on(drain_and_end(std::slice::from_ref(&owner.assigned), Instant::now() + SECOND));
+    let assignments = std::slice::from_ref(&owner.assigned);
+    block_on(drain_and_end(&owner.consumer, assignments, Instant::now() + SECOND));
     drop(revocation);
     run_tasks(sleep(SECOND));
 }
@@ -162,6 +165,16 @@ fn at_most_once_loses_nothing_to_a_revocation_on_another_thread() {
 #[test]
 fn at_most_once_loses_nothing_to_a_shutdown_on_another_thread() {
     check_clean_ending(Guarantee::AtMostOnce, shut_down);
+}
+
+#[test]
+fn at_most_once_gives_back_exactly_what_no_call_has_had_when_its_time_is_up() {
+    check_clean_ending(Guarantee::AtMostOnce, |owner| {
+        owner.consumer.pause([("t", 0)]).unwrap();
+        owner.assigned.advance_to(Phase::Draining);
+        owner.assigned.give_back(&owner.consumer);
+        owner.assigned.advance_to(Phase::Ended);
+    });
 }
 
 #[test]
@@ -204,7 +217,7 @@ fn keys_that_start_while_their_partition_drains_leave_no_gap() {
     model::check(2000, move || {
         let handled = Handled::default();
         let engine = engine(&client, Mode::KeyOrdered, Guarantee::AtLeastOnce, handled.clone());
-        let assigned = AssignedPartition::new(("t", 0).into(), PollLock::default());
+        let assigned = AssignedPartition::new(("t", 0).into(), PollLock::default(), false);
         let pool = HandlerPool::numbered_from(0);
         let mut other_key = assigned.track(records.clone());
         let one_key = vec![other_key.take_front(1), other_key.take_front(1)];

@@ -86,7 +86,8 @@ impl Client {
 }
 
 impl<M: Plain> Builder<M> {
-    /// Commits records before they are handled, so that a crash loses some and repeats none.
+    /// Commits records before they are handled, so that a crash loses some and repeats none. So
+    /// can a call that is cancelled, and a key-ordered shutdown or revocation that runs out of time.
     ///
     /// A handler of single records waits for a commit before each one, unless
     /// [`batch_size`](Self::batch_size) lets several share it.

@@ -169,3 +169,28 @@ async fn a_whole_table_has_the_latest_of_what_was_sent_in_time() {
     prices.caught_up().await.unwrap();
     assert_eq!([prices.get("7"), prices.get("8")], [Some("in time".into()), None]);
 }
+
+#[tokio::test]
+async fn at_most_once_leaves_what_it_has_no_time_for_to_the_next_run() {
+    let kafka = Kafka::shared();
+    let (topic, group) = (kafka.topic("ahead", 10).await, unique("ahead"));
+    native::produce(&kafka, &topic, &[], &Message::numbered(0..1000, 10)).await;
+    let (client, seen) = (kafka.client(), Arc::new(Mutex::new(Vec::new())));
+    for is_slow in [true, false] {
+        let builder = client.throttled_consumer(&group).topics([&topic]).lanes(1).stop_at_end();
+        let builder =
+            builder.at_most_once().batch_size(50).shutdown_timeout(Duration::from_secs(8));
+        let seen = seen.clone();
+        let run = builder.run_each(async move |record| {
+            seen.lock().unwrap().push((record.partition(), record.offset()));
+            if is_slow {
+                record.context().stop();
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            Ok(())
+        });
+        assert_eq!(in_time("the run", run).await.unwrap().abandoned().is_empty(), !is_slow);
+    }
+    let seen = seen.lock().unwrap();
+    assert_eq!((seen.len(), BTreeSet::from_iter(&*seen).len()), (1000, 1000));
+}

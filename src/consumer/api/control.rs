@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Consumer;
 use crate::consumer::group::Subscription;
+use crate::consumer::offset::Offset;
 use crate::consumer::position::Position;
 use crate::consumer::status::PartitionStatus;
 use crate::error::{Error, ErrorKind, Result};
@@ -110,6 +111,12 @@ impl Consumer {
     pub(crate) fn skip_to(&self, partition: &TopicPartition, position: Position) -> Result<()> {
         let position = position.check()?;
         self.core().skip_to(partition, position)
+    }
+
+    /// Counts the records from this one on as never delivered, so that the last commit before the
+    /// partition goes leaves them to its next owner.
+    pub(crate) fn give_back(&self, partition: &TopicPartition, from: &Offset) {
+        self.core().give_back(partition, from);
     }
 
     /// The memory that has left the consumer's budget, but that delivered records keep alive.

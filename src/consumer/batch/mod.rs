@@ -22,7 +22,7 @@ pub use self::record::{Record, RecordRef};
 pub(crate) use self::run::ReadStamp;
 use self::run::{Prefix, RecordLocation, Run, RunCursor};
 pub(super) use self::scan::{AbortedTransactions, Scan, scan};
-use super::offset::OffsetAndEpoch;
+use super::offset::{Offset, OffsetAndEpoch};
 use crate::record::RecordsIter;
 use crate::topic::TopicPartition;
 
@@ -126,6 +126,11 @@ impl Batch {
         }
         let (location, view) = self.start.read(&self.run)?;
         Some(RecordRef { run: &self.run, location, view }.to_record())
+    }
+
+    /// The offset to commit if the first record is to be read again.
+    pub(crate) fn start_offset(&self) -> Option<Offset> {
+        Some(self.run.offset_after(self.first()?.offset() - 1))
     }
 
     /// Moves the records to memory of their own, so that they keep nothing else alive.

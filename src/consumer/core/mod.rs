@@ -246,6 +246,15 @@ impl Core {
         Ok(())
     }
 
+    /// Moves the position back to a delivered record, unless its assignment or its log has ended.
+    pub(super) fn give_back(&mut self, name: &TopicPartition, from: &Offset) {
+        if let Some(partition) = self.cx.partitions.change_named(name)
+            && from.origin == Some(partition.origin())
+        {
+            partition.skip_to(Position::Offset(from.offset()), self.cx.now);
+        }
+    }
+
     pub(super) fn seek_all(&mut self, position: Position) -> Result<()> {
         self.check_open()?;
         self.assignments.seek_all(&mut self.cx, position);

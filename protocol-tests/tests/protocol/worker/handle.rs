@@ -8,20 +8,11 @@ use milena::consumer::Position;
 use milena::worker::{OnFailure, State};
 use tokio::time::{Instant, sleep};
 
-use super::{Running, SECOND, Seen, committed, filled, for_each_kind, handler, start, write_keyed};
-use crate::support::{client, eventually, mock};
+use super::{Running, SECOND, Seen, committed, filled, for_each_kind, handler, one_key, start};
+use crate::support::{client, eventually};
 
 fn of_partition(seen: &Seen<(i32, i64)>, partition: i32) -> Vec<i64> {
     seen.all().iter().filter(|it| it.0 == partition).map(|it| it.1).collect()
-}
-
-/// A topic whose records all have one key, so that every kind handles a partition in order.
-async fn one_key(partitions: i32, records: usize) -> milena_mock::MockCluster {
-    let cluster = mock(1, &[("t", partitions)]);
-    for partition in 0..partitions {
-        write_keyed(&cluster, ("t", partition), (0..records).map(|n| ("key", n))).await;
-    }
-    cluster
 }
 
 #[tokio::test(start_paused = true)]

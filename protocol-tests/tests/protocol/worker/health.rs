@@ -112,6 +112,14 @@ async fn it_is_never_ready_while_a_topic_that_it_names_is_missing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn stopping_at_the_end_warns_of_a_topic_that_is_missing() {
+    let (cluster, logs) = (filled(1, 1), Logs::capture(Level::WARN));
+    let builder = client(&cluster).batch_consumer("g").topics(["t", "odrers"]).stop_at_end();
+    assert_eq!(start!(builder, => |_| {}).end().await.unwrap().handled(), 1);
+    assert!(logs.text().contains("odrers"), "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
 async fn warnings_name_the_record_and_its_causes_and_retries_do_not_flood_the_log() {
     let (cluster, logs) = (filled(1, 500), Logs::capture(Level::WARN));
     let policy = OnFailure::retry(2).backoff(11 * SECOND, 11 * SECOND).then_skip();

@@ -1,5 +1,6 @@
 //! The handler consumers.
 
+mod at_most_once;
 mod batching;
 mod computing;
 mod exactly_once;
@@ -36,6 +37,15 @@ fn filled(partitions: i32, records: usize) -> MockCluster {
     let cluster = mock(1, &[("t", partitions)]);
     for partition in 0..partitions {
         cluster.append("t", partition, (0..records).map(|n| n.to_string())).unwrap();
+    }
+    cluster
+}
+
+/// A topic whose records all have one key, so that every kind handles a partition in order.
+async fn one_key(partitions: i32, records: usize) -> MockCluster {
+    let cluster = mock(1, &[("t", partitions)]);
+    for partition in 0..partitions {
+        write_keyed(&cluster, ("t", partition), (0..records).map(|n| ("key", n))).await;
     }
     cluster
 }
