@@ -300,6 +300,9 @@ fn check(history: &[((usize, Kind), MemberEvent)]) {
     let mut positions = BTreeMap::new();
     // A peer's own commit can be refused during a rebalance, and the next owner must then repeat.
     let (mut refused, mut may_repeat) = (BTreeSet::new(), BTreeSet::new());
+    // At a rebalance librdkafka goes back to its position, which may not yet count the record that
+    // a poll has just taken. It then repeats that one on a partition that it keeps.
+    let mut read_by_owner = BTreeSet::new();
     // Java calls its partitions lost when it closes during a rebalance, though it still owns them.
     let is_java_closing = |index: usize, member: &(usize, Kind)| {
         member.1 == Kind::Java && history[index + 1..].iter().all(|(other, _)| other != member)
@@ -309,6 +312,7 @@ fn check(history: &[((usize, Kind), MemberEvent)]) {
             Change::Assigned(new) => {
                 for (_, partition) in new {
                     let owner = owners.insert(*partition, member);
+                    read_by_owner.remove(partition);
                     assert_eq!(owner, None, "{member:?} was given partition {partition}");
                 }
             }
@@ -331,10 +335,13 @@ fn check(history: &[((usize, Kind), MemberEvent)]) {
                     assert_eq!(owners.get(partition), Some(&member), "partition {partition}");
                     let last = positions.insert(*partition, (member, offset + 1));
                     let expected = last.map_or(0, |(_, next)| next);
-                    let excused = may_repeat.remove(partition) && *offset < expected;
+                    let is_own_repeat = !read_by_owner.insert(*partition) && offset + 1 == expected;
+                    let excused = (may_repeat.remove(partition) && *offset < expected)
+                        || (is_own_repeat && member.1 == Kind::Librdkafka);
                     assert!(
                         *offset == expected || excused,
-                        "{member:?} read offset {offset} of partition {partition}, after {last:?}"
+                        "{member:?} read offset {offset} of partition {partition}, after {last:?}\n{}",
+                        changes(history)
                     );
                 }
             }
@@ -342,6 +349,12 @@ fn check(history: &[((usize, Kind), MemberEvent)]) {
             Change::Lost(_) | Change::Failed(_) => panic!("{member:?}: {event:?}"),
         }
     }
+}
+
+/// All but the reads, one to a line.
+fn changes(history: &[((usize, Kind), MemberEvent)]) -> String {
+    let others = history.iter().filter(|(_, event)| !matches!(event.change, Change::Records(_)));
+    others.map(|(member, event)| format!("{member:?} {event:?}\n")).collect()
 }
 
 async fn feed(client: Client, topic: String, partitions: i32, written: Arc<AsyncMutex<u64>>) {
