@@ -17,6 +17,7 @@ use crate::cluster::{Cluster, Metadata};
 use crate::consumer::{split_assignment, unequal_counts};
 use crate::error::Error;
 use crate::table::Table;
+use crate::warning_limit::WarningLimit;
 use crate::watch;
 
 /// While it waits, it asks this often whether the topics have changed.
@@ -35,7 +36,7 @@ pub(super) struct CoPartitioning {
 
 struct Wait {
     give_up_at: Instant,
-    warn_at: Instant,
+    warnings: WarningLimit,
     refresh_at: Instant,
     _waiting: Waiting,
 }
@@ -96,14 +97,13 @@ impl CoPartitioning {
         let (now, timeout) = (Instant::now(), self.engine.options.co_partitioning_timeout);
         let wait = self.wait.get_or_insert_with(|| Wait {
             give_up_at: now + timeout,
-            warn_at: now,
+            warnings: WarningLimit::new(1, WARNING_INTERVAL),
             refresh_at: now,
             _waiting: self.member.begin_waiting(),
         });
         if now >= wait.give_up_at {
             self.engine.fail(error.context(format_args!("after waiting for {timeout:?}")));
-        } else if now >= wait.warn_at {
-            wait.warn_at = now + WARNING_INTERVAL;
+        } else if wait.warnings.admit(now).is_some() {
             tracing::warn!(%error, "waiting for up to {:.0?} more", wait.give_up_at - now);
         }
         wait.refresh_at = now + REFRESH_INTERVAL;

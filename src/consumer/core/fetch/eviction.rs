@@ -55,7 +55,7 @@ pub(super) fn worth_copying(partitions: &Partitions, enough: usize) -> Vec<(Part
 pub(super) struct Evictor {
     delivered_at: Instant,
     evicted_at: Instant,
-    /// What has been dropped since the last warning, and when that was.
+    /// What has been dropped since the last warning.
     unreported: usize,
     warnings: WarningLimit,
 }
