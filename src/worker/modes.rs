@@ -86,11 +86,12 @@ impl Client {
 }
 
 impl<M: Plain> Builder<M> {
-    /// Commits records before they are handled, so that a crash loses some and repeats none. So
-    /// can a call that is cancelled, and a key-ordered shutdown or revocation that runs out of time.
+    /// Commits records before they are handled, so that a crash loses some and repeats none. Records
+    /// are also lost with a cancelled call, or when a key-ordered consumer lets go of a partition in
+    /// which they wait behind a busy key.
     ///
-    /// A handler of single records waits for a commit before each one, unless
-    /// [`batch_size`](Self::batch_size) lets several share it.
+    /// A handler of single records waits for a commit before each one. Once you set any of the limits
+    /// of a batch, up to [`batch_size`](Self::batch_size) records share one.
     pub fn at_most_once(self) -> Self {
         self.guarantee(Guarantee::AtMostOnce)
     }
