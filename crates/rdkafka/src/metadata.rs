@@ -4,7 +4,7 @@ use std::fmt;
 
 use milena::admin::{ClusterDescription, TopicDescription};
 
-use crate::error::RDKafkaErrorCode;
+use crate::error::{CodeExt, RDKafkaErrorCode};
 use crate::types::RDKafkaRespErr;
 
 /// One broker.

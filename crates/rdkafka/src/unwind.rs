@@ -6,7 +6,7 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::ClientConfig;
-use crate::client::NativeClient;
+use crate::client::ClientInner;
 use crate::mocking::Mock;
 use crate::producer::{BaseProducer, Partitioner, ProducerContext};
 
@@ -14,7 +14,7 @@ macro_rules! unwind_safe {
     ($($marker:ident),*) => {$(
         impl $marker for ClientConfig {}
         impl $marker for Mock {}
-        impl $marker for NativeClient {}
+        impl $marker for ClientInner {}
         impl<C: ProducerContext<P> + RefUnwindSafe, P: Partitioner> $marker for BaseProducer<C, P> {}
     )*};
 }

@@ -63,7 +63,7 @@ impl<C: ClientContext> AdminClient<C> {
         F: Future<Output = KafkaResult<T>> + Send,
         Call: FnOnce(Admin, Vec<I>) -> F + Send + 'static,
     {
-        let native = &self.client.native;
+        let native = &self.client.inner;
         // The application never polls an admin client, so each call refreshes the OAUTHBEARER token
         // if that is due.
         if native.events.take(|event| matches!(event, Event::TokenDue)).is_some() {
@@ -96,7 +96,7 @@ impl<C: ClientContext> FromClientConfigAndContext<C> for AdminClient<C> {
         let client = Client::new(config, config.create_native_config()?, role, context)?;
         // Nothing will poll this client, so log the configuration warnings and get the first token
         // now.
-        while let Some(event) = client.native.events.pop() {
+        while let Some(event) = client.inner.events.pop() {
             client.serve(event);
         }
         Ok(Self { client })
@@ -105,7 +105,7 @@ impl<C: ClientContext> FromClientConfigAndContext<C> for AdminClient<C> {
 
 impl<C: ClientContext> fmt::Debug for AdminClient<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AdminClient").field("name", &self.client.native.name).finish()
+        f.debug_struct("AdminClient").field("name", &self.client.inner.name).finish()
     }
 }
 

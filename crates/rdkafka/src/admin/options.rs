@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use milena::admin::Admin;
 
-use crate::client::NativeClient;
+use crate::client::ClientInner;
 use crate::util::Timeout;
 use crate::wait::Deadline;
 
@@ -42,7 +42,7 @@ impl AdminOptions {
         self
     }
 
-    pub(super) fn apply(&self, client: &NativeClient) -> Admin {
+    pub(super) fn apply(&self, client: &ClientInner) -> Admin {
         let time = match self.request_timeout {
             Some(timeout) => Deadline::after(timeout).remaining(),
             None => client.config.interval("socket.timeout.ms").unwrap_or(Duration::MAX),

@@ -2,7 +2,7 @@
 
 use super::{AdminClient, AdminOptions, TopicResult, by_name, checked, item_results, owned};
 use crate::client::ClientContext;
-use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use crate::error::{CodeExt, KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::{Offset, TopicPartitionList};
 
 /// For each partition in turn, the ids of its brokers, the preferred leader first.

@@ -2,6 +2,7 @@
 
 use std::{io, thread};
 
+use milena_rdkafka_sys::internal::RunningThread;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
@@ -15,8 +16,10 @@ impl IoThread {
     pub(super) fn start() -> io::Result<Self> {
         let (alive, dropped) = oneshot::channel();
         let (report, started) = std::sync::mpsc::channel();
+        let running = RunningThread::count();
         // Built on its thread, since a runtime must not be dropped inside the caller's.
         thread::Builder::new().name("milena-io".to_owned()).spawn(move || {
+            let _running = running;
             match Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
                     let _ = report.send(Ok(runtime.handle().clone()));

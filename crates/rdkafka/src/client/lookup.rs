@@ -7,8 +7,8 @@ use futures_util::future::join;
 use milena::admin::{Admin, OffsetAt, TopicDescription};
 use milena::{ErrorCode, ErrorKind, TopicPartition};
 
-use super::NativeClient;
-use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code, code_of};
+use super::ClientInner;
+use crate::error::{CodeExt, KafkaError, KafkaResult, RDKafkaErrorCode as Code, code_of};
 use crate::groups::GroupList;
 use crate::metadata::{Metadata, MetadataTopic};
 use crate::wait::Deadline;
@@ -35,7 +35,7 @@ pub(crate) fn retry_until<T>(
     }
 }
 
-impl NativeClient {
+impl ClientInner {
     pub(super) fn metadata(
         &self,
         topic: Option<&str>,

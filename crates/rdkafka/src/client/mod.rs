@@ -3,10 +3,10 @@
 mod context;
 mod dial;
 mod events;
+mod inner;
 mod io;
 mod lookup;
 mod monitor;
-mod native;
 mod oauth;
 
 use std::sync::Arc;
@@ -14,8 +14,9 @@ use std::sync::Arc;
 pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 pub(crate) use events::{Event, Events};
 pub(crate) use lookup::retry_until;
-pub use native::NativeClient;
-pub(crate) use native::creation;
+pub(crate) use inner::{ClientInner, creation};
+pub use milena_rdkafka_sys::internal::NativeClient;
+use milena_rdkafka_sys::internal::native_client;
 
 use crate::config::{ClientConfig, NativeClientConfig};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -28,7 +29,9 @@ use crate::wait::Deadline;
 
 /// A connection to a cluster, with the application's callbacks. Its calls block the thread.
 pub struct Client<C: ClientContext = DefaultClientContext> {
-    pub(crate) native: Arc<NativeClient>,
+    pub(crate) inner: Arc<ClientInner>,
+    /// Boxed, so that a pointer to it outlasts a move of the client.
+    native: Box<NativeClient>,
     context: Arc<C>,
 }
 
@@ -42,8 +45,9 @@ impl<C: ClientContext> Client<C> {
         context: C,
     ) -> KafkaResult<Self> {
         let makes_tokens = C::ENABLE_REFRESH_OAUTH_TOKEN;
-        let native = NativeClient::new(config, native_config, rd_kafka_type, makes_tokens)?;
-        Ok(Self { native: Arc::new(native), context: Arc::new(context) })
+        let inner = Arc::new(ClientInner::new(config, native_config, rd_kafka_type, makes_tokens)?);
+        let native = Box::new(native_client(&inner.name, inner.clone()));
+        Ok(Self { inner, native, context: Arc::new(context) })
     }
 
     /// The part of the client that does not depend on its context.
@@ -67,7 +71,7 @@ impl<C: ClientContext> Client<C> {
         topic: Option<&str>,
         timeout: T,
     ) -> KafkaResult<Metadata> {
-        self.native.metadata(topic, Deadline::after(timeout))
+        self.inner.metadata(topic, Deadline::after(timeout))
     }
 
     /// A partition's first offset and its end. Under `read_committed`, which is the default, the
@@ -78,12 +82,12 @@ impl<C: ClientContext> Client<C> {
         partition: i32,
         timeout: T,
     ) -> KafkaResult<(i64, i64)> {
-        self.native.watermarks(topic, partition, Deadline::after(timeout))
+        self.inner.watermarks(topic, partition, Deadline::after(timeout))
     }
 
     /// The cluster's id, if a broker tells it in time.
     pub fn fetch_cluster_id<T: Into<Timeout>>(&self, timeout: T) -> Option<String> {
-        self.native.cluster_id(Deadline::after(timeout))
+        self.inner.cluster_id(Deadline::after(timeout))
     }
 
     /// Describes one group or all. A missing group is left out.
@@ -92,27 +96,27 @@ impl<C: ClientContext> Client<C> {
         group: Option<&str>,
         timeout: T,
     ) -> KafkaResult<GroupList> {
-        self.native.groups(group, Deadline::after(timeout))
+        self.inner.groups(group, Deadline::after(timeout))
     }
 
     /// The fatal error that has made the client unusable, if there is one.
     pub fn fatal_error(&self) -> Option<(RDKafkaErrorCode, String)> {
-        self.native.events.fatal().cloned()
+        self.inner.events.fatal().cloned()
     }
 
     /// The cluster that `test.mock.num.brokers` started.
     pub fn mock_cluster(&self) -> Option<MockCluster<'_, C>> {
-        self.native.mock.clone().map(MockCluster::of)
+        self.inner.mock.clone().map(MockCluster::of)
     }
 
     /// Replaces the user and password of PLAIN or SCRAM, for the next time that a connection
     /// authenticates. Under another mechanism it does nothing.
     pub fn sasl_set_credentials(&self, username: &str, password: &str) -> KafkaResult<()> {
         std::ffi::CString::new([username, password].concat())?;
-        if !self.native.uses_password() {
+        if !self.inner.uses_password() {
             return Ok(());
         }
-        self.native.kafka.set_sasl_credentials(username, password).map_err(|error| {
+        self.inner.kafka.set_sasl_credentials(username, password).map_err(|error| {
             let (invalid, key) = (RDKafkaConfRes::RD_KAFKA_CONF_INVALID, "sasl.username".into());
             KafkaError::ClientConfig(invalid, error.to_string(), key, username.into())
         })
@@ -132,8 +136,8 @@ impl<C: ClientContext> Client<C> {
     }
 
     pub(crate) fn refresh_token(&self) {
-        let config = Some(self.native.config.text("sasl.oauthbearer.config"));
-        self.native.renew_token(|| {
+        let config = Some(self.inner.config.text("sasl.oauthbearer.config"));
+        self.inner.renew_token(|| {
             let token = self.context.generate_oauth_token(config.filter(|text| !text.is_empty()));
             token.map_err(|error| error.to_string())
         });

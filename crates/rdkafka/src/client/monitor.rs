@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::oauth::Tokens;
-use super::{Event, Events, NativeClient};
+use super::{Event, Events, ClientInner};
 use crate::config::RDKafkaLogLevel;
 use crate::error::{RDKafkaErrorCode as Code, code_of};
 use crate::statistics::{Collector, Statistics};
@@ -18,7 +18,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// How long before the same failure of the same broker is reported again.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(30);
 
-impl NativeClient {
+impl ClientInner {
     /// Starts the connection monitor and the statistics timer. `complete` adds a producer's or
     /// consumer's own metrics.
     pub(crate) fn start_monitoring(

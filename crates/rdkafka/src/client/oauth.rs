@@ -9,7 +9,7 @@ use milena::security::{BoxError, Token, TokenProvider};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use super::{Event, NativeClient, OAuthToken};
+use super::{Event, ClientInner, OAuthToken};
 use crate::error::RDKafkaErrorCode;
 use crate::util::current_time_millis;
 
@@ -43,7 +43,7 @@ impl TokenProvider for Tokens {
 }
 
 /// Schedules the next token refresh when dropped, so that a callback which panics is called again.
-struct RefreshTimer<'a>(&'a NativeClient, Duration);
+struct RefreshTimer<'a>(&'a ClientInner, Duration);
 
 impl Drop for RefreshTimer<'_> {
     fn drop(&mut self) {
@@ -55,7 +55,7 @@ impl Drop for RefreshTimer<'_> {
     }
 }
 
-impl NativeClient {
+impl ClientInner {
     pub(super) fn renew_token(&self, generate: impl FnOnce() -> Result<OAuthToken, String>) {
         let Some(tokens) = &self.tokens else { return };
         let mut timer = RefreshTimer(self, RETRY);

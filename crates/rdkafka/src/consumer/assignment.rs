@@ -8,14 +8,14 @@ use milena::{ErrorKind, TopicPartition};
 
 use super::inner::ConsumerInner;
 use super::state::AssignmentState;
-use crate::client::{Event, NativeClient};
-use crate::error::{RDKafkaErrorCode as Code, code_of};
+use crate::client::{Event, ClientInner};
+use crate::error::{CodeExt, RDKafkaErrorCode as Code, code_of};
 use crate::{Offset, TopicPartitionList};
 
 impl ConsumerInner {
     pub(super) fn subscribe(
         self: &Arc<Self>,
-        client: &NativeClient,
+        client: &ClientInner,
         topics: &[&str],
     ) -> Result<(), Code> {
         let mut state = self.group_state()?;
@@ -44,7 +44,7 @@ impl ConsumerInner {
 
     /// Reports subscribed topics that do not exist. librdkafka does so at once, while milena first
     /// gives a new topic time to appear.
-    fn report_missing(self: &Arc<Self>, client: &NativeClient, names: Vec<String>) {
+    fn report_missing(self: &Arc<Self>, client: &ClientInner, names: Vec<String>) {
         let (inner, admin) = (self.clone(), client.admin.clone());
         self.runtime.spawn(async move {
             for (name, outcome) in admin.describe_topics(names).await {

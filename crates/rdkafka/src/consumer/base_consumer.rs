@@ -154,7 +154,7 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
         if config.get("group.id") == Some("") {
             return Err(creation("rdkafka consumer queue not available"));
         }
-        let inner = ConsumerInner::start(&client.native)?;
+        let inner = ConsumerInner::start(&client.inner)?;
         let native = inner.native.clone();
         let main = MessageQueue::new(inner.clone(), inner.events.notifier.clone(), move || {
             native.records()
@@ -171,7 +171,7 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
 
 impl<C: ConsumerContext> fmt::Debug for BaseConsumer<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let client = &self.client.native;
+        let client = &self.client.inner;
         f.debug_struct("BaseConsumer")
             .field("name", &client.name)
             .field("group_id", &self.inner.has_group.then(|| client.config.text("group.id")))

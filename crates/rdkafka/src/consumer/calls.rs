@@ -12,7 +12,7 @@ use super::{
 };
 use crate::client::Client;
 use crate::error::KafkaError::{ConsumerCommit, MetadataFetch, Seek, StoreOffset, Subscription};
-use crate::error::{KafkaResult, RDKafkaErrorCode as Code};
+use crate::error::{CodeExt, KafkaResult, RDKafkaErrorCode as Code};
 use crate::groups::GroupList;
 use crate::message::{BorrowedMessage, Message};
 use crate::metadata::Metadata;
@@ -35,7 +35,7 @@ macro_rules! calls {
 
         fn subscribe(&self, topics: &[&str]) -> KafkaResult<()> {
             CString::new(topics.concat())?;
-            let outcome = self.base().inner.subscribe(&self.client().native, topics);
+            let outcome = self.base().inner.subscribe(&self.client().inner, topics);
             outcome.map_err(|code| Subscription(code.text().to_owned()))
         }
 
@@ -150,7 +150,7 @@ macro_rules! calls {
             times: List,
             timeout: T,
         ) -> KafkaResult<List> {
-            self.client().native.find_times(times, Deadline::after(timeout))
+            self.client().inner.find_times(times, Deadline::after(timeout))
         }
 
         fn position(&self) -> KafkaResult<List> {

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::state::AssignmentState;
-use crate::client::{Events, NativeClient, creation};
+use crate::client::{Events, ClientInner, creation};
 use crate::error::{KafkaResult, RDKafkaErrorCode as Code};
 use crate::statistics::{ConsumerGroup, Statistics};
 use crate::topic_partition_list::INVALID;
@@ -28,7 +28,7 @@ pub(super) const CLOSE_LIMIT: Duration = Duration::from_secs(10);
 /// - Commits are queued with `state` locked, so they reach the coordinator in order.
 /// - The context's callbacks never run with `state` locked, so they may call the consumer.
 ///   Background tasks do not run them, but queue an event for the next poll.
-pub(super) struct ConsumerInner {
+pub(crate) struct ConsumerInner {
     pub(super) native: Consumer,
     pub(super) events: Arc<Events>,
     pub(super) runtime: Handle,
@@ -44,10 +44,9 @@ pub(super) struct ConsumerInner {
 }
 
 impl ConsumerInner {
-    pub(super) fn start(client: &NativeClient) -> KafkaResult<Arc<Self>> {
+    pub(super) fn start(client: &ClientInner) -> KafkaResult<Arc<Self>> {
         let config = &client.config;
         let native = client.kafka.consumer().build().map_err(creation)?;
-        client.consumer.get_or_init(|| native.clone());
         let has_group = !config.text("group.id").is_empty();
         let inner = Arc::new(Self {
             native,
@@ -61,6 +60,7 @@ impl ConsumerInner {
             is_closed: AtomicBool::new(false),
             state: Mutex::default(),
         });
+        client.consumer.get_or_init(|| Arc::downgrade(&inner));
         if let Some(interval) = config.interval("auto.commit.interval.ms")
             && inner.auto_commit
         {
@@ -69,6 +69,10 @@ impl ConsumerInner {
         let watched = inner.clone();
         client.start_monitoring(move |statistics| watched.describe(statistics));
         Ok(inner)
+    }
+
+    pub(crate) fn member_id(&self) -> String {
+        self.native.group_metadata().map(|it| it.member_id().to_owned()).unwrap_or_default()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, AssignmentState> {

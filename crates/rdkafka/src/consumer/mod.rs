@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub use base_consumer::BaseConsumer;
 pub use context::{ConsumerContext, DefaultConsumerContext, Rebalance};
+pub(crate) use inner::ConsumerInner;
 pub use stream_consumer::{MessageStream, StreamConsumer};
 
 use crate::client::Client;

@@ -148,7 +148,7 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         state.rebalances += 1;
         state.last_rebalance = Some((reason, Instant::now()));
         drop(state);
-        self.client.native.debug("REBALANCE", || format!("{reason}: {names:?}"));
+        self.client.inner.debug("REBALANCE", || format!("{reason}: {names:?}"));
         let code = match reason {
             ASSIGN => RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS,
             _ => RD_KAFKA_RESP_ERR__REVOKE_PARTITIONS,

@@ -3,13 +3,16 @@
 use milena::{Error, ErrorKind};
 
 use super::{RDKafkaError, RDKafkaErrorCode as Code, Recovery};
+use crate::types::RDKafkaRespErr;
 
 /// The broker's code if there is one, or else the nearest of librdkafka's own.
 pub(crate) fn code_of(error: &Error) -> Code {
     match (error.kind(), error.code()) {
         (ErrorKind::Authentication, _) => Code::Authentication,
         (ErrorKind::UnknownPartition, _) => Code::UnknownPartition,
-        (_, Some(code)) => Code::from_number(code.number().into()),
+        (_, Some(code)) => {
+            RDKafkaRespErr::try_from(i32::from(code.number())).map_or(Code::Unknown, Code::from)
+        }
         (kind, None) => local_code(kind),
     }
 }
@@ -51,9 +54,33 @@ pub(crate) fn delivery_code(error: &Error) -> Code {
     }
 }
 
-impl Code {
+/// What this crate needs of a code, beyond what rdkafka-sys offers.
+pub(crate) trait CodeExt {
+    fn text(self) -> &'static str;
+
+    fn to_c(self) -> RDKafkaRespErr;
+
+    /// The C name without its prefix, such as `_INVALID_ARG`.
+    fn c_name(self) -> String;
+
     /// librdkafka has one code for a partition that it cannot find, even if the topic is missing.
-    pub(crate) fn of_partition(self) -> Self {
+    fn of_partition(self) -> Self;
+}
+
+impl CodeExt for Code {
+    fn text(self) -> &'static str {
+        milena_rdkafka_sys::internal::description(self)
+    }
+
+    fn to_c(self) -> RDKafkaRespErr {
+        (self as i32).try_into().unwrap_or(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN)
+    }
+
+    fn c_name(self) -> String {
+        format!("{:?}", self.to_c()).replacen("RD_KAFKA_RESP_ERR_", "", 1)
+    }
+
+    fn of_partition(self) -> Self {
         if self == Self::UnknownTopicOrPartition { Self::UnknownPartition } else { self }
     }
 }

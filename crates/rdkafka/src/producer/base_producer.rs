@@ -92,10 +92,10 @@ where
     ) -> KafkaResult<Self> {
         let role = RDKafkaType::RD_KAFKA_PRODUCER;
         let client = Client::new(config, config.create_native_config()?, role, context)?;
-        let config = &client.native.config;
-        let deliveries = Arc::new(DeliveryTracker::new(&client.native, reporting));
+        let config = &client.inner.config;
+        let deliveries = Arc::new(DeliveryTracker::new(&client.inner, reporting));
         let (on_success, on_failure) = (deliveries.clone(), deliveries.clone());
-        let mut builder = (client.native.kafka.producer())
+        let mut builder = (client.inner.kafka.producer())
             .wait_out_refusals(true)
             .allow_uncompressed(true)
             .on_success(move |batch| on_success.on_batch_complete(Outcome::Written(batch)))
@@ -116,10 +116,10 @@ where
 
         let native = builder.build().map_err(creation)?;
         let transactions =
-            Arc::new(Transactions::new(native.clone(), client.native.events.clone()));
+            Arc::new(Transactions::new(native.clone(), client.inner.events.clone()));
         let mut eos = config.flag("enable.idempotence").then(Default::default);
         let watched = (native.clone(), deliveries.clone(), transactions.clone());
-        client.native.start_monitoring(move |statistics| {
+        client.inner.start_monitoring(move |statistics| {
             let (native, deliveries, transactions) = &watched;
             deliveries.describe(native, statistics);
             eos = eos.as_ref().map(|before| transactions.describe(before));
@@ -143,7 +143,7 @@ where
 
     pub(super) fn serve_until(&self, deadline: Deadline, should_stop: impl Fn() -> bool) {
         loop {
-            let work = self.client.native.events.notifier.listen();
+            let work = self.client.inner.events.notifier.listen();
             self.serve();
             if should_stop() || deadline.has_passed() {
                 return;
@@ -153,7 +153,7 @@ where
     }
 
     fn serve(&self) {
-        let events = &self.client.native.events;
+        let events = &self.client.inner.events;
         for _ in 0..events.len() {
             if let Some(event) = events.pop() {
                 self.deliveries.progress.notify_waiters();
@@ -180,7 +180,7 @@ where
     fn drain(&self, deadline: Deadline) -> KafkaResult<()> {
         let serves = self.poller.get().is_none_or(|poller| *poller == thread::current().id());
         loop {
-            let work = pin!(self.client.native.events.notifier.listen());
+            let work = pin!(self.client.inner.events.notifier.listen());
             let progress = pin!(self.deliveries.progress.notified());
             // Sends without waiting for `linger.ms`. It is repeated because callbacks may have sent
             // more messages.
@@ -225,7 +225,7 @@ where
     }
 
     fn in_flight_count(&self) -> i32 {
-        let count = self.deliveries.unreported() + self.client.native.events.len();
+        let count = self.deliveries.unreported() + self.client.inner.events.len();
         count.try_into().unwrap_or(i32::MAX)
     }
 
@@ -277,7 +277,7 @@ where
     C: ProducerContext<Part>,
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BaseProducer").field("name", &self.client.native.name).finish()
+        f.debug_struct("BaseProducer").field("name", &self.client.inner.name).finish()
     }
 }
 

@@ -12,7 +12,7 @@ use milena::{ErrorKind, TopicPartition};
 use tokio::sync::Notify;
 
 use super::record::RawMessage;
-use crate::client::{Events, NativeClient};
+use crate::client::{Events, ClientInner};
 use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code};
 use crate::error::{code_of, delivery_code};
 use crate::message::{DeliveryResult, Produced};
@@ -71,7 +71,7 @@ pub(super) struct DeliveryTracker {
 }
 
 impl DeliveryTracker {
-    pub(super) fn new(client: &NativeClient, reporting: Reporting) -> Self {
+    pub(super) fn new(client: &ClientInner, reporting: Reporting) -> Self {
         let config = &client.config;
         let max_messages = Some(config.size("queue.buffering.max.messages")).filter(|&it| it > 0);
         Self {

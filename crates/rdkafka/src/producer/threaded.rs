@@ -88,7 +88,7 @@ where
 impl<C: ProducerContext<Part>, Part: Partitioner> Drop for PollingThread<C, Part> {
     fn drop(&mut self) {
         self.should_stop.store(true, SeqCst);
-        self.producer.client().native.events.notifier.notify();
+        self.producer.client().inner.events.notifier.notify();
         // A thread that is held up in a callback is left to drop the producer itself.
         if self.producer.poller.get() != Some(&thread::current().id()) {
             Deadline::after(PURGE_LIMIT).block_on(&mut self.ended);

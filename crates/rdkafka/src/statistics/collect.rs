@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use milena::metrics::{BrokerMetrics, Distribution, Metrics};
 
 use super::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
-use crate::client::NativeClient;
+use crate::client::ClientInner;
 use crate::topic_partition_list::INVALID;
 use crate::util::current_time_millis;
 
@@ -41,7 +41,7 @@ impl Ages {
 }
 
 impl Collector {
-    pub(crate) fn new(client: &NativeClient) -> Self {
+    pub(crate) fn new(client: &ClientInner) -> Self {
         LazyLock::force(&EPOCH);
         let blank = Statistics {
             name: client.name.clone(),

@@ -3,28 +3,100 @@
 
 #![allow(non_camel_case_types)]
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::time::Duration;
 
-use crate::client::NativeClient;
 pub use crate::codes::rd_kafka_resp_err_t;
-use crate::util::cstr_to_owned;
+use crate::internal::{self, NativeClient, backend};
 
 /// The librdkafka release whose behaviour this crate follows, as `0xMMmmrrff`.
 pub const RD_KAFKA_VERSION: i32 = 0x0210_00ff;
-/// The raw form of [`Offset::Beginning`](crate::Offset::Beginning).
+/// The raw form of `Offset::Beginning`.
 pub const RD_KAFKA_OFFSET_BEGINNING: i32 = -2;
-/// The raw form of [`Offset::End`](crate::Offset::End).
+/// The raw form of `Offset::End`.
 pub const RD_KAFKA_OFFSET_END: i32 = -1;
-/// The raw form of [`Offset::Stored`](crate::Offset::Stored).
+/// The raw form of `Offset::Stored`.
 pub const RD_KAFKA_OFFSET_STORED: i32 = -1000;
-/// The raw form of [`Offset::Invalid`](crate::Offset::Invalid).
+/// The raw form of `Offset::Invalid`.
 pub const RD_KAFKA_OFFSET_INVALID: i32 = -1001;
-/// The raw form of [`Offset::OffsetTail`](crate::Offset::OffsetTail) counts down from here.
+/// The raw form of `Offset::OffsetTail` counts down from here.
 pub const RD_KAFKA_OFFSET_TAIL_BASE: i32 = -2000;
 
-/// What [`Client::native_ptr`](crate::client::Client::native_ptr) points to. No C function can
-/// take it.
+/// What `Client::native_ptr` points to. No C function can take it.
 pub type rd_kafka_t = NativeClient;
+
+/// [`RD_KAFKA_VERSION`].
+///
+/// # Safety
+///
+/// It is always safe. Callers wrap it in `unsafe`, which would otherwise be a warning.
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_version() -> c_int {
+    RD_KAFKA_VERSION
+}
+
+/// [`RD_KAFKA_VERSION`] as a static C string.
+///
+/// # Safety
+///
+/// As for [`rd_kafka_version`].
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_version_str() -> *const c_char {
+    c"2.16.0".as_ptr()
+}
+
+/// A code's text, as a static C string.
+///
+/// # Safety
+///
+/// As for [`rd_kafka_version`].
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_err2str(err: rd_kafka_resp_err_t) -> *const c_char {
+    err.text_with_nul().as_ptr().cast()
+}
+
+/// A code's name without `RD_KAFKA_RESP_ERR_`, as a static C string.
+///
+/// # Safety
+///
+/// As for [`rd_kafka_version`].
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_err2name(err: rd_kafka_resp_err_t) -> *const c_char {
+    err.name_with_nul().trim_start_matches("RD_KAFKA_RESP_ERR_").as_ptr().cast()
+}
+
+/// How many threads the clients of this process have for their I/O: one each.
+///
+/// # Safety
+///
+/// As for [`rd_kafka_version`].
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_thread_cnt() -> c_int {
+    c_int::try_from(*internal::threads()).unwrap_or(c_int::MAX)
+}
+
+/// Waits until every client has been dropped and its thread has ended. It returns 0, or -1 if the
+/// time runs out first.
+///
+/// # Safety
+///
+/// As for [`rd_kafka_version`].
+#[allow(unsafe_code, reason = "a function of C's is unsafe to call")]
+pub unsafe fn rd_kafka_wait_destroyed(timeout_ms: c_int) -> c_int {
+    let timeout = Duration::from_millis(timeout_ms.try_into().unwrap_or(0));
+    if internal::wait_for_threads(timeout) { 0 } else { -1 }
+}
+
+/// The client's name, such as `rdkafka#producer-1`, as a C string that lives as long as the client.
+///
+/// # Safety
+///
+/// `rk` must come from a client that is still alive.
+#[allow(unsafe_code, reason = "the C signature takes a pointer")]
+pub unsafe fn rd_kafka_name(rk: *const rd_kafka_t) -> *const c_char {
+    // SAFETY: the caller keeps the client alive.
+    internal::name(unsafe { &*rk }).as_ptr()
+}
 
 /// The consumer's member id, which is empty outside a group. It is never null. Free it with
 /// [`rd_kafka_mem_free`].
@@ -36,7 +108,7 @@ pub type rd_kafka_t = NativeClient;
 pub unsafe fn rd_kafka_memberid(rk: *const rd_kafka_t) -> *mut c_char {
     // SAFETY: the caller keeps the client alive.
     let client = unsafe { &*rk };
-    CString::new(client.member_id()).unwrap_or_default().into_raw()
+    CString::new(backend(client).member_id()).unwrap_or_default().into_raw()
 }
 
 /// Frees a string from [`rd_kafka_memberid`].
@@ -64,8 +136,8 @@ pub unsafe fn rd_kafka_test_fatal_error(
     reason: *const c_char,
 ) -> rd_kafka_resp_err_t {
     // SAFETY: both are the caller's promise.
-    let (client, reason) = unsafe { (&*rk, cstr_to_owned(reason)) };
-    match client.events.fail(err.into(), format!("test_fatal_error: {reason}")) {
+    let (client, reason) = unsafe { (&*rk, CStr::from_ptr(reason).to_string_lossy()) };
+    match backend(client).fail(err.into(), format!("test_fatal_error: {reason}")) {
         true => rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR,
         false => rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__PREV_IN_PROGRESS,
     }

@@ -7,7 +7,7 @@ pub use crate::bindings::{
 };
 pub use crate::codes::RDKafkaErrorCode;
 
-/// What [`Client::native_ptr`](crate::client::Client::native_ptr) points to.
+/// What `Client::native_ptr` points to.
 pub type RDKafka = crate::bindings::rd_kafka_t;
 
 macro_rules! api_keys {

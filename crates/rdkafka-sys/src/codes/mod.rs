@@ -26,10 +26,18 @@ macro_rules! error_codes {
                     $(Self::$name => $text,)*
                 }
             }
+        }
 
-            pub(crate) fn to_c(self) -> rd_kafka_resp_err_t {
+        impl rd_kafka_resp_err_t {
+            pub(crate) fn text_with_nul(self) -> &'static str {
                 match self {
-                    $(Self::$name => rd_kafka_resp_err_t::$c_name,)*
+                    $(Self::$c_name => concat!($text, "\0"),)*
+                }
+            }
+
+            pub(crate) fn name_with_nul(self) -> &'static str {
+                match self {
+                    $(Self::$c_name => concat!(stringify!($c_name), "\0"),)*
                 }
             }
         }
@@ -47,17 +55,6 @@ macro_rules! error_codes {
 mod table;
 
 pub use table::{RDKafkaErrorCode, rd_kafka_resp_err_t};
-
-impl RDKafkaErrorCode {
-    pub(crate) fn from_number(number: i32) -> Self {
-        rd_kafka_resp_err_t::try_from(number).map_or(Self::Unknown, Self::from)
-    }
-
-    /// The C name without its prefix, such as `_INVALID_ARG`.
-    pub(crate) fn c_name(self) -> String {
-        format!("{:?}", self.to_c()).replacen("RD_KAFKA_RESP_ERR_", "", 1)
-    }
-}
 
 impl fmt::Display for RDKafkaErrorCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

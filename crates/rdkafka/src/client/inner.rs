@@ -2,27 +2,29 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use milena::admin::Admin;
 use milena::security::Sasl;
+use milena_rdkafka_sys::internal::Backend;
 use tokio::runtime::Handle;
 
 use super::io::IoThread;
 use super::oauth::{self, Tokens};
 use super::{Event, Events, dial};
 use crate::config::{ClientConfig, NativeClientConfig, RDKafkaLogLevel, Setup, TokenSource};
-use crate::error::{KafkaError, KafkaResult};
+use crate::consumer::ConsumerInner;
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::mocking::Mock;
-use crate::types::{RDKafka, RDKafkaType};
+use crate::types::RDKafkaType;
 
 /// The part of a [`Client`](super::Client) that does not depend on its context.
-pub struct NativeClient {
+pub(crate) struct ClientInner {
     pub(crate) kafka: milena::Client,
     pub(crate) admin: Admin,
     pub(crate) config: NativeClientConfig,
     pub(crate) events: Arc<Events>,
-    pub(crate) consumer: OnceLock<milena::consumer::Consumer>,
+    pub(crate) consumer: OnceLock<Weak<ConsumerInner>>,
     /// As in `rdkafka#producer-1`.
     pub(crate) name: String,
     pub(crate) role: &'static str,
@@ -32,12 +34,7 @@ pub struct NativeClient {
     io: IoThread,
 }
 
-impl NativeClient {
-    /// A handle for the functions in [`bindings`](crate::bindings), and for nothing else.
-    pub fn ptr(&self) -> *mut RDKafka {
-        std::ptr::from_ref(self).cast_mut()
-    }
-
+impl ClientInner {
     pub(super) fn new(
         options: &ClientConfig,
         config: NativeClientConfig,
@@ -107,11 +104,6 @@ impl NativeClient {
         &self.io.runtime
     }
 
-    pub(crate) fn member_id(&self) -> String {
-        let group = self.consumer.get().and_then(|consumer| consumer.group_metadata().ok());
-        group.map(|group| group.member_id().to_owned()).unwrap_or_default()
-    }
-
     pub(crate) fn debug(&self, facility: &'static str, text: impl FnOnce() -> String) {
         if !self.config.text("debug").is_empty() {
             self.events.log(RDKafkaLogLevel::Debug, facility, text());
@@ -121,6 +113,17 @@ impl NativeClient {
     pub(super) fn uses_password(&self) -> bool {
         self.config.text("security.protocol").starts_with("sasl")
             && !self.config.text("sasl.mechanism").eq_ignore_ascii_case("OAUTHBEARER")
+    }
+}
+
+impl Backend for ClientInner {
+    fn member_id(&self) -> String {
+        let consumer = self.consumer.get().and_then(Weak::upgrade);
+        consumer.map(|consumer| consumer.member_id()).unwrap_or_default()
+    }
+
+    fn fail(&self, code: RDKafkaErrorCode, reason: String) -> bool {
+        self.events.fail(code, reason)
     }
 }
 
