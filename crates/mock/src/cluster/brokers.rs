@@ -48,6 +48,13 @@ impl MockCluster {
         })
     }
 
+    /// Has a broker's port refuse new connections, or take them again. A broker that is only
+    /// stopped or unreachable accepts them and hangs up, as a proxy in front of it would.
+    pub fn set_listening(&self, broker: i32, listens: bool) -> io::Result<()> {
+        let _context = self.0.runtime.enter();
+        self.listeners().get(&broker).ok_or_else(|| no(broker))?.0.set_listening(listens)
+    }
+
     /// Closes a broker's connections. Clients may connect again at once.
     pub fn disconnect(&self, broker: i32) -> io::Result<()> {
         self.with_node(broker, |node| node.connections.clear())

@@ -7,8 +7,7 @@ mod topics;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::runtime::Handle;
@@ -17,7 +16,7 @@ use tokio::task::AbortHandle;
 
 pub use builder::Builder;
 
-use crate::net::{self, Connection};
+use crate::net::{self, Connection, Port};
 use crate::state::{Locked, Shared, State};
 use crate::{Api, Code, Fault, FaultHandle, Request};
 
@@ -31,12 +30,15 @@ const PIPE_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct MockCluster(Arc<Owner>);
 
+/// Each broker's port, and the task that serves it.
+type Listeners = BTreeMap<i32, (Arc<Port>, AbortHandle)>;
+
 struct Owner {
     shared: Arc<Shared>,
     runtime: Handle,
     in_memory: bool,
     timers: AbortHandle,
-    listeners: Mutex<BTreeMap<i32, AbortHandle>>,
+    listeners: Mutex<Listeners>,
     /// Dropping this ends the cluster's own thread, if it has one.
     _thread: Option<oneshot::Sender<()>>,
 }
@@ -151,20 +153,20 @@ impl MockCluster {
 
     /// Listens for a broker, in place of any earlier listener, and gives the port.
     fn listen(&self, broker: i32, port: u16) -> io::Result<u16> {
-        let listener =
-            std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot listen on 127.0.0.1:{port}: {error}"))
-            })?;
-        listener.set_nonblocking(true)?;
-        let port = listener.local_addr()?.port();
         let _context = self.0.runtime.enter();
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        let task = tokio::spawn(net::accept(self.0.shared.clone(), broker, listener));
-        let mut listeners = self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(earlier) = listeners.insert(broker, task.abort_handle()) {
+        let port = Arc::new(Port::open(port).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on 127.0.0.1:{port}: {error}"))
+        })?);
+        let task = tokio::spawn(net::accept(self.0.shared.clone(), broker, port.clone()));
+        let number = port.number();
+        if let Some((_, earlier)) = self.listeners().insert(broker, (port, task.abort_handle())) {
             earlier.abort();
         }
-        Ok(port)
+        Ok(number)
+    }
+
+    fn listeners(&self) -> MutexGuard<'_, Listeners> {
+        self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn state(&self) -> Locked<'_> {
@@ -182,7 +184,7 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.timers.abort();
         let listeners = self.listeners.get_mut().unwrap_or_else(PoisonError::into_inner);
-        listeners.values().for_each(AbortHandle::abort);
+        listeners.values().for_each(|(_, task)| task.abort());
         // This closes every connection, and refuses one that is being accepted just now.
         self.shared.lock().nodes.clear();
     }

@@ -1,6 +1,7 @@
 //! Connections: frames in, frames out, one request at a time.
 
 mod frame;
+mod port;
 
 use std::io;
 use std::sync::Arc;
@@ -8,10 +9,10 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 pub(crate) use frame::{Frame, put_unsigned_varint};
+pub(crate) use port::Port;
 
 use crate::api::{self, Peer, Unanswered};
 use crate::fault::Loss;
@@ -72,10 +73,10 @@ impl Drop for Connection {
 
 /// Serves a broker's port. A broker that is down keeps it, so that no other process can take it
 /// before a restart, and closes what it accepts.
-pub(crate) async fn accept(shared: Arc<Shared>, broker: i32, listener: TcpListener) {
+pub(crate) async fn accept(shared: Arc<Shared>, broker: i32, port: Arc<Port>) {
     loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
+        match std::future::poll_fn(|cx| port.poll_accept(cx)).await {
+            Ok(socket) => {
                 if let Ok(connection) = Connection::open(&shared, broker) {
                     _ = socket.set_nodelay(true);
                     tokio::spawn(connection.serve(socket));
