@@ -63,6 +63,8 @@ use crate::config::bounded;
 pub struct Admin {
     router: Arc<Router>,
     timeout: Duration,
+    operation_timeout: Option<Duration>,
+    broker: Option<i32>,
     validate_only: bool,
 }
 
@@ -72,6 +74,8 @@ impl Client {
         Admin {
             router: Arc::new(Router::new(self.cluster().clone())),
             timeout: self.cluster().settings().api_timeout,
+            operation_timeout: None,
+            broker: None,
             validate_only: false,
         }
     }
@@ -82,6 +86,19 @@ impl Admin {
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: bounded(timeout), ..self.clone() }
+    }
+
+    /// A clone whose changes a broker waits for this long before it answers REQUEST_TIMED_OUT. The
+    /// change may still be completed. By default the broker has most of the call's time.
+    #[must_use]
+    pub fn with_operation_timeout(&self, timeout: Duration) -> Self {
+        Self { operation_timeout: Some(bounded(timeout)), ..self.clone() }
+    }
+
+    /// A clone that sends to this broker what would go to the controller.
+    #[must_use]
+    pub fn with_broker(&self, id: i32) -> Self {
+        Self { broker: Some(id), ..self.clone() }
     }
 
     /// A clone that changes nothing. Brokers check its new topics, partitions, configs and quotas

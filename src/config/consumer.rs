@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use regex_lite::Regex;
+
 use super::Key;
 use crate::error::{Error, Result};
 
@@ -51,6 +53,12 @@ pub(crate) struct ConsumerSettings {
     pub(crate) retry_topic: Option<Arc<str>>,
     /// A handler consumer marks every record itself, and its calls may take as long as they like.
     pub(crate) serves_handlers: bool,
+    /// The group only offers partitions. The application assigns those, or any others.
+    pub(crate) assigns_itself: bool,
+    /// A broker's refusal of a fetch is reported each time, unless new metadata should cure it.
+    pub(crate) reports_each_refusal: bool,
+    /// A subscription leaves out the topics that this matches.
+    pub(crate) excluded_topics: Option<Regex>,
     pub(crate) isolation: Isolation,
     pub(crate) guarantee: Guarantee,
     pub(crate) auto_commit: bool,
@@ -76,6 +84,9 @@ impl Default for ConsumerSettings {
             reset: ResetPolicy::default(),
             retry_topic: None,
             serves_handlers: false,
+            assigns_itself: false,
+            reports_each_refusal: false,
+            excluded_topics: None,
             isolation: Isolation::default(),
             guarantee: Guarantee::default(),
             auto_commit: true,

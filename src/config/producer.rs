@@ -79,6 +79,10 @@ pub(crate) struct ProducerSettings {
     pub(crate) unkeyed: Unkeyed,
     pub(crate) auto_create_topics: bool,
     pub(crate) wait_out_refusals: bool,
+    /// See [`ProducerBuilder::librdkafka_rules`](crate::producer::ProducerBuilder::librdkafka_rules).
+    pub(crate) librdkafka_rules: bool,
+    /// A batch that fails ends the producer, so that nothing is written behind the gap.
+    pub(crate) gapless: bool,
     pub(crate) topic_max_idle: Duration,
     pub(crate) transactional_id: Option<String>,
     pub(crate) transaction_timeout: Duration,
@@ -110,6 +114,8 @@ impl Default for ProducerSettings {
             unkeyed: Unkeyed::Sticky,
             auto_create_topics: true,
             wait_out_refusals: false,
+            librdkafka_rules: false,
+            gapless: false,
             topic_max_idle: Duration::from_secs(300),
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
@@ -158,6 +164,7 @@ impl ProducerSettings {
                 REQUEST_BYTES.contains(&self.max_request_bytes),
                 "max.request.size must be from 1,000 to 1,000,000,000",
             ),
+            (!self.gapless || self.is_idempotent(), "a gapless producer needs idempotence"),
             (self.max_in_flight > 0, "max.in.flight.requests.per.connection must be above zero"),
             (self.batch_records > 0, "batch.num.messages must be above zero"),
             (self.buffer_bytes > 0, "buffer.memory must be above zero"),

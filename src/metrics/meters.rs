@@ -146,9 +146,10 @@ impl BrokerMeter {
         });
     }
 
-    pub(crate) fn sent(&self, bytes: usize) {
+    pub(crate) fn sent(&self, api: &'static str, bytes: usize, waited: Duration) {
         self.update(|broker| {
-            broker.requests += 1;
+            *broker.requests_by_api.entry(api).or_default() += 1;
+            broker.request_wait_micros.record(waited.as_micros() as u64);
             broker.bytes_sent += bytes as u64;
         });
     }

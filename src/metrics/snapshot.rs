@@ -1,5 +1,6 @@
 //! The metrics as the application reads them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Distribution;
@@ -100,7 +101,8 @@ pub struct BrokerMetrics {
     pub(super) connects: u64,
     pub(super) errors: u64,
     pub(super) last_error: Option<Error>,
-    pub(super) requests: u64,
+    pub(super) requests_by_api: BTreeMap<&'static str, u64>,
+    pub(super) request_wait_micros: Distribution,
     pub(super) requests_in_flight: usize,
     pub(super) timeouts: u64,
     pub(super) batch_retries: u64,
@@ -144,7 +146,17 @@ impl BrokerMetrics {
 
     /// Requests sent.
     pub fn requests(&self) -> u64 {
-        self.requests
+        self.requests_by_api.values().sum()
+    }
+
+    /// Requests sent, by the name of their API, such as `Produce`.
+    pub fn requests_by_api(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.requests_by_api.iter().map(|(api, count)| (*api, *count))
+    }
+
+    /// Microseconds that each request waited for its connection, as under a throttle.
+    pub fn request_wait_micros(&self) -> &Distribution {
+        &self.request_wait_micros
     }
 
     /// Requests that await their response, fetches included.

@@ -51,8 +51,14 @@ impl Channel {
         }
     }
 
-    pub(super) fn push(&mut self, frame: Vec<Bytes>, expects_response: bool) {
-        self.meter.sent(frame.iter().map(Bytes::len).sum());
+    pub(super) fn push(
+        &mut self,
+        api: &'static str,
+        frame: Vec<Bytes>,
+        waited: Duration,
+        expects_response: bool,
+    ) {
+        self.meter.sent(api, frame.iter().map(Bytes::len).sum(), waited);
         self.ignores_unknown_ids |= !expects_response;
         self.writer.push(frame);
     }
@@ -91,7 +97,8 @@ impl Channel {
     ) -> Result<R::Response> {
         let id = self.next_id;
         self.next_id = id.checked_add(1).unwrap_or(FIRST_HANDSHAKE_ID);
-        self.push(wire::encode(request, version, id, &self.settings.client_id)?, true);
+        let frame = wire::encode(request, version, id, &self.settings.client_id)?;
+        self.push(R::NAME, frame, Duration::ZERO, true);
 
         let (sent, limit) = (Instant::now(), self.settings.request_timeout);
         let round_trip = poll_fn(|cx| {

@@ -162,6 +162,7 @@ impl RequestSender {
                     name: R::NAME,
                     id,
                     frame,
+                    queued_at: tokio::time::Instant::now(),
                     timeout,
                     overdue_after,
                     expects_response,

@@ -158,7 +158,7 @@ impl Dialer {
                 error.retriable(retriable)
             })
         };
-        self.addresses.try_each(host, addresses.map_err(cannot_connect)?, attempt).await
+        self.addresses.try_each(host, addresses.map_err(unknown_host)?, attempt).await
     }
 
     async fn establish(&self, attempt: &mut Attempt<'_>) -> Result<Connection> {
@@ -271,6 +271,11 @@ impl Dialer {
         }
         outcome
     }
+}
+
+/// A failed lookup has no kind of its own in the standard library.
+fn unknown_host(cause: std::io::Error) -> Error {
+    cannot_connect(std::io::Error::new(std::io::ErrorKind::NotFound, cause))
 }
 
 fn cannot_connect(cause: std::io::Error) -> Error {

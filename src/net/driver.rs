@@ -29,6 +29,7 @@ pub(super) struct QueuedRequest {
     pub(super) name: &'static str,
     pub(super) id: i32,
     pub(super) frame: Vec<Bytes>,
+    pub(super) queued_at: Instant,
     pub(super) timeout: Duration,
     /// After this long without an answer, it is reported as overdue.
     pub(super) overdue_after: Duration,
@@ -234,9 +235,14 @@ impl ConnectionDriver {
 
     fn release_unsent(&mut self) {
         for mut request in self.unsent.drain(..) {
-            self.channel.push(std::mem::take(&mut request.frame), request.expects_response);
-            let sent =
-                Sent { request, at: Instant::now(), _counted: self.channel.meter.in_flight() };
+            let (frame, at) = (std::mem::take(&mut request.frame), Instant::now());
+            self.channel.push(
+                request.name,
+                frame,
+                at - request.queued_at,
+                request.expects_response,
+            );
+            let sent = Sent { request, at, _counted: self.channel.meter.in_flight() };
             if sent.request.expects_response {
                 self.awaiting_response.push_back(sent);
             } else {

@@ -143,6 +143,22 @@ impl ProducerBuilder {
         self.with(|settings| settings.wait_out_refusals = wait)
     }
 
+    /// Follows librdkafka where milena otherwise differs. This is for the rdkafka drop-in.
+    ///
+    /// - Topic names and timestamps before 1970 are left for the broker to judge.
+    /// - A produce request times out with the delivery timeout, if that is the shorter.
+    /// - A transactional id that has expired costs one abort, and not the producer.
+    /// - [`Producer::begin`] does not wait for a new epoch. The transaction's records do.
+    pub fn librdkafka_rules(self, on: bool) -> Self {
+        self.with(|settings| settings.librdkafka_rules = on)
+    }
+
+    /// Ends the producer when a batch fails, so that no later record of its partition is written.
+    /// It needs idempotence, and has no effect on a transactional producer.
+    pub fn gapless(self, on: bool) -> Self {
+        self.with(|settings| settings.gapless = on)
+    }
+
     /// How keys choose partitions. The default is the Java client's [`KeyHash::Murmur2`].
     pub fn key_hash(self, hash: KeyHash) -> Self {
         self.with(|settings| settings.key_hash = hash)

@@ -266,7 +266,9 @@ impl Producer {
         memory: MemorySource<'_>,
     ) -> Result<Delivery, AppendError> {
         let timestamp = match record.get_timestamp() {
-            Some(timestamp) if timestamp < -1 => return Err(before_the_epoch(timestamp).into()),
+            Some(timestamp) if timestamp < -1 && !self.inner.settings.librdkafka_rules => {
+                return Err(before_the_epoch(timestamp).into());
+            }
             Some(timestamp) => timestamp,
             None => now_in_millis(),
         };

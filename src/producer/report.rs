@@ -64,6 +64,7 @@ impl Contents {
 #[derive(Clone)]
 pub struct Written {
     pub(super) append_info: AppendInfo,
+    pub(super) size: usize,
     pub(super) contents: Contents,
 }
 
@@ -91,6 +92,11 @@ impl Written {
     /// The number of records, which is at least 1.
     pub fn count(&self) -> usize {
         self.contents.records.len()
+    }
+
+    /// The size of their batch as it was sent, after compression.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Each record's [token](Record::token), without decoding the records.
@@ -203,6 +209,8 @@ pub enum Purge {
     Queued,
     /// Those too. Their outcome is then unknown.
     All,
+    /// Only those whose request awaits a broker's answer.
+    InFlight,
 }
 
 /// How many records were discarded. Each also fails with [`Aborted`](crate::ErrorKind::Aborted).

@@ -1,6 +1,7 @@
 //! Batches as a fetch returns them: framed, but neither checked nor decompressed.
 
 use std::fmt::Display;
+use std::io;
 
 use bytes::Bytes;
 
@@ -50,7 +51,11 @@ impl Batches {
         let min_size = match magic {
             layout::CURRENT_MAGIC => BATCH_OVERHEAD,
             0 | 1 => legacy::MIN_SIZE,
-            _ => return Err(corrupt(format!("a batch has the unknown format version {magic}"))),
+            _ => {
+                let cause = format!("it has the unknown format version {magic}");
+                let cause = io::Error::new(io::ErrorKind::Unsupported, cause);
+                return Err(corrupt("a batch cannot be read".to_owned()).caused_by(cause));
+            }
         };
 
         let length = i32::from_be_bytes(get(&self.rest, layout::LENGTH));
@@ -238,13 +243,18 @@ impl RawBatch {
             self.corrupt(format_args!("uses the unknown compression codec {id}"))
                 .of_kind(ErrorKind::Unsupported)
         })?;
-        decompressor.decompress(compression, payload, max_size).map_err(|failure| match failure {
-            Failure::TooLarge => {
-                self.corrupt(format_args!("decompresses past the limit of {max_size} bytes"))
-            }
-            Failure::Malformed(cause) => {
-                self.corrupt(format_args!("is not valid {} ({cause})", codec::name(compression)))
-            }
+        decompressor.decompress(compression, payload, max_size).map_err(|failure| {
+            let (fault, cause) = match failure {
+                Failure::TooLarge => (
+                    "decompresses past the limit".to_owned(),
+                    io::Error::new(io::ErrorKind::OutOfMemory, format!("{max_size} bytes")),
+                ),
+                Failure::Malformed(cause) => (
+                    format!("is not valid {}", codec::name(compression)),
+                    io::Error::new(io::ErrorKind::InvalidData, cause),
+                ),
+            };
+            self.corrupt(fault).caused_by(cause)
         })
     }
 

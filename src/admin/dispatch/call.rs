@@ -14,6 +14,7 @@ pub(in crate::admin) struct Call {
     pub(super) connection: Connection,
     pub(super) deadline: Instant,
     pub(super) request_timeout: Duration,
+    pub(super) operation_timeout: Option<Duration>,
     pub(super) validate_only: bool,
 }
 
@@ -22,9 +23,9 @@ impl Call {
         &self.connection
     }
 
-    /// How long the broker may work, short enough that its answer beats the deadline.
+    /// How long the broker may work: by default, short enough that its answer beats the deadline.
     pub(in crate::admin) fn timeout_ms(&self) -> i32 {
-        wire_millis(self.remaining().mul_f32(0.9))
+        wire_millis(self.operation_timeout.unwrap_or(self.remaining().mul_f32(0.9)))
     }
 
     pub(in crate::admin) fn validate_only(&self) -> bool {

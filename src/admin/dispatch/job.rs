@@ -113,8 +113,15 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
             let answers = match router.link(broker).connection().await {
                 Ok(connection) => {
                     let request_timeout = router.cluster.settings().request_timeout;
-                    let validate_only = admin.validate_only;
-                    ask(Call { connection, deadline, request_timeout, validate_only }, items).await
+                    let Admin { operation_timeout, validate_only, .. } = *admin;
+                    let call = Call {
+                        connection,
+                        deadline,
+                        request_timeout,
+                        operation_timeout,
+                        validate_only,
+                    };
+                    ask(call, items).await
                 }
                 Err(error) => Err(error),
             };
@@ -144,8 +151,14 @@ impl<K: Item, I: Clone, V> Job<K, I, V> {
                 error.may_have_been_written() || error.has_code(ErrorCode::REQUEST_TIMED_OUT);
             error.maybe_written(uncertain || written)
         });
+        // A broker that the caller has chosen is not going to become the controller.
+        let is_misdirected = |error: &Error| {
+            matches!(pending.route, Route::Broker(_)) && error.has_code(ErrorCode::NOT_CONTROLLER)
+        };
         match answer {
-            Err(error) if is_worth_retrying(&error) => pending.failure = Some(error),
+            Err(error) if is_worth_retrying(&error) && !is_misdirected(&error) => {
+                pending.failure = Some(error)
+            }
             answer => {
                 self.pending.remove(&key);
                 self.finished.insert(key, answer);

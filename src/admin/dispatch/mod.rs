@@ -65,7 +65,11 @@ impl Admin {
         for (key, input) in items {
             match job.pending.entry(key.clone()) {
                 Entry::Vacant(entry) => {
-                    entry.insert(Pending { route: route(&key), input, failure: None });
+                    let route = match (route(&key), self.broker) {
+                        (Route::Controller, Some(broker)) => Route::Broker(broker),
+                        (route, _) => route,
+                    };
+                    entry.insert(Pending { route, input, failure: None });
                     order.push(key);
                 }
                 Entry::Occupied(first) if first.get().input == input => {}

@@ -8,7 +8,7 @@ use super::{Consumer, Handle};
 use crate::client::Client;
 use crate::config::{Config, GroupProtocol, Guarantee, Isolation, ResetPolicy, bounded};
 use crate::consumer::assignor::Assignor;
-use crate::consumer::group::Subscription;
+use crate::consumer::group::{Subscription, whole_name};
 use crate::consumer::position::Position;
 use crate::consumer::tasks;
 use crate::error::{Error, Result};
@@ -59,6 +59,16 @@ impl ConsumerBuilder {
     /// expression.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.pattern = Some(pattern.into());
+        self
+    }
+
+    /// Leaves the topics whose whole name matches this regular expression out of every
+    /// subscription. A broker that matches the pattern itself, under KIP-848, does not.
+    pub fn exclude(mut self, pattern: &str) -> Self {
+        match whole_name(pattern) {
+            Ok(regex) => self.config.consumer.excluded_topics = Some(regex),
+            Err(error) => self.first_error = self.first_error.or(Some(error)),
+        }
         self
     }
 
@@ -185,6 +195,18 @@ impl ConsumerBuilder {
     pub fn co_partitioned(mut self, topics: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let topics = topics.into_iter().map(|topic| topic.as_ref().to_owned());
         self.config.group.co_partitioned.push(topics.collect());
+        self
+    }
+
+    /// Follows librdkafka where milena otherwise differs. This is for the rdkafka drop-in.
+    ///
+    /// - An `Assigned` event only offers partitions. What is read is what the application
+    ///   [`assign`](Consumer::assign)s, whether or not it was offered.
+    /// - A member may commit partitions that it does not own, which can undo another's commits.
+    /// - Each refusal of a fetch is reported, unless it only means that the leader has moved.
+    pub fn librdkafka_rules(mut self, on: bool) -> Self {
+        self.config.consumer.assigns_itself = on;
+        self.config.consumer.reports_each_refusal = on;
         self
     }
 

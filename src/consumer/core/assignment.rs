@@ -11,8 +11,8 @@ use super::context::Context;
 use super::delivery::Delivery;
 use super::group_requests::GroupRequest;
 use super::notices::{Notice, RevocationId};
+use super::offers::Offers;
 use super::partition::{LastRead, Partition};
-use super::partitions::PartitionId;
 use crate::cluster::LogId;
 use crate::consumer::group::Subscription;
 use crate::consumer::offset::{AssignmentEpoch, Origin};
@@ -35,6 +35,8 @@ pub(super) struct Assignments {
     /// Present from subscribing until the first partitions arrive.
     early_seeks: Option<EarlySeeks>,
     revocation: Option<Revocation>,
+    /// Empty unless the application assigns partitions itself.
+    offers: Offers,
     /// The partitions that the group has taken away. One may come back as another log.
     given_up: BTreeMap<TopicPartition, LastRead>,
     manual_assignments: u64,
@@ -49,7 +51,7 @@ struct EarlySeeks {
 
 struct Revocation {
     id: RevocationId,
-    partitions: Vec<PartitionId>,
+    partitions: Vec<TopicPartition>,
     release: oneshot::Sender<()>,
     deadline: Instant,
     answer: Option<RevocationAnswer>,
@@ -67,13 +69,22 @@ impl Assignments {
         self.is_subscribed
     }
 
+    /// Whether a partition that is not being read may be committed. A member that has left for
+    /// being stalled commits as an outsider, so the coordinator fences it.
+    pub(super) fn may_commit(&self, cx: &Context, name: &TopicPartition, has_left: bool) -> bool {
+        match cx.settings.consumer.assigns_itself {
+            true => has_left || !self.offers.is_lost(name),
+            false => !self.is_subscribed,
+        }
+    }
+
     pub(super) fn assign(
         &mut self,
         cx: &mut Context,
         delivery: &Delivery,
         starts: BTreeMap<TopicPartition, Position>,
     ) -> Result<()> {
-        if self.is_subscribed {
+        if self.is_subscribed && !cx.settings.consumer.assigns_itself {
             return Err(mixed_assignment());
         }
         if let Some(name) = starts.keys().find(|name| cx.partitions.named(name).is_some()) {
@@ -81,6 +92,7 @@ impl Assignments {
             return Err(error.advise("seek to move its position").in_partition(name));
         }
         self.manual_assignments += 1;
+        self.offers.forget_lost(starts.keys());
         self.add(cx, delivery, starts, AssignmentEpoch::Manual(self.manual_assignments));
         Ok(())
     }
@@ -91,10 +103,14 @@ impl Assignments {
         commits: &mut Commits,
         names: &[TopicPartition],
     ) -> Result<()> {
-        for name in names {
-            cx.partitions.id_of(name)?;
-            if is_from_group(cx, name) {
-                return Err(mixed_assignment());
+        if cx.settings.consumer.assigns_itself {
+            self.offers.forget_lost(names);
+        } else {
+            for name in names {
+                cx.partitions.id_of(name)?;
+                if is_from_group(cx, name) {
+                    return Err(mixed_assignment());
+                }
             }
         }
         commits.commit_before_release(cx, names);
@@ -103,12 +119,15 @@ impl Assignments {
     }
 
     pub(super) fn subscribe(&mut self, cx: &mut Context, subscription: Subscription) -> Result<()> {
-        if cx.partitions.iter().any(|(_, partition)| !partition.epoch().is_from_group()) {
+        let settings = &cx.settings.consumer;
+        let has_manual = cx.partitions.iter().any(|(_, it)| !it.epoch().is_from_group());
+        if has_manual && !settings.assigns_itself {
             return Err(mixed_assignment());
         }
-        let subscription = subscription.auto_create(cx.settings.consumer.auto_create_topics);
+        let subscription = (subscription.auto_create(settings.auto_create_topics))
+            .excluding(settings.excluded_topics.clone());
         cx.group.push(GroupRequest::Subscribe(subscription));
-        if !std::mem::replace(&mut self.is_subscribed, true) {
+        if !std::mem::replace(&mut self.is_subscribed, true) && !settings.assigns_itself {
             self.early_seeks = Some(EarlySeeks::default());
         }
         Ok(())
@@ -149,9 +168,13 @@ impl Assignments {
         mut names: Vec<TopicPartition>,
         epoch: AssignmentEpoch,
     ) {
+        names.sort();
+        if cx.settings.consumer.assigns_itself {
+            self.offers.open(&names, epoch);
+            return cx.notices.push(Notice::Assigned(names, epoch));
+        }
         // A manual assignment made just after unsubscribing keeps what it has.
         names.retain(|name| cx.partitions.named(name).is_none());
-        names.sort();
         let early = self.early_seeks.take_if(|_| !names.is_empty()).unwrap_or_default();
         let start = |name: &TopicPartition| *early.each.get(name).unwrap_or(&early.all);
         let starts = names.iter().map(|name| (name.clone(), start(name))).collect();
@@ -167,13 +190,13 @@ impl Assignments {
         release: oneshot::Sender<()>,
         deadline: Instant,
     ) {
-        let names = self.remove_unseen(cx, names);
+        let names = self.withdraw(cx, names);
         if names.is_empty() {
             return cx.group.push(GroupRequest::Release(release));
         }
-        let partitions: Vec<_> = names.iter().flat_map(|name| cx.partitions.id_of(name)).collect();
-        for &id in &partitions {
-            cx.partitions.change(id).map(Partition::start_revoking);
+        let partitions = from_group(cx, &names);
+        for name in &partitions {
+            cx.partitions.change_named(name).map(Partition::start_revoking);
         }
         let deadline =
             deadline - COMMIT_MARGIN.min(deadline.saturating_duration_since(cx.now) / 10);
@@ -198,8 +221,10 @@ impl Assignments {
         commits: &mut Commits,
     ) -> Option<Instant> {
         let Revocation { partitions, deadline, answer, .. } = self.revocation.as_ref()?;
-        let is_busy = |&id: &PartitionId| {
-            cx.partitions.change_quietly(id).is_some_and(|it| it.commit.has_work_in_progress())
+        let is_busy = |name: &TopicPartition| {
+            let id = cx.partitions.id_of(name).ok();
+            let partition = id.and_then(|id| cx.partitions.change_quietly(id));
+            partition.is_some_and(|it| it.commit.has_work_in_progress())
         };
         match answer {
             _ if cx.now >= *deadline => {}
@@ -209,19 +234,23 @@ impl Assignments {
             }
             Some(_) => {}
         }
-        let names = partitions.iter().filter_map(|&id| Some(cx.partitions.get(id)?.name().clone()));
-        let names: Vec<_> = names.collect();
+        let names = from_group(cx, partitions);
+        if answer.is_none() {
+            self.note_lost(cx, &names);
+        }
         commits.commit_before_release(cx, &names);
         self.remove(cx, &names);
         self.release(cx);
-        cx.notices.turn_revoked_into_lost(names);
+        cx.notices.turn_revoked_into_lost();
         None
     }
 
     /// Nothing is committed, since other members may own the partitions already.
     pub(super) fn on_lost(&mut self, cx: &mut Context, names: Vec<TopicPartition>) {
-        let names = self.remove_unseen(cx, names);
-        self.remove(cx, &names);
+        let names = self.withdraw(cx, names);
+        let being_read = from_group(cx, &names);
+        self.note_lost(cx, &being_read);
+        self.remove(cx, &being_read);
         self.release(cx);
         cx.notices.withdraw_revoked();
         if !names.is_empty() {
@@ -248,9 +277,12 @@ impl Assignments {
             // The topic has probably just been given more partitions.
             cx.actions.refresh_metadata |=
                 metadata.topic(name.topic()).is_some() && metadata.partition(&name).is_none();
+            let offer = self.offers.epoch_of(&name);
+            let assignment = offer.unwrap_or(assignment);
             let origin = Origin { assignment, log: LogId::of(metadata, name.topic()) };
             let (last_read, queue) = (self.given_up.remove(&name), delivery.queue_of(&name));
             let mut partition = Partition::new(name, origin, last_read, queue, settings, cx.now);
+            offer.into_iter().for_each(|epoch| partition.assignment.accept(epoch));
             partition.on_metadata(metadata, cx.now);
             partition.seek(start, cx.now);
             cx.partitions.insert(partition);
@@ -272,18 +304,30 @@ impl Assignments {
         }
     }
 
-    /// Removes the partitions whose assignment the application has not seen, since it has nothing
-    /// to finish for them, and returns the group's others in order.
-    fn remove_unseen(
+    /// The group takes these back. Returns those that the application must hear of, in order.
+    ///
+    /// Those whose assignment it has not seen are removed, since it has nothing to finish for them.
+    /// One that assigns partitions itself may be reading them all the same.
+    fn withdraw(
         &mut self,
         cx: &mut Context,
         mut names: Vec<TopicPartition>,
     ) -> Vec<TopicPartition> {
         names.sort();
+        if cx.settings.consumer.assigns_itself {
+            self.offers.withdraw(&names);
+            return names;
+        }
         let unseen = cx.notices.withdraw_assigned(&names);
         self.remove(cx, &unseen);
         names.retain(|name| is_from_group(cx, name));
         names
+    }
+
+    fn note_lost(&mut self, cx: &Context, names: &[TopicPartition]) {
+        if cx.settings.consumer.assigns_itself {
+            self.offers.note_lost(names);
+        }
     }
 
     fn release(&mut self, cx: &mut Context) {
@@ -291,6 +335,10 @@ impl Assignments {
             cx.group.push(GroupRequest::Release(revocation.release));
         }
     }
+}
+
+fn from_group(cx: &Context, names: &[TopicPartition]) -> Vec<TopicPartition> {
+    names.iter().filter(|name| is_from_group(cx, name)).cloned().collect()
 }
 
 fn is_from_group(cx: &Context, name: &TopicPartition) -> bool {

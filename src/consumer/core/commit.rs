@@ -40,13 +40,13 @@ impl Commits {
         cx.group.push(GroupRequest::Commit(request, Some(reply)));
     }
 
-    /// A subscribed consumer may commit only its own partitions, and an offset that comes from a
-    /// record only during that record's assignment epoch.
+    /// `may_commit` decides for the partitions that are not assigned. An offset that comes from a
+    /// record may be committed only during that record's assignment epoch.
     pub(super) fn commit_offsets(
         &mut self,
         cx: &mut Context,
         offsets: Offsets,
-        is_subscribed: bool,
+        may_commit: impl Fn(&Context, &TopicPartition) -> bool,
         reply: CommitReply,
     ) -> Result<()> {
         for (name, offset) in &offsets {
@@ -54,7 +54,7 @@ impl Commits {
                 (Some(partition), Some(origin)) => partition.epoch() == origin.assignment,
                 (Some(_), None) => true,
                 (None, Some(_)) => false,
-                (None, None) => !is_subscribed,
+                (None, None) => may_commit(cx, name),
             };
             if !is_allowed {
                 return Err(not_assigned(name));

@@ -12,6 +12,7 @@ mod delivery;
 mod fetch;
 mod group_requests;
 mod notices;
+mod offers;
 mod partition;
 mod partitions;
 mod poll_timer;
@@ -301,7 +302,9 @@ impl Core {
 
     pub(super) fn commit_offsets(&mut self, offsets: Offsets, reply: CommitReply) -> Result<()> {
         self.check_group()?;
-        self.commits.commit_offsets(&mut self.cx, offsets, self.assignments.is_subscribed(), reply)
+        let has_left = self.poll_timer.is_stalled();
+        let may_commit = |cx: &Context, name: &_| self.assignments.may_commit(cx, name, has_left);
+        self.commits.commit_offsets(&mut self.cx, offsets, may_commit, reply)
     }
 
     pub(super) fn done_offsets(&mut self) -> Offsets {

@@ -80,10 +80,11 @@ impl Notices {
     }
 
     /// An application that comes back too late to answer a revocation has lost the partitions.
-    pub(super) fn turn_revoked_into_lost(&mut self, names: Vec<TopicPartition>) {
-        if let Some(notice) = self.unread.iter_mut().find(|it| matches!(it, Notice::Revoked { .. }))
-        {
-            *notice = Notice::Lost(names);
+    pub(super) fn turn_revoked_into_lost(&mut self) {
+        for notice in &mut self.unread {
+            if let Notice::Revoked { partitions, .. } = notice {
+                *notice = Notice::Lost(std::mem::take(partitions));
+            }
         }
     }
 }

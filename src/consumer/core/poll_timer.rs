@@ -30,6 +30,10 @@ impl PollTimer {
         Self { read_at: now, stage: Stage::Reading }
     }
 
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stage == Stage::Stalled
+    }
+
     pub(super) fn note_read(&mut self, cx: &mut Context) {
         self.read_at = cx.now;
         if std::mem::replace(&mut self.stage, Stage::Reading) == Stage::Stalled {

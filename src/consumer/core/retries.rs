@@ -27,7 +27,13 @@ impl Retries {
     /// Notes a failed request, and puts off the next one for the partition.
     pub(super) fn back_off(&mut self, cx: &mut Context, id: PartitionId, error: &Error) {
         self.note_failure(cx, id, error);
+        self.back_off_quietly(cx, id, error);
+    }
+
+    /// Like [`back_off`](Self::back_off), for a caller that tells the application itself.
+    pub(super) fn back_off_quietly(&self, cx: &mut Context, id: PartitionId, error: &Error) {
         if let Some(partition) = cx.partitions.change(id) {
+            partition.failures.note(&self.backoff, cx.now);
             partition.failures.back_off(cx.now);
             cx.actions.logs.push(Log::Retrying(partition.name().clone(), error.clone()));
         }

@@ -31,7 +31,7 @@ use self::connections::CoordinatorConnections;
 use self::driver::{Driver, MemberOutput};
 use self::membership::Identity;
 use self::server_side::ServerSide;
-pub(crate) use self::subscription::Subscription;
+pub(crate) use self::subscription::{Subscription, whole_name};
 use super::assignor::Assignor;
 use super::offset::{AssignmentEpoch, Offset};
 use crate::cluster::{Cluster, LogId};

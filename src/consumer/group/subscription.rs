@@ -13,6 +13,7 @@ use crate::topic::check_name;
 pub(crate) struct Subscription {
     pub(super) names: BTreeSet<Arc<str>>,
     pattern: Option<Pattern>,
+    excluded: Option<Regex>,
     pub(super) auto_create: bool,
 }
 
@@ -36,12 +37,17 @@ impl Subscription {
         if names.is_empty() && pattern.is_none() {
             return Err(invalid("a subscription needs a topic or a pattern".to_owned()));
         }
-        Ok(Self { names, pattern, auto_create: false })
+        Ok(Self { names, pattern, excluded: None, auto_create: false })
     }
 
     /// Whether the broker may create the named topics that are missing.
     pub(crate) fn auto_create(self, auto_create: bool) -> Self {
         Self { auto_create, ..self }
+    }
+
+    pub(crate) fn excluding(mut self, excluded: Option<Regex>) -> Self {
+        self.names.retain(|name| !excluded.as_ref().is_some_and(|it| it.is_match(name)));
+        Self { excluded, ..self }
     }
 
     pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
@@ -54,20 +60,25 @@ impl Subscription {
 
     pub(crate) fn pattern_matches(&self, topic: &str) -> bool {
         self.pattern.as_ref().is_some_and(|pattern| pattern.anchored.is_match(topic))
+            && !self.excluded.as_ref().is_some_and(|excluded| excluded.is_match(topic))
     }
 }
 
 impl Pattern {
     fn new(text: &str) -> Result<Self> {
-        if text.is_empty() {
-            return Err(invalid("the topic pattern is empty".to_owned()));
-        }
-        // It is compiled alone first, because the brackets around it would balance `a)|(b`.
-        Regex::new(text)
-            .and_then(|_| Regex::new(&format!("^(?:{text})$")))
-            .map(|anchored| Self { text: text.to_owned(), anchored })
-            .map_err(|error| invalid(format!("{text:?} is not a valid topic pattern: {error}")))
+        Ok(Self { text: text.to_owned(), anchored: whole_name(text)? })
     }
+}
+
+/// Compiles a pattern so that it matches whole names only.
+pub(crate) fn whole_name(text: &str) -> Result<Regex> {
+    if text.is_empty() {
+        return Err(invalid("the topic pattern is empty".to_owned()));
+    }
+    // It is compiled alone first, because the brackets around it would balance `a)|(b`.
+    Regex::new(text)
+        .and_then(|_| Regex::new(&format!("^(?:{text})$")))
+        .map_err(|error| invalid(format!("{text:?} is not a valid topic pattern: {error}")))
 }
 
 fn invalid(message: String) -> Error {

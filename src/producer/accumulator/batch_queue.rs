@@ -333,7 +333,9 @@ impl BatchQueue {
     pub(super) fn buffered(&self) -> Buffered {
         let state = lock(&self.state);
         let writers = state.batches.iter().map(|batch| &batch.writer);
-        writers.fold(state.taken, |sum, writer| sum.plus(writer.count(), writer.size()))
+        // The driver takes a topic's unrouted batches only to pass them on to its partitions.
+        let taken = if self.partition().is_some() { state.taken.all_sent() } else { state.taken };
+        writers.fold(taken, |sum, writer| sum.plus(writer.count(), writer.size()))
     }
 
     pub(super) fn partition(&self) -> Option<&TopicPartition> {

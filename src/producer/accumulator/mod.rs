@@ -47,12 +47,16 @@ use crate::topic::{self, MAX_NAME_LEN, TopicPartition};
 /// besides its topic's name.
 const REQUEST_OVERHEAD: usize = 40;
 pub(super) const PARTITION_OVERHEAD: usize = 16;
+/// The longest topic name that librdkafka asks a broker about.
+const LONGEST_UNCHECKED_NAME: usize = 512;
 
 /// How much is waiting for its outcome, sent or not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Buffered {
     records: usize,
     bytes: usize,
+    sent_records: usize,
+    sent_bytes: usize,
 }
 
 impl Buffered {
@@ -66,8 +70,26 @@ impl Buffered {
         self.bytes
     }
 
+    /// The part that has not been sent to a broker even once.
+    #[must_use]
+    pub fn unsent(&self) -> Self {
+        Self::default().plus(self.records - self.sent_records, self.bytes - self.sent_bytes)
+    }
+
     pub(super) fn plus(self, records: usize, bytes: usize) -> Self {
-        Self { records: self.records + records, bytes: self.bytes + bytes }
+        Self { records: self.records + records, bytes: self.bytes + bytes, ..self }
+    }
+
+    fn all_sent(self) -> Self {
+        Self { sent_records: self.records, sent_bytes: self.bytes, ..self }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            sent_records: self.sent_records + other.sent_records,
+            sent_bytes: self.sent_bytes + other.sent_bytes,
+            ..self.plus(other.records, other.bytes)
+        }
     }
 }
 
@@ -95,6 +117,7 @@ pub(crate) struct Accumulator {
     pub(super) id_and_epoch: Mutex<Option<ProducerIdAndEpoch>>,
     /// The bytes that one request has for its batches and their per-partition overhead.
     pub(super) request_room: usize,
+    leaves_names_to_brokers: bool,
     batch_bytes: usize,
     batch_records: usize,
     routes: ArcSwap<BTreeMap<Arc<str>, Arc<Partitions>>>,
@@ -126,6 +149,7 @@ impl Accumulator {
             unreported: Arc::default(),
             id_and_epoch: Mutex::default(),
             request_room,
+            leaves_names_to_brokers: settings.librdkafka_rules,
             batch_bytes: settings.batch_bytes.min(batch_room),
             batch_records: settings.batch_records,
             routes: ArcSwap::default(),
@@ -196,7 +220,11 @@ impl Accumulator {
         if let Some(queue) = unrouted.get(topic) {
             return queue.append(self, incoming, memory, Stick::No);
         }
-        topic::check_name(topic)?;
+        let can_be_asked_for =
+            (1..=LONGEST_UNCHECKED_NAME).contains(&topic.len()) && !topic.contains('\0');
+        if !(self.leaves_names_to_brokers && can_be_asked_for) {
+            topic::check_name(topic)?;
+        }
         let (topic, queue) = (Arc::<str>::from(topic), BatchQueue::new(None, self.batch_bytes));
         let pending = queue.append(self, incoming, memory, Stick::No)?;
         unrouted.insert(topic.clone(), Arc::new(queue));
@@ -290,10 +318,7 @@ impl Accumulator {
     }
 
     pub(super) fn buffered(&self) -> Buffered {
-        let add = |sum: Buffered, queue: &Arc<BatchQueue>| {
-            let buffered = queue.buffered();
-            sum.plus(buffered.records, buffered.bytes)
-        };
+        let add = |sum: Buffered, queue: &Arc<BatchQueue>| sum.merge(queue.buffered());
         let unrouted = lock(&self.unrouted).values().fold(Buffered::default(), add);
         lock(&self.queues).iter().fold(unrouted, add)
     }

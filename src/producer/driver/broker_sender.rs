@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_core::future::BoxFuture;
@@ -240,7 +241,7 @@ impl Driver {
         attempts.sort_unstable_by_key(|(sender_index, _)| *sender_index);
         let records: usize = batches.iter().map(|batch| batch.records).sum();
         let request = self.request(batches);
-        let timeout = self.cluster.settings().request_timeout;
+        let timeout = self.request_timeout();
         let span = tracing::debug_span!(
             "send",
             otel.kind = "producer",
@@ -267,6 +268,12 @@ impl Driver {
             broker_sender.in_flight.push_back(InFlight { reply, connection, attempts });
             broker_sender.last_send = Some(self.now);
         }
+    }
+
+    fn request_timeout(&self) -> Duration {
+        let usual = self.cluster.settings().request_timeout;
+        let delivery = self.settings.delivery_timeout.filter(|_| self.settings.librdkafka_rules);
+        delivery.map_or(usual, |delivery| usual.min(delivery))
     }
 
     /// Takes one batch from each waiting partition in turn, until the request is full.
@@ -446,7 +453,7 @@ impl Driver {
             Acks::All => -1,
         };
         // The broker should time out before the client does, so that its response gives the reason.
-        let timeout = self.cluster.settings().request_timeout.mul_f32(0.9);
+        let timeout = self.request_timeout().mul_f32(0.9);
         let request = ProduceRequest::default()
             .with_transactional_id(
                 self.settings.transactional_id.as_deref().map(|id| str_bytes(id).into()),

@@ -53,6 +53,7 @@ impl Driver {
         context: BatchContext,
         error: Error,
     ) {
+        let error = self.end_if_gapless(error);
         let sender = &self.senders[index];
         if let Some(manager) = self.transactions.as_mut().filter(|_| sender.sequencer.has_gap()) {
             manager.machine.sequence_gap();
@@ -64,6 +65,19 @@ impl Driver {
             ..Contents::default()
         };
         self.fail(contents, context, error.in_partition(&self.senders[index].partition));
+    }
+
+    /// Takes the error of a batch that has failed. Under `gapless` it becomes fatal, and what has
+    /// not been sent is discarded. The broker refuses what is in flight behind the gap.
+    fn end_if_gapless(&mut self, error: Error) -> Error {
+        let applies = self.settings.gapless && self.transactions.is_none();
+        if !applies || error.kind() == ErrorKind::Aborted || self.discarding.is_some() {
+            return error;
+        }
+        let text = "discarded, since an earlier batch has failed";
+        self.discarding = Some(Error::new(ErrorKind::Aborted, text).caused_by(error.clone()));
+        self.accumulator.flush_tracker.close(error.clone().maybe_written(false).fatal());
+        error.fatal()
     }
 
     pub(super) fn fail(
@@ -103,7 +117,9 @@ impl Driver {
         for sender_index in 0..self.senders.len() {
             self.discard_partition(sender_index, scope, error);
         }
-        self.discard_unrouted(error);
+        if scope != Purge::InFlight {
+            self.discard_unrouted(error);
+        }
     }
 
     pub(super) fn discard_partition(&mut self, index: usize, scope: Purge, error: &Error) {
@@ -116,12 +132,15 @@ impl Driver {
             let Some((batch, uncertain)) = (match scope {
                 Purge::Queued => sequencer.give_up_next(),
                 Purge::All => sequencer.give_up_oldest(),
+                Purge::InFlight => sequencer.give_up_in_flight(),
             }) else {
                 break;
             };
             self.fail_sealed(index, batch, error.clone().maybe_written(uncertain));
         }
-        while let Some(batch) = self.senders[index].queue.take() {
+        while scope != Purge::InFlight
+            && let Some(batch) = self.senders[index].queue.take()
+        {
             self.fail_open(index, batch, error.clone());
         }
         self.senders[index].publish_count();
@@ -161,7 +180,7 @@ impl Driver {
                             tokens: context.tokens,
                             explicit: Vec::new(),
                         };
-                        let written = Written { append_info, contents };
+                        let written = Written { append_info, size: sealed.size(), contents };
                         call_handler(accumulator, "success", &Owners::default(), || {
                             handler(written)
                         });

@@ -387,6 +387,11 @@ impl<B: RecordCount> Sequencer<B> {
         self.remove(self.entries.iter().position(|entry| entry.in_flight.is_none())?)
     }
 
+    /// Like [`give_up_oldest`](Self::give_up_oldest), for the oldest that is in flight.
+    pub(super) fn give_up_in_flight(&mut self) -> Option<(B, bool)> {
+        self.remove(self.entries.iter().position(|entry| entry.in_flight.is_some())?)
+    }
+
     fn remove(&mut self, index: usize) -> Option<(B, bool)> {
         let entry = self.entries.remove(index)?;
         let uncertain = entry.may_be_in_log() || entry.in_flight.is_some();

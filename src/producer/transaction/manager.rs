@@ -88,7 +88,7 @@ impl TransactionManager {
     ) -> Option<Self> {
         let id = settings.transactional_id.as_deref()?;
         let manager = Self {
-            machine: TransactionMachine::new(),
+            machine: TransactionMachine::new(settings.librdkafka_rules),
             cluster: cluster.clone(),
             cluster_epoch: 0,
             request_epoch: 0,

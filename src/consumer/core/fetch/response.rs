@@ -13,6 +13,22 @@ use crate::consumer::core::partitions::Version;
 use crate::consumer::core::retries::Retries;
 use crate::error::{Error, ErrorCode};
 
+/// The refusals that come of a leader's move, or of metadata that is still on its way.
+const OF_LEADERSHIP: [ErrorCode; 12] = [
+    ErrorCode::BROKER_NOT_AVAILABLE,
+    ErrorCode::FENCED_LEADER_EPOCH,
+    ErrorCode::INCONSISTENT_TOPIC_ID,
+    ErrorCode::KAFKA_STORAGE_ERROR,
+    ErrorCode::LEADER_NOT_AVAILABLE,
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::OFFSET_NOT_AVAILABLE,
+    ErrorCode::OFFSET_OUT_OF_RANGE,
+    ErrorCode::REPLICA_NOT_AVAILABLE,
+    ErrorCode::UNKNOWN_LEADER_EPOCH,
+    ErrorCode::UNKNOWN_TOPIC_ID,
+    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+];
+
 /// What an answer meant, for the scheduler.
 pub(super) enum Effect {
     /// A seek or a change of leader has made the answer useless.
@@ -142,9 +158,22 @@ impl Response<'_> {
         // A broker that is behind on the epoch must catch up by itself.
         cx.actions.refresh_metadata |= code != ErrorCode::UNKNOWN_LEADER_EPOCH;
         let error = Error::from_code(code, None).at_broker(format_args!("broker {}", self.broker));
+        let error = error.context("fetching");
+        let reports_each = cx.settings.consumer.reports_each_refusal;
+        // This one is reported below, and seldom.
+        let is_forbidden = code == ErrorCode::TOPIC_AUTHORIZATION_FAILED;
+        if reports_each && !is_forbidden && !OF_LEADERSHIP.contains(&code) {
+            // The refusal comes again, so the records before it can go first.
+            if partition.buffer.is_empty() {
+                let refusal = error.clone().retriable(false).at_offset(asked.entry.offset);
+                partition.failures.report(refusal.in_partition(&asked.name));
+            }
+            return self.retries.back_off_quietly(cx, id, &error);
+        }
         let is_retriable = error.is_retriable()
+            || (reports_each && !is_forbidden)
             || matches!(code, ErrorCode::UNKNOWN_SERVER_ERROR | ErrorCode::OFFSET_OUT_OF_RANGE);
-        self.retries.back_off(cx, id, &error.retriable(is_retriable).context("fetching"));
+        self.retries.back_off(cx, id, &error.retriable(is_retriable));
     }
 }
 

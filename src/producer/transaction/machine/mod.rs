@@ -69,12 +69,15 @@ enum Phase {
 /// - EndTxn is sent only when no record is buffered or in flight.
 /// - A transaction in which a record or an offset has failed is never committed.
 /// - Once EndTxn may have taken effect, the decision does not change. A commit reopens for an abort
-///   only if the coordinator answered TRANSACTION_ABORTABLE and no earlier attempt was unclear.
-/// - No transaction begins while the epoch needs a bump.
+///   only if the coordinator's answer allows one, and no earlier attempt was unclear.
+/// - No transaction sends anything under an epoch that needed a bump before it began.
 /// - A fatal error is final, and no request follows it.
 pub(crate) struct TransactionMachine {
     id_and_epoch: Option<ProducerIdAndEpoch>,
     version: TransactionVersion,
+    /// As in librdkafka, a transaction begins without waiting for the coordinator, and an expired
+    /// transactional id costs only an abort.
+    librdkafka_rules: bool,
     /// The application has called `init_transactions` or `begin`. InitProducerId fences other
     /// producers, so it is not sent before that.
     wanted: bool,
@@ -93,6 +96,8 @@ pub(crate) struct TransactionMachine {
 /// The state of the open transaction.
 #[derive(Default)]
 struct OpenTransaction {
+    /// It began before the epoch was bumped, and has sent nothing.
+    awaits_epoch: bool,
     /// The coordinator has a transaction to end.
     started: bool,
     /// A write was acknowledged. Under version 2, only that proves that the coordinator has opened
@@ -111,8 +116,9 @@ struct OpenTransaction {
 }
 
 impl TransactionMachine {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(librdkafka_rules: bool) -> Self {
         Self {
+            librdkafka_rules,
             id_and_epoch: None,
             version: TransactionVersion::One,
             wanted: false,
@@ -189,7 +195,8 @@ impl TransactionMachine {
         }
         match self.phase {
             Phase::Open => Some(Err(misuse("a transaction is open already"))),
-            Phase::Idle if !self.needs_epoch_bump && self.request.is_none() => {
+            Phase::Idle if !self.needs_epoch_bump || self.librdkafka_rules => {
+                self.current.awaits_epoch = self.needs_epoch_bump;
                 self.phase = Phase::Open;
                 self.number += 1;
                 Some(Ok(()))
@@ -263,6 +270,9 @@ impl TransactionMachine {
 
     /// Whether a batch may go to `partition`. If not, it will be added to the transaction.
     pub(crate) fn ensure_added(&mut self, partition: &TopicPartition) -> bool {
+        if self.current.awaits_epoch {
+            return false;
+        }
         let admitted =
             self.version == TransactionVersion::Two || self.current.added.contains(partition);
         if !admitted {
@@ -283,7 +293,8 @@ impl TransactionMachine {
     /// Notes that a record of the transaction has failed, awaited or not. Returns its error, marked
     /// with the consequence: fatal, or that the transaction must be aborted.
     pub(crate) fn record_failed(&mut self, error: Error) -> Error {
-        if is_fatal_anywhere(&error) || error.is_fatal() {
+        self.needs_epoch_bump |= self.survives_expiry(&error);
+        if self.is_fatal_anywhere(&error) || error.is_fatal() {
             self.fatal.get_or_insert(error.clone().maybe_written(false).fatal());
             error.fatal()
         } else if matches!(self.phase, Phase::Open | Phase::Draining(Decision::Commit)) {
@@ -322,6 +333,9 @@ impl TransactionMachine {
         match self.phase {
             Phase::Idle => (self.wanted && (self.id_and_epoch.is_none() || self.needs_epoch_bump))
                 .then_some(TxnRequest::Init),
+            Phase::Open | Phase::Draining(Decision::Commit) if self.current.awaits_epoch => {
+                Some(TxnRequest::Init)
+            }
             Phase::Open | Phase::Draining(Decision::Commit) if self.current.failure.is_some() => {
                 None
             }
@@ -369,7 +383,7 @@ impl TransactionMachine {
         match self.request.take() {
             None => {}
             Some(TxnRequest::Init) => {
-                self.needs_epoch_bump = false;
+                (self.needs_epoch_bump, transaction.awaits_epoch) = (false, false);
                 self.version = response.version.unwrap_or(self.version);
             }
             Some(TxnRequest::AddPartitions(partitions)) => {
@@ -402,7 +416,11 @@ impl TransactionMachine {
         let unexplained = error.has_code(ErrorCode::UNKNOWN_SERVER_ERROR);
         let unanswered = error.may_have_been_written() || unexplained;
         let ending = matches!(request, TxnRequest::End(_));
-        if request == TxnRequest::End(Decision::Abort) && self.was_never_opened(&error) {
+        let has_expired = self.survives_expiry(&error);
+        self.needs_epoch_bump |= has_expired;
+        if request == TxnRequest::End(Decision::Abort)
+            && (has_expired || self.was_never_opened(&error))
+        {
             self.needs_epoch_bump = true;
             return self.end(Decision::Abort);
         }
@@ -430,11 +448,12 @@ impl TransactionMachine {
         let is_unrecoverable = match request {
             TxnRequest::Init | TxnRequest::End(Decision::Abort) => true,
             TxnRequest::End(Decision::Commit) => {
-                self.current.end_unclear || !error.has_code(ErrorCode::TRANSACTION_ABORTABLE)
+                let is_abortable = has_expired || error.has_code(ErrorCode::TRANSACTION_ABORTABLE);
+                self.current.end_unclear || !is_abortable
             }
             _ => error.has_code(ErrorCode::INVALID_TXN_STATE),
         };
-        if is_unrecoverable || fenced || is_fatal_anywhere(&error) {
+        if is_unrecoverable || fenced || self.is_fatal_anywhere(&error) {
             self.fatal = Some(error.maybe_written(self.current.end_unclear).fatal());
         } else if self.phase != Phase::Draining(Decision::Abort) {
             self.needs_epoch_bump |= error.has_code(ErrorCode::UNKNOWN_PRODUCER_ID);
@@ -460,6 +479,20 @@ impl TransactionMachine {
         }
     }
 
+    /// Errors that end the producer, whichever request gets them. Initialising again would fence
+    /// the id's new owner, or cannot succeed.
+    fn is_fatal_anywhere(&self, error: &Error) -> bool {
+        error.has_code(ErrorCode::PRODUCER_FENCED)
+            || error.has_code(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+            || (error.has_code(ErrorCode::INVALID_PRODUCER_ID_MAPPING) && !self.librdkafka_rules)
+    }
+
+    /// Whether the coordinator has forgotten the transactional id, and is to be asked for it anew.
+    /// It refuses that if another producer has the id by now.
+    fn survives_expiry(&self, error: &Error) -> bool {
+        self.librdkafka_rules && error.has_code(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+    }
+
     fn require_abort(&mut self, error: Error) {
         self.phase =
             if self.current.abandoned { Phase::Draining(Decision::Abort) } else { Phase::Open };
@@ -481,19 +514,6 @@ impl TransactionMachine {
             None => Err(misuse("no transaction is open; call begin first")),
         }
     }
-}
-
-/// Errors that end the producer, whichever request gets them. Initialising again would fence the
-/// id's new owner, or cannot succeed.
-fn is_fatal_anywhere(error: &Error) -> bool {
-    matches!(
-        error.code(),
-        Some(
-            ErrorCode::PRODUCER_FENCED
-                | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-                | ErrorCode::INVALID_PRODUCER_ID_MAPPING
-        )
-    )
 }
 
 fn misuse(message: &'static str) -> Error {

@@ -18,7 +18,7 @@ fn partition() -> TopicPartition {
 }
 
 fn open(version: TransactionVersion) -> TransactionMachine {
-    let mut machine = TransactionMachine::new();
+    let mut machine = TransactionMachine::new(false);
     assert_eq!(machine.next_request(true), None);
     machine.request_init();
     assert_eq!(machine.next_request(true), Some(TxnRequest::Init));
