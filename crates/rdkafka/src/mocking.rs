@@ -76,6 +76,15 @@ impl Mock {
         lock(&self.faults).remove(&purpose).iter().flatten().for_each(FaultHandle::release);
     }
 
+    /// The port is closed for all the time that the broker is down, so that nobody is hung up on.
+    fn set_up(&self, broker: i32, is_up: bool) -> io::Result<()> {
+        if !is_up {
+            self.cluster.set_listening(broker, false)?;
+        }
+        self.cluster.set_reachable(broker, is_up)?;
+        self.cluster.set_listening(broker, is_up)
+    }
+
     fn delay(&self, broker: i32, delay: Duration) {
         self.clear(Purpose::RoundTrip(broker));
         let fault = Fault::on_any().broker(broker).always().after_applying().delay(delay);
@@ -196,12 +205,12 @@ impl<C: ClientContext> MockCluster<'_, C> {
 
     /// Closes a broker's connections and refuses new ones. It keeps its partitions. -1 is all.
     pub fn broker_down(&self, broker_id: i32) -> KafkaResult<()> {
-        self.each(broker_id, |id| self.mock.cluster.set_reachable(id, false))
+        self.each(broker_id, |id| self.mock.set_up(id, false))
     }
 
     /// Undoes [`broker_down`](Self::broker_down).
     pub fn broker_up(&self, broker_id: i32) -> KafkaResult<()> {
-        self.each(broker_id, |id| self.mock.cluster.set_reachable(id, true))
+        self.each(broker_id, |id| self.mock.set_up(id, true))
     }
 
     /// Delays each of a broker's answers. -1 is all brokers.

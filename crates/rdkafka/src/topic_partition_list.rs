@@ -353,6 +353,14 @@ impl FromIterator<((String, i32), Offset)> for TopicPartitionList {
 
 impl fmt::Debug for TopicPartitionList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
+        if !cfg!(before_0_38) {
+            return f.debug_list().entries(self.iter()).finish();
+        }
+        let entries = self.iter().map(|it| {
+            let (topic, partition) = (it.topic(), it.partition());
+            let (offset, metadata, error) = (it.offset(), it.metadata(), it.error());
+            format!("{topic}/{partition}: offset={offset:?} metadata={metadata:?}, error={error:?}")
+        });
+        write!(f, "TPL {{{}}}", Vec::from_iter(entries).join("; "))
     }
 }

@@ -129,3 +129,12 @@ impl Wake for QueueNotifier {
         self.notify();
     }
 }
+
+/// Runs when a callback returns or panics.
+pub(crate) struct Finally<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -1,5 +1,7 @@
 //! Creating, growing and deleting topics, and deleting their records.
 
+use milena::admin::Outcomes;
+
 use super::{AdminClient, AdminOptions, TopicResult, by_name, checked, item_results, owned};
 use crate::client::ClientContext;
 use crate::error::{CodeExt, KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -133,8 +135,9 @@ impl<C: ClientContext> AdminClient<C> {
         topic_names: &[&str],
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
-        self.start(opts, owned(topic_names), |admin, names| async move {
-            by_name(admin.delete_topics(names).await)
+        let only_starts = opts.only_starts_changes();
+        self.start(opts, owned(topic_names), move |admin, names| async move {
+            topic_results(admin.delete_topics(names).await, only_starts)
         })
     }
 
@@ -176,11 +179,10 @@ impl<C: ClientContext> AdminClient<C> {
         topics: KafkaResult<Vec<milena::admin::NewTopic>>,
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
-        self.start(
-            opts,
-            topics,
-            |admin, all| async move { by_name(admin.create_topics(all).await) },
-        )
+        let only_starts = opts.only_starts_changes();
+        self.start(opts, topics, move |admin, topics| async move {
+            topic_results(admin.create_topics(topics).await, only_starts)
+        })
     }
 
     fn grow(
@@ -188,8 +190,17 @@ impl<C: ClientContext> AdminClient<C> {
         totals: KafkaResult<Vec<PartitionIncrease>>,
         opts: &AdminOptions,
     ) -> impl Future<Output = KafkaResult<Vec<TopicResult>>> + use<C> {
-        self.start(opts, totals, |admin, totals| async move {
-            by_name(admin.add_partitions_on(totals).await)
+        let only_starts = opts.only_starts_changes();
+        self.start(opts, totals, move |admin, totals| async move {
+            topic_results(admin.add_partitions_on(totals).await, only_starts)
         })
     }
+}
+
+fn topic_results(outcomes: Outcomes<String>, only_starts: bool) -> KafkaResult<Vec<TopicResult>> {
+    let results = by_name(outcomes)?.into_iter().map(|result| match result {
+        Err((name, RDKafkaErrorCode::RequestTimedOut)) if only_starts => Ok(name),
+        result => result,
+    });
+    Ok(results.collect())
 }

@@ -17,7 +17,13 @@ pub(crate) enum Event {
     Error(RDKafkaErrorCode, String),
     Fatal(RDKafkaErrorCode, String),
     TokenDue,
-    Committed(KafkaResult<()>, TopicPartitionList),
+    Committed {
+        outcome: KafkaResult<()>,
+        offsets: TopicPartitionList,
+        is_automatic: bool,
+    },
+    /// A member without partitions has left its group.
+    Unsubscribed,
 }
 
 impl Event {

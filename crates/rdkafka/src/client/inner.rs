@@ -28,7 +28,8 @@ pub(crate) struct ClientInner {
     /// As in `rdkafka#producer-1`.
     pub(crate) name: String,
     pub(crate) role: &'static str,
-    pub(super) has_brokers: bool,
+    /// How many different addresses the client starts from.
+    pub(super) bootstrap_count: usize,
     pub(super) mock: Option<Arc<Mock>>,
     pub(super) tokens: Option<Tokens>,
     io: IoThread,
@@ -43,7 +44,8 @@ impl ClientInner {
     ) -> KafkaResult<Self> {
         static CLIENTS: AtomicUsize = AtomicUsize::new(1);
 
-        let Setup { config, properties, has_brokers, tokens, warnings } = Setup::new(config, role)?;
+        let Setup { config, properties, mut bootstrap_count, tokens, warnings } =
+            Setup::new(config, role)?;
         let events = Arc::new(Events::new(options.log_level));
         let warn = |text| events.log(RDKafkaLogLevel::Warning, "CONFWARN", text);
         warnings.into_iter().for_each(warn);
@@ -56,7 +58,8 @@ impl ClientInner {
         let mock = Mock::configured(&config)?;
         if let Some(mock) = &mock {
             builder = builder.brokers(mock.bootstrap());
-        } else if !has_brokers {
+            bootstrap_count = mock.bootstrap().split(',').count();
+        } else if bootstrap_count == 0 {
             builder = dial::without_brokers(builder);
             let text = "No `bootstrap.servers` configured: client will not be able to connect to \
                         Kafka cluster";
@@ -87,7 +90,7 @@ impl ClientInner {
         Ok(Self {
             admin: kafka.admin(),
             name: format!("{}#{role}-{}", config.text("client.id"), CLIENTS.fetch_add(1, Relaxed)),
-            has_brokers: has_brokers || mock.is_some(),
+            bootstrap_count,
             consumer: OnceLock::new(),
             tokens: store,
             kafka,
@@ -104,6 +107,10 @@ impl ClientInner {
         &self.io.runtime
     }
 
+    pub(crate) fn consumer(&self) -> Option<Arc<ConsumerInner>> {
+        self.consumer.get()?.upgrade()
+    }
+
     pub(crate) fn debug(&self, facility: &'static str, text: impl FnOnce() -> String) {
         if !self.config.text("debug").is_empty() {
             self.events.log(RDKafkaLogLevel::Debug, facility, text());
@@ -118,8 +125,7 @@ impl ClientInner {
 
 impl Backend for ClientInner {
     fn member_id(&self) -> String {
-        let consumer = self.consumer.get().and_then(Weak::upgrade);
-        consumer.map(|consumer| consumer.member_id()).unwrap_or_default()
+        self.consumer().map(|consumer| consumer.member_id()).unwrap_or_default()
     }
 
     fn fail(&self, code: RDKafkaErrorCode, reason: String) -> bool {

@@ -1,5 +1,6 @@
 //! Blocking queries for metadata, offsets and groups.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::time::Duration;
 
@@ -124,16 +125,31 @@ impl ClientInner {
             return Err(KafkaError::MetadataFetch(Code::InvalidArgument));
         }
         let find = async |admin: &Admin| {
-            let outcomes = admin.list_offsets(queries.iter().copied()).await.into_iter();
-            let found = outcomes.map(|(name, found)| Ok((name, found?)));
-            found.collect::<milena::Result<std::collections::BTreeMap<_, _>>>()
+            let mut found = BTreeMap::new();
+            for (name, outcome) in admin.list_offsets(queries.iter().copied()).await {
+                match outcome {
+                    Err(error) if !is_of_one_partition(&error) => return Err(error),
+                    outcome => found.insert(name, outcome.map_err(|error| code_of(&error))),
+                };
+            }
+            Ok(found)
         };
-        let found = self.query(deadline, find).map_err(Code::of_partition);
-        let found = found.map_err(KafkaError::MetadataFetch)?;
+        let found = self.query(deadline, find).map_err(KafkaError::MetadataFetch)?;
+        if found.values().all(Result::is_err) {
+            return Err(KafkaError::MetadataFetch(Code::UnknownPartition));
+        }
         for entry in list.iter() {
-            let is_exact = !matches!(entry.offset(), Offset::Offset(_));
-            let found = found.get(entry.name()).filter(|it| is_exact || it.timestamp().is_some());
-            entry.put_offset(found.map_or(Offset::End, |found| Offset::Offset(found.offset())));
+            let Some(found) = found.get(entry.name()) else { continue };
+            entry.put_error(found.as_ref().err().copied());
+            if let Ok(found) = found {
+                let is_exact = !matches!(entry.offset(), Offset::Offset(_));
+                let is_found = is_exact || found.timestamp().is_some();
+                entry.put_offset(if is_found {
+                    Offset::Offset(found.offset())
+                } else {
+                    Offset::End
+                });
+            }
         }
         Ok(list)
     }
@@ -177,4 +193,12 @@ impl ClientInner {
     fn is_connected(&self) -> bool {
         self.kafka.metrics().brokers().iter().any(|broker| broker.open_connections() > 0)
     }
+}
+
+/// librdkafka finds these in its metadata, and goes on with the other partitions.
+fn is_of_one_partition(error: &milena::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnknownTopic | ErrorKind::UnknownPartition | ErrorKind::InvalidInput
+    ) || error.code() == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
 }

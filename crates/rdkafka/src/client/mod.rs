@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 pub(crate) use events::{Event, Events};
-pub(crate) use lookup::retry_until;
 pub(crate) use inner::{ClientInner, creation};
+pub(crate) use lookup::retry_until;
 pub use milena_rdkafka_sys::internal::NativeClient;
 use milena_rdkafka_sys::internal::native_client;
 
@@ -131,7 +131,7 @@ impl<C: ClientContext> Client<C> {
                 self.context.error(KafkaError::Global(code), &reason);
             }
             Event::TokenDue => self.refresh_token(),
-            Event::Committed(..) => {}
+            Event::Committed { .. } | Event::Unsubscribed => {}
         }
     }
 

@@ -1,15 +1,18 @@
 //! Keeps a connection open, and reports brokers that cannot be reached, as librdkafka does.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use milena::ErrorKind;
 use milena::metrics::BrokerMetrics;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::oauth::Tokens;
-use super::{Event, Events, ClientInner};
+use super::{ClientInner, Event, Events};
 use crate::config::RDKafkaLogLevel;
 use crate::error::{RDKafkaErrorCode as Code, code_of};
 use crate::statistics::{Collector, Statistics};
@@ -26,9 +29,14 @@ impl ClientInner {
         mut complete: impl FnMut(&mut Statistics) + Send + 'static,
     ) {
         self.debug("INIT", || format!("{} initialized", self.name));
-        if self.has_brokers {
+        if self.bootstrap_count > 0 {
             let (kafka, events) = (self.kafka.clone(), self.events.clone());
-            let monitor = Monitor { kafka, events, brokers: BTreeMap::new() };
+            let monitor = Monitor {
+                kafka,
+                events,
+                bootstrap_count: self.bootstrap_count,
+                brokers: BTreeMap::new(),
+            };
             self.runtime().spawn(monitor.run(self.tokens.clone()));
         }
         if let Some(interval) = self.config.interval("statistics.interval.ms") {
@@ -52,6 +60,7 @@ impl ClientInner {
 struct Monitor {
     kafka: milena::Client,
     events: Arc<Events>,
+    bootstrap_count: usize,
     brokers: BTreeMap<(Option<i32>, String), BrokerErrors>,
 }
 
@@ -59,7 +68,7 @@ struct Monitor {
 struct BrokerErrors {
     /// The broker's error count when it was last healthy, or when a failure was last reported.
     errors: u64,
-    reported: Option<(Code, Instant)>,
+    reported: Option<(Option<Code>, Instant)>,
 }
 
 impl Monitor {
@@ -81,18 +90,27 @@ impl Monitor {
     }
 
     fn report_failures(&mut self, brokers: &[BrokerMetrics]) {
+        // Some applications exit at these errors, so a broker that is being dialled does not count.
+        let is_down = |it: &BrokerMetrics| it.open_connections() == 0 && it.last_error().is_some();
+        let failed = |is_bootstrap| {
+            brokers.iter().filter(|it| it.id().is_none() == is_bootstrap && is_down(it)).count()
+        };
+        let known = self.kafka.known_brokers().len();
+        // librdkafka tries one bootstrap address at a time, and forgets them once it knows the
+        // brokers. So a dead address is news only while the client has found no way in.
+        let has_no_way_in = known == 0 && failed(true) >= self.bootstrap_count;
+        let are_all_down = has_no_way_in || (known > 0 && failed(false) >= known);
+
         let mut before = std::mem::take(&mut self.brokers);
         let mut has_new_failure = false;
-        for broker in brokers {
+        for broker in brokers.iter().filter(|it| it.id().is_some() || has_no_way_in) {
             let key = (broker.id(), broker.address().to_owned());
             let mut errors = before.remove(&key).unwrap_or_default();
             has_new_failure |= errors.report_failures(broker, &self.events);
             self.brokers.insert(key, errors);
         }
-        // Some applications exit at this error, so a broker that is being dialled does not count.
-        let is_down = |it: &BrokerMetrics| it.open_connections() == 0 && it.last_error().is_some();
-        if has_new_failure && brokers.iter().all(is_down) {
-            let reason = format!("{0}/{0} brokers are down", brokers.len());
+        if has_new_failure && are_all_down {
+            let reason = format!("{0}/{0} brokers are down", failed(has_no_way_in));
             self.events.push(Event::Error(Code::AllBrokersDown, reason));
         }
     }
@@ -107,18 +125,37 @@ impl BrokerErrors {
         };
         // A broken connection is reported only once reconnecting has failed too.
         let tolerated = u64::from(broker.connects() > 0);
-        let code = match code_of(error) {
-            code @ (Code::Authentication | Code::SSL) => code,
-            _ => Code::BrokerTransportFailure,
-        };
+        let code = code_of_failure(error);
         let is_repeat =
             self.reported.is_some_and(|(last, at)| last == code && at.elapsed() < REPEAT_INTERVAL);
         if is_repeat || broker.errors() <= self.errors + tolerated {
             return false;
         }
         *self = Self { errors: broker.errors(), reported: Some((code, Instant::now())) };
-        events.log(RDKafkaLogLevel::Error, "FAIL", error.to_string());
-        events.push(Event::Error(code, error.to_string()));
+        match code {
+            Some(code) => {
+                events.log(RDKafkaLogLevel::Error, "FAIL", error.to_string());
+                events.push(Event::Error(code, error.to_string()));
+            }
+            None => events.log(RDKafkaLogLevel::Warning, "FAIL", error.to_string()),
+        }
         true
+    }
+}
+
+/// A peer that hangs up has none, since librdkafka only logs that.
+fn code_of_failure(error: &milena::Error) -> Option<Code> {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotFound, UnexpectedEof};
+
+    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
+    match (error.kind(), cause) {
+        (ErrorKind::Authentication | ErrorKind::Tls, _) => Some(code_of(error)),
+        (ErrorKind::Connection, Some(NotFound)) => Some(Code::Resolve),
+        (
+            ErrorKind::Connection,
+            Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof),
+        ) => None,
+        (ErrorKind::Connection, None) if error.source().is_none() => None,
+        _ => Some(Code::BrokerTransportFailure),
     }
 }

@@ -9,7 +9,7 @@ use milena::security::{BoxError, Token, TokenProvider};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use super::{Event, ClientInner, OAuthToken};
+use super::{ClientInner, Event, OAuthToken};
 use crate::error::RDKafkaErrorCode;
 use crate::util::current_time_millis;
 

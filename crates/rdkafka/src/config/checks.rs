@@ -54,7 +54,8 @@ impl NativeClientConfig {
 
     fn finalize_idempotence(&mut self) -> Checked {
         if !self.flag("enable.idempotence") {
-            return Ok(());
+            let rule = "`enable.gapless.guarantee` requires `enable.idempotence` to be enabled";
+            return refuse_if(self.flag("enable.gapless.guarantee"), rule);
         }
         self.default_to("max.in.flight", 5);
         let rules = [

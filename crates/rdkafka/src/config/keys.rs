@@ -163,7 +163,7 @@ const ALL: &[Key] = keys! {
     "test.mock.broker.rtt", Int(0, HOUR), "0", AS_LIBRDKAFKA;
     "test.mock.num.brokers", Int(0, 10_000), "0", AS_LIBRDKAFKA;
     "throttle_cb", Pointer, "", C_ONLY;
-    "topic.blacklist", Text, "", Refused("Subscribe to a narrower pattern.");
+    "topic.blacklist", Text, "", Honoured("It applies to subscriptions.");
     "topic.metadata.propagation.max.ms", Int(0, HOUR), "30000", Passed;
     "topic.metadata.refresh.fast.cnt", Int(0, 1000), "10", OBSOLETE;
     "topic.metadata.refresh.fast.interval.ms", Int(1, 60_000), "100",
@@ -183,10 +183,10 @@ const PRODUCER: &[Key] = keys! {
     "delivery.report.only.error", Bool, "false", Honoured("`FutureProducer` reports everything.");
     "dr_cb", Pointer, "", C_ONLY;
     "dr_msg_cb", Pointer, "", C_ONLY;
-    "enable.gapless.guarantee", Bool, "false",
-        Refused("A failed message does not stop the producer. Use a transaction.");
+    "enable.gapless.guarantee", Bool, "false", AS_LIBRDKAFKA;
     "enable.idempotence", Bool, "false", Passed;
-    "max.in.flight.requests.per.connection" | "max.in.flight", Int(1, 1_000_000), "1000000", Passed;
+    "max.in.flight.requests.per.connection" | "max.in.flight", Int(1, 1_000_000), "1000000",
+        Honoured("More than 1000 counts as 1000. At 1, retries keep their order.");
     "message.send.max.retries" | "retries", Int(0, MAX), "2147483647", Passed;
     "message.timeout.ms" | "delivery.timeout.ms", Int(0, MAX), "300000",
         Honoured("Less than 500 counts as 500. librdkafka looks once a second.");
@@ -198,10 +198,10 @@ const PRODUCER: &[Key] = keys! {
     "queue.buffering.max.kbytes", Int(1, MAX), "1048576", AS_LIBRDKAFKA;
     "queue.buffering.max.messages", Int(0, MAX), "100000", AS_LIBRDKAFKA;
     "queue.buffering.max.ms" | "linger.ms", Float(0.0, 900_000.0), "5", Passed;
-    "queuing.strategy", OneOf("fifo lifo"), "fifo", Refused("Messages are sent in order.");
+    "queuing.strategy", OneOf("fifo lifo"), "fifo", Harmless("Messages are sent in order.");
     "request.required.acks" | "acks", Acks, "-1", Honoured("More than 1 counts as `all`.");
     "request.timeout.ms", Int(1, 900_000), "30000",
-        Harmless("`socket.timeout.ms` bounds every request.");
+        Harmless("A broker may wait nine tenths of `socket.timeout.ms` for its replicas.");
     "sticky.partitioning.linger.ms", Int(0, 900_000), "10",
         Honoured("0 turns stickiness off. Otherwise it lasts for one batch.");
     "transaction.timeout.ms", Int(1000, MAX), "60000", Passed;
@@ -224,7 +224,7 @@ const CONSUMER: &[Key] = keys! {
     "enable.auto.offset.store", Bool, "true", AS_LIBRDKAFKA;
     "enable.partition.eof", Bool, "false", Passed;
     "fetch.error.backoff.ms", Int(0, 300_000), "500",
-        Harmless("`retry.backoff.ms` paces failed fetches.");
+        Honoured("It paces fetches of an unreadable batch, and `retry.backoff.ms` the others.");
     "fetch.max.bytes", Int(0, 2_147_483_135), "52428800", Passed;
     "fetch.message.max.bytes" | "max.partition.fetch.bytes", Int(1, BILLION), "1048576", Passed;
     "fetch.min.bytes", Int(0, MAX), "1", Passed;
@@ -233,7 +233,7 @@ const CONSUMER: &[Key] = keys! {
     "group.id", Text, "", Passed;
     "group.instance.id", Text, "", Passed;
     "group.protocol", OneOf("classic consumer"), "classic", Passed;
-    "group.protocol.type", Text, "consumer", Refused("Only consumer groups can be joined.");
+    "group.protocol.type", Text, "consumer", Harmless("Every group's type is `consumer`.");
     "group.remote.assignor", Text, "", AS_LIBRDKAFKA;
     "heartbeat.interval.ms", Int(1, HOUR), "3000",
         Honoured("One as long as the session timeout becomes a third of that.");
@@ -255,15 +255,16 @@ const CONSUMER: &[Key] = keys! {
 
 const TLS: &[Key] = keys! {
     "enable.ssl.certificate.verification", Bool, "true", Passed;
-    "ssl.ca.certificate.stores", Text, "Root", Refused("Only the system's roots can be used.");
+    "ssl.ca.certificate.stores", Text, "Root", Harmless("Only the system's roots are used.");
     "ssl.ca.location", Text, "", Passed;
     "ssl.ca.pem", Text, "", Passed;
     "ssl.certificate.location", Text, "", Passed;
     "ssl.certificate.pem", Text, "", Passed;
     "ssl.certificate.verify_cb", Pointer, "", C_ONLY;
-    "ssl.cipher.suites", Text, "", Passed;
+    "ssl.cipher.suites", Text, "",
+        Honoured("TLS 1.2 has only the suites with ECDHE and AES-GCM or ChaCha20.");
     "ssl.crl.location", Text, "", Passed;
-    "ssl.curves.list", Text, "", OPENSSL;
+    "ssl.curves.list", Text, "", Harmless("rustls chooses among X25519, P-256 and P-384.");
     "ssl.endpoint.identification.algorithm", OneOf("none https"), "https", Passed;
     "ssl.engine.id", Text, "dynamic", OPENSSL;
     "ssl.engine.location", Text, "", OPENSSL;
@@ -273,7 +274,7 @@ const TLS: &[Key] = keys! {
     "ssl.keystore.location", Text, "", Passed;
     "ssl.keystore.password", Text, "", AS_LIBRDKAFKA;
     "ssl.providers", Text, "", Harmless("Old ciphers of key stores are read without providers.");
-    "ssl.sigalgs.list", Text, "", OPENSSL;
+    "ssl.sigalgs.list", Text, "", Harmless("rustls offers none with SHA-1 or MD5.");
     "ssl_ca", Pointer, "", C_ONLY;
     "ssl_certificate", Pointer, "", C_ONLY;
     "ssl_engine_callback_data", Pointer, "", C_ONLY;

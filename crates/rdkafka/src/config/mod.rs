@@ -1,13 +1,14 @@
 //! Configuration, by librdkafka's property names.
 
 mod checks;
+mod ciphers;
 mod keys;
 mod native;
 mod reference;
 mod translate;
 mod value;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,15 +20,6 @@ use crate::client::ClientContext;
 use crate::error::{KafkaError, KafkaResult};
 use crate::logging;
 use crate::types::RDKafkaConfRes;
-
-/// The ones that rdkafka masks in [`ClientConfig::config_map`].
-const PASSWORDS: [&str; 5] = [
-    "sasl.oauthbearer.client.secret",
-    "sasl.password",
-    "ssl.key.password",
-    "ssl.keystore.password",
-    "ssl.truststore.password",
-];
 
 /// Whether `Debug` and errors leave out the value. It goes by words, so that it also covers names
 /// that are misspelt or are the Java client's.
@@ -64,12 +56,14 @@ pub enum RDKafkaLogLevel {
     Debug = 7,
 }
 
+type Properties = HashMap<String, String>;
+
 pub(crate) type Rewriter = Arc<dyn Fn(&str, u16) -> (String, u16) + Send + Sync>;
 
 /// Properties for a client. They are checked when the client is created.
 #[derive(Clone)]
 pub struct ClientConfig {
-    properties: BTreeMap<String, String>,
+    properties: Properties,
     pub(crate) rewriter: Option<Rewriter>,
     /// The most detailed lines that reach [`ClientContext::log`]. It starts as the level that the
     /// logger has for the target `librdkafka`.
@@ -79,17 +73,30 @@ pub struct ClientConfig {
 impl ClientConfig {
     /// No properties.
     pub fn new() -> Self {
-        Self { properties: BTreeMap::new(), rewriter: None, log_level: logging::enabled_level() }
+        Self { properties: HashMap::new(), rewriter: None, log_level: logging::enabled_level() }
     }
 
     /// The properties that were set, with passwords masked. A copy made from it has lost them.
+    #[cfg(not(before_0_39))]
     pub fn config_map(&self) -> BTreeMap<&str, &str> {
-        let mut map = BTreeMap::new();
-        for (key, value) in &self.properties {
+        const PASSWORDS: [&str; 5] = [
+            "sasl.oauthbearer.client.secret",
+            "sasl.password",
+            "ssl.key.password",
+            "ssl.keystore.password",
+            "ssl.truststore.password",
+        ];
+        let shown = self.properties.iter().map(|(key, value)| {
             let is_masked = PASSWORDS.contains(&key.as_str());
-            map.insert(key.as_str(), if is_masked { "[sanitized for safety]" } else { value });
-        }
-        map
+            (key.as_str(), if is_masked { "[sanitized for safety]" } else { value })
+        });
+        shown.collect()
+    }
+
+    /// The properties that were set, passwords included.
+    #[cfg(before_0_39)]
+    pub fn config_map(&self) -> &HashMap<String, String> {
+        &self.properties
     }
 
     /// The value that was set under exactly this name. For defaults and aliases, see
@@ -165,8 +172,7 @@ impl Default for ClientConfig {
 
 impl fmt::Debug for ClientConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut shown = self.config_map();
-        shown.retain(|key, _| !is_secret(key));
+        let shown = BTreeMap::from_iter(self.properties.iter().filter(|(key, _)| !is_secret(key)));
         f.debug_struct("ClientConfig")
             .field("log_level", &self.log_level)
             .field("conf_map", &shown)

@@ -23,9 +23,10 @@ impl NativeClientConfig {
         })
     }
 
-    pub(super) fn parse(properties: &BTreeMap<String, String>) -> KafkaResult<Self> {
+    pub(super) fn parse(properties: &super::Properties) -> KafkaResult<Self> {
         let mut values = BTreeMap::new();
-        for (name, value) in properties {
+        // In order, so that the same one of two aliases always wins.
+        for (name, value) in BTreeMap::from_iter(properties) {
             CString::new(name.as_str()).and(CString::new(value.as_str()))?;
             let refuse = |kind, text| super::refused(kind, text, name, value);
             let key = keys::find(name).ok_or_else(|| {
@@ -61,6 +62,13 @@ impl NativeClientConfig {
     /// `None` stands for 0 and below, which turn a timer off.
     pub(crate) fn interval(&self, name: &str) -> Option<Duration> {
         u64::try_from(self.number(name)).ok().filter(|&ms| ms > 0).map(Duration::from_millis)
+    }
+
+    /// `topic.blacklist` as one pattern for whole names. Each of its own may match anywhere.
+    pub(crate) fn blacklist(&self) -> Option<String> {
+        let patterns = self.text("topic.blacklist").split(',').map(str::trim);
+        let patterns = Vec::from_iter(patterns.filter(|pattern| !pattern.is_empty()));
+        (!patterns.is_empty()).then(|| format!(".*(?:{}).*", patterns.join("|")))
     }
 
     pub(super) fn is_set(&self, name: &str) -> bool {

@@ -1,12 +1,15 @@
 //! From librdkafka's properties to milena's.
 
-use super::NativeClientConfig;
 use super::keys::{SECTIONS, Scope, Support};
+use super::{NativeClientConfig, ciphers};
 use crate::error::{KafkaError, KafkaResult};
 use crate::types::{RDKafkaConfRes, RDKafkaType};
 
 /// librdkafka checks for expired messages once a second, so a shorter timeout seldom fires there.
 const SHORTEST_MESSAGE_TIMEOUT_MS: i64 = 500;
+/// Each response costs milena a look at its partitions' other batches in flight. This many fill any
+/// link with batches of a usual size.
+const MOST_IN_FLIGHT: i64 = 1000;
 /// milena's limit counts the request around a record, and librdkafka's does not.
 const REQUEST_FRAMING: i64 = 1024;
 /// milena's budget counts keys, headers and framing, and librdkafka's only values.
@@ -33,7 +36,7 @@ pub(crate) enum TokenSource {
 pub(crate) struct Setup {
     pub(crate) config: NativeClientConfig,
     pub(crate) properties: milena::Config,
-    pub(crate) has_brokers: bool,
+    pub(crate) bootstrap_count: usize,
     pub(crate) tokens: Option<TokenSource>,
     /// About properties that have no effect, for the log.
     pub(crate) warnings: Vec<String>,
@@ -44,7 +47,7 @@ impl Setup {
         config.finalize(role).map_err(KafkaError::ClientCreation)?;
         let properties = milena::Config::new();
         let mut setup =
-            Self { config, properties, has_brokers: false, tokens: None, warnings: Vec::new() };
+            Self { config, properties, bootstrap_count: 0, tokens: None, warnings: Vec::new() };
         let mut scopes = setup.translate_security()?;
         scopes.push(Scope::All);
         scopes.push(match role {
@@ -77,6 +80,7 @@ impl Setup {
         if protocol.ends_with("ssl") {
             scopes.push(Scope::Tls);
             self.pass_key_passwords()?;
+            self.translate_ciphers()?;
         }
         if !protocol.starts_with("sasl") {
             if self.config.is_set("sasl.mechanism") {
@@ -129,6 +133,22 @@ impl Setup {
         Ok(())
     }
 
+    fn translate_ciphers(&mut self) -> KafkaResult<()> {
+        let list = self.config.text("ssl.cipher.suites");
+        if list.is_empty() {
+            return Ok(());
+        }
+        let suites = ciphers::select(list);
+        if suites.tls12.is_empty() && !suites.names_tls13 {
+            self.warnings.push(
+                "`ssl.cipher.suites` has no suite with ECDHE and AES-GCM or ChaCha20, so only TLS \
+                 1.3 can be used"
+                    .to_owned(),
+            );
+        }
+        self.set("ssl.cipher.suites", [suites.tls13, suites.tls12].concat().join(","))
+    }
+
     fn pass_on(&mut self, scopes: &[Scope]) -> KafkaResult<()> {
         for (scope, keys) in SECTIONS {
             let is_security = !matches!(scope, Scope::All | Scope::Producer | Scope::Consumer);
@@ -162,19 +182,31 @@ impl Setup {
 
     fn translate_cluster(&mut self) -> KafkaResult<()> {
         let list = self.config.text("bootstrap.servers").to_owned();
+        let protocol = self.config.text("security.protocol").to_owned();
         let mut brokers = Vec::new();
         // As in librdkafka, a bad entry is skipped, and a client may have no brokers at all.
         for entry in list.split([',', ' ']).filter(|entry| !entry.trim().is_empty()) {
-            let entry = match entry.starts_with(':') && entry.matches(':').count() == 1 {
-                true => format!("localhost{entry}"),
-                false => entry.to_owned(),
+            let (scheme, address) = entry.split_once("://").unwrap_or((&protocol, entry));
+            if !scheme.eq_ignore_ascii_case(&protocol) {
+                self.warnings.push(format!(
+                    "A bootstrap address with the prefix {scheme}:// is left out, since \
+                     `security.protocol` is {protocol}"
+                ));
+                continue;
+            }
+            let address = address.split('/').next().unwrap_or_default().to_ascii_lowercase();
+            let address = match address.rsplit_once(':') {
+                Some(("", port)) => format!("localhost:{port}"),
+                None => format!("{address}:9092"),
+                Some(_) => address,
             };
-            match self.properties.set("bootstrap.servers", &entry) {
-                Ok(()) => brokers.push(entry),
+            match self.properties.set("bootstrap.servers", &address) {
+                Ok(()) if brokers.contains(&address) => {}
+                Ok(()) => brokers.push(address),
                 Err(error) => self.warnings.push(error.to_string()),
             }
         }
-        self.has_brokers = !brokers.is_empty();
+        self.bootstrap_count = brokers.len();
         self.set("bootstrap.servers", brokers.join(","))?;
 
         let refresh = self.config.number("topic.metadata.refresh.interval.ms");
@@ -201,6 +233,9 @@ impl Setup {
         let buffer = config.number("queue.buffering.max.kbytes") * 1024 * 2
             + config.number("queue.buffering.max.messages") * BUFFER_PER_MESSAGE
             + BUFFER_MARGIN;
+        let in_flight = config.number("max.in.flight").min(MOST_IN_FLIGHT);
+        self.set("allow.reordering", !config.flag("enable.idempotence") && in_flight > 1)?;
+        self.set("max.in.flight.requests.per.connection", in_flight)?;
         self.set("acks", acks)?;
         self.set("delivery.timeout.ms", timeout)?;
         self.set("compression.level", level)?;

@@ -1,109 +1,76 @@
-//! Subscribing, assigning, seeking and pausing.
+//! Assigning, seeking and pausing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use milena::TopicPartition;
 use milena::consumer::Position;
-use milena::{ErrorKind, TopicPartition};
 
 use super::inner::ConsumerInner;
 use super::state::AssignmentState;
-use crate::client::{Event, ClientInner};
+use super::{Rebalance, RebalanceProtocol};
+use crate::client::Event;
 use crate::error::{CodeExt, RDKafkaErrorCode as Code, code_of};
 use crate::{Offset, TopicPartitionList};
 
 impl ConsumerInner {
-    pub(super) fn subscribe(
-        self: &Arc<Self>,
-        client: &ClientInner,
-        topics: &[&str],
-    ) -> Result<(), Code> {
-        let mut state = self.group_state()?;
-        let (patterns, names): (Vec<&str>, Vec<&str>) =
-            topics.iter().partition(|topic| topic.starts_with('^'));
-        if topics.is_empty() {
-            return Err(Code::InvalidArgument);
-        }
-        // milena does not allow a subscription together with a manual assignment.
-        let manual = Vec::from_iter(state.manual.iter().cloned());
-        self.remove(&mut state, &manual);
-        // librdkafka looks for a match anywhere in a name, and brokers match the whole of it.
-        let pattern = Vec::from_iter(patterns.iter().map(|it| format!("(?:{it})"))).join("|");
-        let outcome = match client.config.text("group.protocol") {
-            _ if patterns.is_empty() => self.native.subscribe(&names),
-            "classic" => self.native.subscribe_with_pattern(&names, &format!(".*(?:{pattern}).*")),
-            _ => self.native.subscribe_with_pattern(&names, &pattern),
-        };
-        outcome.map_err(|error| code_of(&error))?;
-        state.subscription = topics.iter().map(|&topic| topic.to_owned()).collect();
-        if !client.config.flag("allow.auto.create.topics") {
-            self.report_missing(client, names.into_iter().map(str::to_owned).collect());
-        }
-        Ok(())
+    pub(super) fn replace(self: &Arc<Self>, list: &TopicPartitionList) -> Result<(), Code> {
+        self.discard_events(|_| true);
+        self.change_assignment(|state| {
+            self.remove(state, &state.names());
+            self.add(state, list)
+        })
     }
 
-    /// Reports subscribed topics that do not exist. librdkafka does so at once, while milena first
-    /// gives a new topic time to appear.
-    fn report_missing(self: &Arc<Self>, client: &ClientInner, names: Vec<String>) {
-        let (inner, admin) = (self.clone(), client.admin.clone());
-        self.runtime.spawn(async move {
-            for (name, outcome) in admin.describe_topics(names).await {
-                let mut state = inner.state();
-                if outcome.is_err_and(|error| error.kind() == ErrorKind::UnknownTopic)
-                    && state.subscription.contains(&name)
-                {
-                    let code = Code::UnknownTopicOrPartition;
-                    let reason = format!("Subscribed topic not available: {name}: {}", code.text());
-                    inner.events.push(Event::Error(code, reason));
-                    state.missing.insert(name);
-                }
+    pub(super) fn extend(self: &Arc<Self>, list: &TopicPartitionList) -> Result<(), Code> {
+        self.change_assignment(|state| {
+            match list.names().iter().any(|it| state.get(it).is_some()) {
+                true => Err(Code::Conflict),
+                false => self.add(state, list),
             }
-        });
-    }
-
-    pub(super) fn unsubscribe(&self) {
-        let mut state = self.state();
-        state.subscription.clear();
-        state.missing.clear();
-        self.native.unsubscribe();
-    }
-
-    pub(super) fn replace(&self, list: &TopicPartitionList) -> Result<(), Code> {
-        let mut state = self.group_state()?;
-        let names = state.names();
-        self.remove(&mut state, &names);
-        self.add(&mut state, list)
-    }
-
-    pub(super) fn extend(&self, list: &TopicPartitionList) -> Result<(), Code> {
-        let mut state = self.group_state()?;
-        if list.names().iter().any(|it| state.get(it).is_some() && !state.offered.contains(it)) {
-            return Err(Code::Conflict);
-        }
-        self.add(&mut state, list)
+        })
     }
 
     pub(super) fn reduce(&self, list: &TopicPartitionList) -> Result<(), Code> {
-        let (mut state, names) = (self.group_state()?, list.names());
-        if names.iter().any(|name| state.get(name).is_none()) {
-            return Err(Code::InvalidArgument);
+        let names = list.names();
+        self.discard_events(|name| names.contains(name));
+        self.change_assignment(|state| {
+            if names.iter().any(|name| state.get(name).is_none()) {
+                return Err(Code::InvalidArgument);
+            }
+            self.remove(state, &names);
+            Ok(())
+        })
+    }
+
+    /// Answers a rebalance as the default callback does.
+    pub(super) fn follow(self: &Arc<Self>, change: &Rebalance<'_>) -> Result<(), Code> {
+        let outcome = match (change, self.protocol()) {
+            (Rebalance::Assign(list), RebalanceProtocol::Cooperative) => self.extend(list),
+            (Rebalance::Revoke(list), RebalanceProtocol::Cooperative) => self.reduce(list),
+            (Rebalance::Assign(list), _) => self.replace(list),
+            _ => self.replace(&TopicPartitionList::new()),
+        };
+        // librdkafka would wait for ever, since nobody is going to try again.
+        outcome.inspect_err(|_| self.let_go())
+    }
+
+    /// Answers a rebalance in the application's place: what is revoked goes, and nothing is added.
+    pub(super) fn let_go(&self) {
+        let _only_without_a_group = self.change_assignment(|state| {
+            let revoked = state.unanswered.as_ref().map(|it| it.revoked.clone());
+            self.remove(state, &revoked.unwrap_or_default());
+            Ok(())
+        });
+    }
+
+    pub(super) fn protocol(&self) -> RebalanceProtocol {
+        let has_joined = self.state().rebalances > 0;
+        match (has_joined, self.native.is_cooperative()) {
+            (false, _) => RebalanceProtocol::None,
+            (true, false) => RebalanceProtocol::Eager,
+            (true, true) => RebalanceProtocol::Cooperative,
         }
-        self.remove(&mut state, &names);
-        Ok(())
-    }
-
-    /// Stops reading whichever of these are being read.
-    pub(super) fn release(&self, names: &[TopicPartition]) {
-        let mut state = self.state();
-        self.remove(&mut state, names);
-        names.iter().for_each(|name| _ = state.offered.remove(name));
-    }
-
-    /// Pauses the offered partitions that the rebalance callback did not assign.
-    pub(super) fn pause_offered(&self) {
-        let state = self.state();
-        // This fails only for a partition that is no longer assigned, which needs no pause.
-        let _ = self.native.pause(&state.offered);
     }
 
     pub(super) fn seek(&self, topic: &str, partition: i32, offset: Offset) -> Result<(), Code> {
@@ -113,17 +80,16 @@ impl ConsumerInner {
                 || state.offered.contains(&TopicPartition::new(topic, partition));
             return Err(if is_known { Code::State } else { Code::UnknownPartition });
         };
-        assigned.stored = None;
+        assigned.start_over();
         self.native.seek(&assigned.name, position(offset)).map_err(|_| Code::State)
     }
 
     /// As in librdkafka, a partition that is not known gets an error in the list, and that is all.
     pub(super) fn set_paused(&self, list: &TopicPartitionList, is_paused: bool) {
         let mut state = self.state();
-        let owned = BTreeSet::from_iter(self.native.assignment());
         for entry in list.iter() {
             let name = entry.name();
-            let is_known = owned.contains(name) || state.get(name).is_some();
+            let is_known = state.offered.contains(name) || state.get(name).is_some();
             entry.put_error((!is_known).then_some(Code::UnknownPartition));
             if !is_paused {
                 state.paused.remove(name);
@@ -135,55 +101,116 @@ impl ConsumerInner {
     }
 
     fn apply_pauses(&self, state: &AssignmentState, names: Vec<TopicPartition>) {
-        let is_read =
-            |name: &TopicPartition| state.get(name).is_some() && !state.paused.contains(name);
-        let (read, unread): (Vec<_>, Vec<_>) = names.into_iter().partition(is_read);
+        let (paused, resumed): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| state.paused.contains(name));
         // Errors are ignored: a partition that milena does not have must not fail the call.
-        let _ = (self.native.pause(unread), self.native.resume(read));
+        let _ = (self.native.pause(paused), self.native.resume(resumed));
     }
 
-    fn add(&self, state: &mut AssignmentState, list: &TopicPartitionList) -> Result<(), Code> {
-        let owned = BTreeSet::from_iter(self.native.assignment());
-        let is_subscribed = state.is_subscribed();
-        let is_manual = |name: &TopicPartition| !is_subscribed && !owned.contains(name);
-        let manual = list.iter().filter(|entry| is_manual(entry.name()));
-        let manual = Vec::from_iter(manual.map(|it| (it.name().clone(), position(it.offset()))));
-        if !manual.is_empty() {
-            self.native.assign(manual).map_err(|error| code_of(&error))?;
-        }
-        let mut outcome = Ok(());
-        for entry in list.iter() {
-            let (name, start) = (entry.name(), position(entry.offset()));
-            let is_new = is_manual(name);
-            let needs_no_seek = state.offered.remove(name) && start == Position::Committed;
-            // Before the group's first assignment, milena accepts a seek and applies it when the
-            // partition arrives.
-            if is_new || needs_no_seek || self.native.seek(name, start).is_ok() {
-                let offset = Some(entry.offset()).filter(|&offset| offset != Offset::Invalid);
-                state.insert(name.clone(), offset.unwrap_or(Offset::Stored));
-            } else {
-                outcome = Err(Code::Conflict);
-            }
-            if is_new {
-                state.manual.insert(name.clone());
-            }
-        }
+    /// A change that succeeds is also the answer to a rebalance that waits for one.
+    fn change_assignment(
+        &self,
+        change: impl FnOnce(&mut AssignmentState) -> Result<(), Code>,
+    ) -> Result<(), Code> {
+        let mut state = self.group_state()?;
+        change(&mut state)?;
         state.is_lost = false;
-        self.apply_pauses(state, list.names());
-        outcome
+        let answered = state.unanswered.take();
+        if let Some(answered) = &answered {
+            self.keep_reading(&mut state, &answered.revoked);
+        }
+        // The end of a rebalance takes the main queue's lock, which comes before this one.
+        drop(state);
+        Ok(())
     }
 
-    fn remove(&self, state: &mut AssignmentState, names: &[TopicPartition]) {
+    /// milena stops reading what its group takes back. Where the application has kept such a
+    /// partition, it is assigned again as a manual one.
+    fn keep_reading(&self, state: &mut AssignmentState, revoked: &[TopicPartition]) {
+        let kept = Vec::from_iter(revoked.iter().filter(|it| state.get(it).is_some()).cloned());
+        if kept.is_empty() {
+            return;
+        }
+        let mut starts = BTreeMap::from_iter(kept.iter().map(|it| (it, Position::Committed)));
+        for status in self.native.status() {
+            let name = status.partition();
+            if let Some(start) = starts.get_mut(name)
+                && let Some(assigned) = state.find(name.topic(), name.partition())
+            {
+                assigned.read_before = assigned.position(&status);
+                let first = assigned.read_before.map_or(assigned.start, Offset::Offset);
+                *start = status.position().map_or(position(first), Position::Offset);
+            }
+        }
+        // They fail only once the consumer has ended.
+        let _ = (self.native.unassign(&kept), self.native.assign(starts));
+        self.apply_pauses(state, kept);
+    }
+
+    fn add(
+        self: &Arc<Self>,
+        state: &mut AssignmentState,
+        list: &TopicPartitionList,
+    ) -> Result<(), Code> {
+        if list.count() == 0 {
+            return Ok(());
+        }
+        let starts = list.iter().map(|it| (it.name().clone(), position(it.offset())));
+        self.native.assign(starts).map_err(|error| code_of(&error))?;
+        for entry in list.iter() {
+            let offset = Some(entry.offset()).filter(|&offset| offset != Offset::Invalid);
+            state.insert(entry.name().clone(), offset.unwrap_or(Offset::Stored));
+        }
+        let mut names = list.names();
+        self.apply_pauses(state, names.clone());
+        names.retain(|name| !state.offered.contains(name));
+        self.report_missing_partitions(names);
+        Ok(())
+    }
+
+    /// Reports partitions that their topics lack. librdkafka does so at once, while milena first
+    /// gives a topic time to grow.
+    fn report_missing_partitions(self: &Arc<Self>, mut names: Vec<TopicPartition>) {
+        names.retain(|name| self.kafka.leader(name).is_none());
+        if names.is_empty() {
+            return;
+        }
+        let inner = self.clone();
+        self.runtime.spawn(async move {
+            let topics = BTreeSet::from_iter(names.iter().map(TopicPartition::topic));
+            let described = inner.admin.describe_topics(topics).await.into_iter();
+            let counts =
+                described.filter_map(|(name, it)| Some((name, it.ok()?.partitions().len())));
+            let counts = BTreeMap::from_iter(counts);
+            let mut state = inner.state();
+            for name in &names {
+                if counts.get(name.topic()).is_some_and(|&count| name.partition() as usize >= count)
+                    && let Some(assigned) = state.find(name.topic(), name.partition())
+                    && !std::mem::replace(&mut assigned.is_missing, true)
+                {
+                    let (topic, partition) = (name.topic(), name.partition());
+                    let code = Code::UnknownPartition;
+                    let reason = format!(
+                        "{topic} [{partition}]: desired partition is not available ({})",
+                        code.text()
+                    );
+                    inner.events.push(Event::Error(code, reason));
+                }
+            }
+        });
+    }
+
+    pub(super) fn remove(&self, state: &mut AssignmentState, names: &[TopicPartition]) {
         if self.auto_commit && !state.is_lost {
+            // The pause keeps other threads from reading on past the commit.
+            let _ = self.native.pause(names);
             let leaving = BTreeSet::from_iter(names);
             let offsets = self.uncommitted(state, |status| leaving.contains(status.partition()));
-            self.commit_async(state, offsets);
+            self.commit_async(state, offsets, true);
         }
         names.iter().for_each(|name| state.remove(name));
-        let (manual, by_group): (Vec<_>, Vec<_>) =
-            names.iter().partition(|name| state.manual.remove(*name));
-        // They fail only for partitions that are gone, or once the consumer has ended.
-        let _ = (self.native.unassign(manual), self.native.pause(by_group));
+        // It fails only once the consumer has ended.
+        let _ = self.native.unassign(names);
     }
 }
 

@@ -1,16 +1,15 @@
 //! The consumer that is polled from a thread.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use milena::TopicPartition;
 
 use super::inner::{CLOSE_LIMIT, ConsumerInner};
-use super::queue::MessageQueue;
+use super::queue::{MessageQueue, Queues};
 use super::serve::{ASKED_TO_CLOSE, OPEN, Step};
 use super::{ConsumerContext, DefaultConsumerContext};
 use crate::client::{Client, creation};
@@ -19,7 +18,7 @@ use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use crate::message::BorrowedMessage;
 use crate::types::RDKafkaType;
 use crate::util::Timeout;
-use crate::wait::{Callback, Deadline, lock, surviving_panics};
+use crate::wait::{Callback, Deadline, surviving_panics};
 
 /// A consumer that the application polls. In a group, it must do so within every
 /// `max.poll.interval.ms`.
@@ -30,9 +29,7 @@ pub struct BaseConsumer<C = DefaultConsumerContext>
 where
     C: ConsumerContext,
 {
-    pub(super) main: MessageQueue,
-    /// As in librdkafka, a partition never goes back to the main queue.
-    partition_queues: Mutex<BTreeMap<TopicPartition, Arc<MessageQueue>>>,
+    pub(super) queues: Arc<Queues>,
     pub(super) stage: AtomicU8,
     pub(super) inner: Arc<ConsumerInner>,
     pub(super) client: Client<C>,
@@ -40,10 +37,11 @@ where
 
 impl<C: ConsumerContext> BaseConsumer<C> {
     /// Waits for a message or an error, and runs the callbacks that become due meanwhile. Unless
-    /// the timeout is [`Never`](Timeout::Never), a rebalance ends the wait early, with `None`.
+    /// the timeout is [`Never`](Timeout::Never), a rebalance or an automatic commit ends the wait
+    /// early, with `None`.
     #[inline]
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) -> Option<KafkaResult<BorrowedMessage<'_>>> {
-        self.poll_queue(&self.main, timeout.into())
+        self.poll_queue(&self.queues.main, timeout.into())
     }
 
     /// Polls for ever.
@@ -61,16 +59,8 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         if partition < 0 || topic.contains('\0') {
             return None;
         }
-        let mut partition_queues = lock(&self.partition_queues);
-        let queue = partition_queues
-            .entry(TopicPartition::new(topic, partition))
-            .or_insert_with_key(|name| {
-                let native = self.inner.native.queue([name]);
-                Arc::new(MessageQueue::new(self.inner.clone(), Arc::default(), move || {
-                    native.records()
-                }))
-            });
-        Some(PartitionQueue { queue: queue.clone(), consumer: self.clone() })
+        let queue = self.queues.split(&self.inner, TopicPartition::new(topic, partition));
+        Some(PartitionQueue { queue, consumer: self.clone() })
     }
 
     /// Starts to close the consumer. Poll it until it is [`closed`](Self::closed).
@@ -95,14 +85,7 @@ impl<C: ConsumerContext> BaseConsumer<C> {
     where
         F: Fn() + Send + Sync + 'static,
     {
-        self.call_when_ready(&self.main, Arc::new(f));
-    }
-
-    /// Discards end-of-partition events that a queue has read ahead, since a seek or a new
-    /// assignment makes them stale.
-    pub(super) fn discard_eofs(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
-        self.main.discard_eof(&is_moved);
-        lock(&self.partition_queues).values().for_each(|queue| queue.discard_eof(&is_moved));
+        self.call_when_ready(&self.queues.main, Arc::new(f));
     }
 
     fn call_when_ready(&self, queue: &MessageQueue, callback: Callback) {
@@ -121,8 +104,8 @@ impl<C: ConsumerContext> BaseConsumer<C> {
         loop {
             let is_idle = match self.step(queue) {
                 Step::Item(item) => return Some(item),
-                Step::Rebalanced if timeout != Timeout::Never => return None,
-                Step::Rebalanced | Step::Served => false,
+                Step::Interrupted if timeout != Timeout::Never => return None,
+                Step::Interrupted | Step::Served => false,
                 Step::Idle => true,
             };
             if timeout == Timeout::After(Duration::ZERO) {
@@ -155,17 +138,9 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
             return Err(creation("rdkafka consumer queue not available"));
         }
         let inner = ConsumerInner::start(&client.inner)?;
-        let native = inner.native.clone();
-        let main = MessageQueue::new(inner.clone(), inner.events.notifier.clone(), move || {
-            native.records()
-        });
-        Ok(Self {
-            main,
-            partition_queues: Mutex::default(),
-            stage: AtomicU8::new(OPEN),
-            inner,
-            client,
-        })
+        let queues = Arc::new(Queues::new(&inner));
+        inner.queues.get_or_init(|| Arc::downgrade(&queues));
+        Ok(Self { queues, stage: AtomicU8::new(OPEN), inner, client })
     }
 }
 
@@ -182,7 +157,7 @@ impl<C: ConsumerContext> fmt::Debug for BaseConsumer<C> {
 /// Closing polls no messages, so it cannot commit one that the application never saw.
 impl<C: ConsumerContext> Drop for BaseConsumer<C> {
     fn drop(&mut self) {
-        self.main.set_callback(None);
+        self.queues.main.set_callback(None);
         if self.close_queue().is_err() {
             return;
         }

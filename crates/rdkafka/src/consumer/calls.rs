@@ -1,6 +1,7 @@
 //! [`Consumer`] for both consumers, with the error that rdkafka gives for each call.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
 use milena::consumer::Offset as Stored;
 
@@ -35,7 +36,7 @@ macro_rules! calls {
 
         fn subscribe(&self, topics: &[&str]) -> KafkaResult<()> {
             CString::new(topics.concat())?;
-            let outcome = self.base().inner.subscribe(&self.client().inner, topics);
+            let outcome = self.inner().subscribe(&self.client().inner, topics);
             outcome.map_err(|code| Subscription(code.text().to_owned()))
         }
 
@@ -44,7 +45,6 @@ macro_rules! calls {
         }
 
         fn assign(&self, assignment: &List) -> KafkaResult<()> {
-            self.base().discard_eofs(|_| true);
             self.inner().replace(assignment).map_err(|code| Subscription(code.text().to_owned()))
         }
 
@@ -57,7 +57,6 @@ macro_rules! calls {
         }
 
         fn incremental_unassign(&self, assignment: &List) -> KafkaResult<()> {
-            self.base().discard_eofs(|name| assignment.names().contains(name));
             self.inner().reduce(assignment).map_err(|code| Subscription(code.c_name()))
         }
 
@@ -69,7 +68,7 @@ macro_rules! calls {
             _: T,
         ) -> KafkaResult<()> {
             offset.to_raw().ok_or_else(|| Seek("Local: Unrepresentable offset".to_owned()))?;
-            self.base().discard_eofs(|it| it.topic() == topic && it.partition() == partition);
+            self.inner().discard_events(|it| it.topic() == topic && it.partition() == partition);
             let outcome = self.inner().seek(topic, partition, offset);
             outcome.map_err(|code| Seek(code.text().to_owned()))
         }
@@ -78,7 +77,8 @@ macro_rules! calls {
             if list.count() == 0 {
                 return Err(Seek(Code::InvalidArgument.c_name()));
             }
-            self.base().discard_eofs(|name| list.names().contains(name));
+            let names = list.names();
+            self.inner().discard_events(|name| names.contains(name));
             for it in list.iter() {
                 it.put_error(self.inner().seek(it.topic(), it.partition(), it.offset()).err());
             }
@@ -124,7 +124,7 @@ macro_rules! calls {
         }
 
         fn assignment_lost(&self) -> bool {
-            self.inner().state().is_lost
+            self.inner().has_lost_partitions(&self.inner().state())
         }
 
         fn committed<T: Into<Timeout>>(&self, timeout: T) -> KafkaResult<List> {
@@ -193,12 +193,7 @@ macro_rules! calls {
         }
 
         fn rebalance_protocol(&self) -> RebalanceProtocol {
-            let has_joined = self.inner().state().rebalances > 0;
-            match (has_joined, self.inner().native.is_cooperative()) {
-                (false, _) => RebalanceProtocol::None,
-                (true, false) => RebalanceProtocol::Eager,
-                (true, true) => RebalanceProtocol::Cooperative,
-            }
+            self.inner().protocol()
         }
     };
 }
@@ -206,7 +201,7 @@ macro_rules! calls {
 trait HasBase<C: ConsumerContext> {
     fn base(&self) -> &BaseConsumer<C>;
 
-    fn inner<'a>(&'a self) -> &'a ConsumerInner
+    fn inner<'a>(&'a self) -> &'a Arc<ConsumerInner>
     where
         C: 'a,
     {

@@ -2,17 +2,20 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
+use milena::TopicPartition;
+use milena::admin::Admin;
 use milena::consumer::Consumer;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::queue::Queues;
 use super::state::AssignmentState;
-use crate::client::{Events, ClientInner, creation};
+use crate::client::{ClientInner, Events, creation};
 use crate::error::{KafkaResult, RDKafkaErrorCode as Code};
-use crate::statistics::{ConsumerGroup, Statistics};
+use crate::statistics::{ConsumerGroup, Statistics, Traffic};
 use crate::topic_partition_list::INVALID;
 use crate::wait::lock;
 
@@ -28,13 +31,20 @@ pub(super) const CLOSE_LIMIT: Duration = Duration::from_secs(10);
 /// - Commits are queued with `state` locked, so they reach the coordinator in order.
 /// - The context's callbacks never run with `state` locked, so they may call the consumer.
 ///   Background tasks do not run them, but queue an event for the next poll.
+/// - A queue's lock may be taken before `state`, but never after it.
 pub(crate) struct ConsumerInner {
     pub(super) native: Consumer,
+    pub(super) kafka: milena::Client,
+    pub(super) admin: Admin,
+    pub(super) queues: OnceLock<Weak<Queues>>,
     pub(super) events: Arc<Events>,
     pub(super) runtime: Handle,
     pub(super) has_group: bool,
     pub(super) auto_commit: bool,
     pub(super) auto_store: bool,
+    pub(super) fetch_error_backoff: Duration,
+    /// Kept only for statistics.
+    pub(super) received: Option<Traffic>,
     /// Whether the application has stored an offset although that is automatic.
     pub(super) has_overrides: AtomicBool,
     /// How many commits are under way that no caller waits for.
@@ -46,15 +56,24 @@ pub(crate) struct ConsumerInner {
 impl ConsumerInner {
     pub(super) fn start(client: &ClientInner) -> KafkaResult<Arc<Self>> {
         let config = &client.config;
-        let native = client.kafka.consumer().build().map_err(creation)?;
+        let mut builder = client.kafka.consumer().librdkafka_rules(true);
+        if let Some(blacklist) = config.blacklist() {
+            builder = builder.exclude(&blacklist);
+        }
+        let native = builder.build().map_err(creation)?;
         let has_group = !config.text("group.id").is_empty();
         let inner = Arc::new(Self {
             native,
+            kafka: client.kafka.clone(),
+            admin: client.admin.clone(),
+            queues: OnceLock::new(),
             events: client.events.clone(),
             runtime: client.runtime().clone(),
             has_group,
             auto_commit: has_group && config.flag("enable.auto.commit"),
             auto_store: config.flag("enable.auto.offset.store"),
+            fetch_error_backoff: config.interval("fetch.error.backoff.ms").unwrap_or_default(),
+            received: Traffic::if_wanted(config),
             has_overrides: AtomicBool::new(false),
             commits: watch::Sender::new(0),
             is_closed: AtomicBool::new(false),
@@ -84,10 +103,20 @@ impl ConsumerInner {
         if self.has_group { Ok(self.state()) } else { Err(Code::UnknownGroup) }
     }
 
+    /// See [`Queues::discard_events`]. The state must not be locked.
+    pub(super) fn discard_events(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
+        if let Some(queues) = self.queues.get().and_then(Weak::upgrade) {
+            queues.discard_events(is_moved);
+        }
+    }
+
     /// Gives up all partitions now. Committing and leaving go on in the background.
     pub(super) fn close(self: &Arc<Self>) {
-        let names = self.state().names();
-        self.release(&names);
+        let mut state = self.state();
+        let names = state.names();
+        self.remove(&mut state, &names);
+        drop(state);
+        self.let_go();
         let inner = self.clone();
         self.runtime.spawn(async move {
             let mut commits = inner.commits.subscribe();
@@ -104,6 +133,10 @@ impl ConsumerInner {
     }
 
     fn describe(&self, statistics: &mut Statistics) {
+        for (name, messages, bytes) in self.received.iter().flat_map(Traffic::totals) {
+            let it = statistics.partition(&name);
+            (it.rxmsgs, it.rxbytes, it.msgs) = (messages, bytes, messages);
+        }
         let state = self.state();
         for status in self.native.status() {
             let Some(assigned) = state.get(status.partition()) else { continue };
@@ -111,7 +144,6 @@ impl ConsumerInner {
             let ends = status.watermarks();
             let end = ends.map(|ends| ends.end());
             let lag = |from: Option<i64>| Some(end?.saturating_sub(from?).max(0));
-            let read = status.position().zip(status.start()).map(|(at, start)| at.abs_diff(start));
 
             let it = statistics.partition(status.partition());
             it.desired = true;
@@ -122,7 +154,7 @@ impl ConsumerInner {
             it.fetchq_cnt =
                 status.fetched().zip(status.position()).map_or(0, |(to, at)| to.saturating_sub(at));
             it.next_offset = status.fetched().unwrap_or(INVALID);
-            it.app_offset = super::offsets::consumed_position(&status).unwrap_or(INVALID);
+            it.app_offset = assigned.position(&status).unwrap_or(INVALID);
             it.stored_offset = stored.unwrap_or(INVALID);
             it.committed_offset = status.committed().unwrap_or(INVALID);
             it.eof_offset =
@@ -132,13 +164,12 @@ impl ConsumerInner {
             it.ls_offset = end.unwrap_or(INVALID);
             it.consumer_lag = lag(status.committed()).unwrap_or(-1);
             it.consumer_lag_stored = lag(stored).unwrap_or(-1);
-            (it.rxmsgs, it.msgs) = (read.unwrap_or(0), read.unwrap_or(0));
         }
 
         let is_connected = statistics.brokers.values().any(|broker| broker.state == "UP");
         let join_state = match state.last_rebalance {
             _ if !state.is_subscribed() => "init",
-            Some((super::serve::ASSIGN, _)) => "steady",
+            Some((super::rebalance::ASSIGN, _)) => "steady",
             _ => "wait-join",
         };
         statistics.cgrp = self.has_group.then(|| ConsumerGroup {

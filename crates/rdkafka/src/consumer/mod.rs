@@ -12,8 +12,11 @@ mod context;
 mod inner;
 mod offsets;
 mod queue;
+mod rebalance;
 mod serve;
 mod state;
+mod subscription;
+mod unreadable;
 
 use std::sync::Arc;
 
@@ -76,8 +79,8 @@ where
     /// Leaves the group, once a poll has run the revocation.
     fn unsubscribe(&self);
 
-    /// Reads exactly these partitions, each from its offset. It does not join the group. A
-    /// subscribed consumer can be given only partitions that its group has offered it.
+    /// Reads exactly these partitions, each from its offset. It does not join the group, and
+    /// they need not be ones that the group has offered.
     fn assign(&self, assignment: &TopicPartitionList) -> KafkaResult<()>;
 
     /// Stops reading all partitions.

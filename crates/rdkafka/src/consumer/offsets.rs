@@ -1,10 +1,11 @@
 //! The offset store, and commits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use milena::consumer::{Offset as Stored, PartitionStatus, Position, Record, Reset, ResetReason};
 use milena::{ErrorKind, TopicPartition};
 
@@ -13,17 +14,13 @@ use super::inner::ConsumerInner;
 use super::state::{Assigned, AssignmentState};
 use crate::client::{Event, retry_until};
 use crate::error::{KafkaError, RDKafkaErrorCode as Code, code_of};
+use crate::statistics::size_of_message;
 use crate::topic_partition_list::TopicPartitionListElem;
 use crate::util::Timeout;
 use crate::wait::Deadline;
 use crate::{Offset, TopicPartitionList};
 
 pub(super) type Offsets = Vec<(TopicPartition, Stored)>;
-
-/// librdkafka has a position only once something has been read.
-pub(super) fn consumed_position(status: &PartitionStatus) -> Option<i64> {
-    status.position().filter(|_| status.position() > status.start())
-}
 
 /// The offset that an entry asks to store or commit. Logical offsets such as `End` give `None`.
 pub(super) fn offset_to_store(entry: &TopicPartitionListElem<'_>) -> Option<Stored> {
@@ -61,6 +58,10 @@ impl ConsumerInner {
     /// that the application stored.
     #[inline]
     pub(super) fn on_delivered(&self, record: &Record) {
+        if let Some(received) = &self.received {
+            let bytes = size_of_message(record.key(), record.value());
+            received.add(record.topic(), record.partition(), 1, bytes);
+        }
         if self.has_overrides.load(Relaxed)
             && let Some(assigned) = self.state().find(record.topic(), record.partition())
         {
@@ -77,7 +78,7 @@ impl ConsumerInner {
             reason => reason == ResetReason::TopicRecreated,
         };
         if is_replaced && let Some(assigned) = self.state().find(name.topic(), name.partition()) {
-            assigned.stored = None;
+            assigned.start_over();
         }
     }
 
@@ -94,13 +95,13 @@ impl ConsumerInner {
     /// offset. A group's partitions are lost, in both clients, and then start from the new
     /// cluster's commits.
     fn keep_position(&self, name: &TopicPartition, position: Option<i64>) -> bool {
-        let is_manual = self.state().manual.contains(name);
+        let is_manual = !self.state().offered.contains(name);
         let seek = |offset| self.native.seek(name, Position::Offset(offset)).is_ok();
         is_manual && position.is_some_and(seek)
     }
 
     pub(super) fn stored(&self, assigned: &Assigned, status: &PartitionStatus) -> Option<Stored> {
-        let automatic = consumed_position(status).filter(|_| self.auto_store).map(Stored::new);
+        let automatic = assigned.position(status).filter(|_| self.auto_store).map(Stored::new);
         assigned.stored.clone().or(automatic)
     }
 
@@ -129,9 +130,7 @@ impl ConsumerInner {
             tokio::time::sleep(interval).await;
             let state = self.state();
             if !state.is_lost && *self.commits.borrow() == 0 {
-                // Leave out a partition that was lost and assigned again, if the application has
-                // not polled those events yet.
-                self.commit_async(&state, self.uncommitted(&state, |it| it.done().is_some()));
+                self.commit_async(&state, self.uncommitted(&state, |_| true), true);
             }
         }
     }
@@ -139,10 +138,14 @@ impl ConsumerInner {
     /// Commits these offsets, or with `None` the stored ones.
     pub(super) fn commit(&self, offsets: Option<Offsets>, mode: CommitMode) -> Result<(), Code> {
         let state = self.group_state()?;
-        let offsets = offsets.unwrap_or_else(|| self.uncommitted(&state, |_| true));
+        let offsets = match (offsets, mode) {
+            (Some(offsets), _) => offsets,
+            (None, _) if !self.has_lost_partitions(&state) => self.uncommitted(&state, |_| true),
+            (None, CommitMode::Sync) => return Err(Code::AssignmentLost),
+            (None, CommitMode::Async) => return Ok(()),
+        };
         match mode {
-            CommitMode::Async => self.commit_async(&state, offsets),
-            CommitMode::Sync if state.is_lost => return Err(Code::AssignmentLost),
+            CommitMode::Async => self.commit_async(&state, offsets, false),
             CommitMode::Sync if offsets.is_empty() => return Err(Code::NoOffset),
             CommitMode::Sync => {
                 let commit = self.send(&state, offsets);
@@ -154,7 +157,17 @@ impl ConsumerInner {
         Ok(())
     }
 
-    pub(super) fn commit_async(&self, state: &AssignmentState, offsets: Offsets) {
+    /// Whether the assignment is lost, whether or not the application has polled that event.
+    pub(super) fn has_lost_partitions(&self, state: &AssignmentState) -> bool {
+        state.is_lost || self.native.assignment().len() < state.all().count()
+    }
+
+    pub(super) fn commit_async(
+        &self,
+        state: &AssignmentState,
+        offsets: Offsets,
+        is_automatic: bool,
+    ) {
         if offsets.is_empty() {
             return;
         }
@@ -168,7 +181,8 @@ impl ConsumerInner {
         self.runtime.spawn(async move {
             let outcome = commit.await;
             list.iter().for_each(|entry| entry.put_error(outcome.err()));
-            events.push(Event::Committed(outcome.map_err(KafkaError::ConsumerCommit), list));
+            let outcome = outcome.map_err(KafkaError::ConsumerCommit);
+            events.push(Event::Committed { outcome, offsets: list, is_automatic });
             commits.send_modify(|count| *count -= 1);
         });
     }
@@ -177,35 +191,23 @@ impl ConsumerInner {
     /// were read.
     fn send(
         &self,
-        state: &AssignmentState,
-        mut offsets: Offsets,
+        _locked: &AssignmentState,
+        offsets: Offsets,
     ) -> impl Future<Output = Result<(), Code>> + use<> {
-        let count = offsets.len();
-        if state.is_lost {
-            offsets.clear();
-        } else if state.is_subscribed() && count > 1 {
-            // milena would refuse all of them for one that belongs to another member.
-            let owned = BTreeSet::from_iter(self.native.assignment());
-            offsets.retain(|(name, _)| owned.contains(name));
-        }
-        let rest = if offsets.len() < count { Err(Code::AssignmentLost) } else { Ok(()) };
-        let commit = self.native.commit_offsets(offsets);
-        async move {
-            commit.await.map_err(|error| match (error.kind(), error.code()) {
-                (ErrorKind::Timeout | ErrorKind::Connection, None) => Code::WaitingForCoordinator,
-                _ => code_of(&error),
-            })?;
-            rest
-        }
+        self.native.commit_offsets(offsets).map_err(|error| match (error.kind(), error.code()) {
+            (ErrorKind::Timeout | ErrorKind::Connection, None) => Code::WaitingForCoordinator,
+            // librdkafka sends the commit of a member that has been dropped, and is told this.
+            (ErrorKind::NotAssigned, None) => Code::UnknownMemberId,
+            _ => code_of(&error),
+        })
     }
 
     pub(super) fn positions(&self) -> Result<TopicPartitionList, Code> {
         let state = self.group_state()?;
         let statuses = self.native.status();
-        let reached =
-            BTreeMap::from_iter(statuses.iter().map(|it| (it.partition(), consumed_position(it))));
+        let statuses = BTreeMap::from_iter(statuses.iter().map(|it| (it.partition(), it)));
         Ok(TopicPartitionList::of(state.all().map(|it| {
-            let offset = reached.get(&it.name).copied().flatten();
+            let offset = statuses.get(&it.name).and_then(|status| it.position(status));
             (it.name.clone(), offset.map_or(Offset::Invalid, Offset::Offset))
         })))
     }

@@ -1,5 +1,6 @@
-//! One of a consumer's queues, shared by all who read it.
+//! A consumer's queues, each shared by all who read it.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -15,6 +16,39 @@ use crate::wait::{Callback, QueueNotifier, lock};
 pub(super) enum Item {
     Record(Record),
     Event(milena::Result<Event>),
+}
+
+pub(super) struct Queues {
+    pub(super) main: MessageQueue,
+    /// As in librdkafka, a partition never goes back to the main queue.
+    split: Mutex<BTreeMap<TopicPartition, Arc<MessageQueue>>>,
+}
+
+impl Queues {
+    pub(super) fn new(inner: &Arc<ConsumerInner>) -> Self {
+        let (native, notifier) = (inner.native.clone(), inner.events.notifier.clone());
+        let main = MessageQueue::new(inner.clone(), notifier, move || native.records());
+        Self { main, split: Mutex::default() }
+    }
+
+    pub(super) fn split(
+        &self,
+        inner: &Arc<ConsumerInner>,
+        name: TopicPartition,
+    ) -> Arc<MessageQueue> {
+        let open = |name: &TopicPartition| {
+            let native = inner.native.queue([name]);
+            Arc::new(MessageQueue::new(inner.clone(), Arc::default(), move || native.records()))
+        };
+        lock(&self.split).entry(name).or_insert_with_key(open).clone()
+    }
+
+    /// Discards the ends and the errors of partitions that a queue has read ahead, since a seek or
+    /// a new assignment makes them stale.
+    pub(super) fn discard_events(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
+        self.main.discard_event(&is_moved);
+        lock(&self.split).values().for_each(|queue| queue.discard_event(&is_moved));
+    }
 }
 
 /// The main queue, or a partition queue split from it. Any number of threads and streams may read
@@ -40,18 +74,20 @@ struct QueueState {
     stream: RecordStream,
     /// An event or error that was read ahead, and goes out before any further record.
     next_event: Option<milena::Result<Event>>,
+    /// A rebalance event that was given back, and goes out before anything else.
+    put_off: Option<Event>,
     /// The callers that are waiting. While there are any, or there is a callback, the waker must be
     /// registered with milena.
     waiters: usize,
     has_callback: bool,
     is_registered: bool,
-    /// Set while a thread is in the rebalance callback. The next rebalance event waits for it.
+    /// Set until a rebalance's callback has returned and it is answered. The next waits for that.
     is_rebalancing: bool,
     has_ended: bool,
 }
 
 impl MessageQueue {
-    pub(super) fn new(
+    fn new(
         inner: Arc<ConsumerInner>,
         notifier: Arc<QueueNotifier>,
         open: impl Fn() -> RecordStream + Send + Sync + 'static,
@@ -60,6 +96,7 @@ impl MessageQueue {
             inner,
             stream: open(),
             next_event: None,
+            put_off: None,
             waiters: 0,
             has_callback: false,
             is_registered: false,
@@ -88,16 +125,31 @@ impl MessageQueue {
         item
     }
 
-    pub(super) fn discard_eof(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
-        lock(&self.state).next_event.take_if(|event| {
-            matches!(event, Ok(Event::EndOfPartition { partition, .. }) if is_moved(partition))
+    fn discard_event(&self, is_moved: impl Fn(&TopicPartition) -> bool) {
+        lock(&self.state).next_event.take_if(|event| match event {
+            Ok(Event::EndOfPartition { partition, .. }) => is_moved(partition),
+            Ok(_) => false,
+            Err(error) => {
+                let name = error.topic().zip(error.partition()).filter(|_| !error.is_fatal());
+                name.is_some_and(|name| is_moved(&name.into()))
+            }
         });
+    }
+
+    /// Gives back the rebalance event that was just taken, to be taken again after this rebalance.
+    pub(super) fn put_back(&self, event: Event) {
+        lock(&self.state).put_off = Some(event);
+    }
+
+    /// Starts a rebalance that has no event, unless another is under way.
+    pub(super) fn begin_rebalance(&self) -> bool {
+        !std::mem::replace(&mut lock(&self.state).is_rebalancing, true)
     }
 
     pub(super) fn end_rebalance(&self) {
         let mut state = lock(&self.state);
         state.is_rebalancing = false;
-        if state.next_event.is_some() {
+        if state.next_event.is_some() || state.put_off.is_some() {
             self.notifier.notify();
         }
     }
@@ -132,6 +184,9 @@ impl MessageQueue {
 impl QueueState {
     #[inline]
     fn take(&mut self) -> Option<Item> {
+        if self.put_off.is_some() && !std::mem::replace(&mut self.is_rebalancing, true) {
+            return self.put_off.take().map(|event| Item::Event(Ok(event)));
+        }
         loop {
             if self.next_event.is_some() {
                 return self.take_event();

@@ -1,27 +1,25 @@
 //! The subscription, assignment and stored offsets, as the application has set them.
 //!
-//! In librdkafka a group only offers partitions, and the application assigns them. In milena the
-//! group's partitions are assigned already, so those that the application has not taken are paused.
+//! As in librdkafka, a group only offers partitions. What is read is what the application assigns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use milena::TopicPartition;
-use milena::consumer::Offset as Stored;
+use milena::consumer::{Offset as Stored, PartitionStatus};
 
+use super::rebalance::Unanswered;
 use crate::Offset;
 
 /// The assignment as librdkafka would report it.
 ///
 /// Invariants:
 ///
-/// - `assigned` holds exactly the partitions that the application has assigned, and `manual` is a
-///   subset of it.
-/// - milena is told to pause the partitions in `paused`, and those that the rebalance callback left
-///   in `offered`.
+/// - milena reads exactly the partitions in `assigned`, less those that the group has taken back,
+///   and is told to pause those in `paused`.
 /// - A stored offset belongs to one assignment of its partition. A seek, a new assignment or a
 ///   recreated topic clears it.
-/// - While `is_lost` is set, no offset is committed.
+/// - While `is_lost` is set, no stored offset is committed.
 #[derive(Default)]
 pub(super) struct AssignmentState {
     pub(super) subscription: Vec<String>,
@@ -29,11 +27,11 @@ pub(super) struct AssignmentState {
     pub(super) missing: BTreeSet<String>,
     /// By topic first, so that a name can be looked up without allocating.
     assigned: BTreeMap<String, BTreeMap<i32, Assigned>>,
-    /// The partitions that were assigned manually, not by the group.
-    pub(super) manual: BTreeSet<TopicPartition>,
-    /// The partitions that the group has given this member, and the application has not assigned
-    /// yet.
+    /// The partitions that the rebalance callback has been offered, and not yet been asked for.
     pub(super) offered: BTreeSet<TopicPartition>,
+    /// The last offer of an eager group was empty. librdkafka revokes that too.
+    pub(super) has_empty_offer: bool,
+    pub(super) unanswered: Option<Unanswered>,
     /// The partitions that the application has paused. They stay paused across rebalances.
     pub(super) paused: BTreeSet<TopicPartition>,
     pub(super) is_lost: bool,
@@ -47,6 +45,28 @@ pub(super) struct Assigned {
     /// The offset that the application stored. With `enable.auto.offset.store`, milena's position
     /// is used when there is none.
     pub(super) stored: Option<Stored>,
+    /// How far the application had read when this crate last moved milena's position.
+    pub(super) read_before: Option<i64>,
+    /// Where an unreadable batch is being fetched again.
+    pub(super) refetching: Option<i64>,
+    /// The application has been told that the topic has no such partition.
+    pub(super) is_missing: bool,
+}
+
+impl Assigned {
+    fn new(name: TopicPartition, start: Offset) -> Self {
+        Self { name, start, stored: None, read_before: None, refetching: None, is_missing: false }
+    }
+
+    /// librdkafka has a position only once something has been read.
+    pub(super) fn position(&self, status: &PartitionStatus) -> Option<i64> {
+        status.position().filter(|_| status.position() > status.start()).or(self.read_before)
+    }
+
+    /// Forgets all that came of reading so far.
+    pub(super) fn start_over(&mut self) {
+        *self = Self::new(self.name.clone(), self.start);
+    }
 }
 
 impl AssignmentState {
@@ -72,7 +92,7 @@ impl AssignmentState {
 
     pub(super) fn insert(&mut self, name: TopicPartition, start: Offset) {
         let topic = self.assigned.entry(name.topic().to_owned()).or_default();
-        topic.insert(name.partition(), Assigned { name, start, stored: None });
+        topic.insert(name.partition(), Assigned::new(name, start));
     }
 
     pub(super) fn remove(&mut self, name: &TopicPartition) {

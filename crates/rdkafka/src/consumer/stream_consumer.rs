@@ -35,7 +35,7 @@ where
 {
     /// The messages and errors, without end. Several streams may share them.
     pub fn stream(&self) -> MessageStream<'_, C> {
-        MessageStream { consumer: &self.base, queue: &self.base.main, wait: None }
+        MessageStream { consumer: &self.base, queue: &self.base.queues.main, wait: None }
     }
 
     /// The next message or error. It is cancel-safe.
@@ -121,7 +121,7 @@ impl<'a, C: ConsumerContext> MessageStream<'a, C> {
                 }
                 // Yield after a callback. It may have woken other work of this task, or be due
                 // again at once, and looping here would starve that work.
-                (Step::Rebalanced | Step::Served, _) => {
+                (Step::Interrupted | Step::Served, _) => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::TopicPartitionList;
 use crate::client::{Client, creation};
-use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext};
+use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use crate::consumer::ConsumerGroupMetadata;
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 pub use crate::message::DeliveryResult;
@@ -34,6 +34,11 @@ use crate::wait::{Deadline, surviving_panics};
 
 /// A purge needs no broker. Only a callback that blocks the client's thread can take this long.
 pub(super) const PURGE_LIMIT: Duration = Duration::from_secs(10);
+
+/// The longest that rdkafka's polling thread takes to notice that its producer is being dropped.
+const DROP_GRACE: Duration = Duration::from_millis(100);
+/// While nothing has failed, so that whatever rdkafka would have delivered by then is delivered.
+const FURTHER_DROP_GRACE: Duration = Duration::from_millis(400);
 
 /// A producer whose callbacks run when the application calls [`poll`](Self::poll) or
 /// [`flush`](Producer::flush). A message takes up room in the queue until then.
@@ -59,10 +64,11 @@ where
     C: ProducerContext<Part>,
 {
     /// Runs callbacks as they become due, for the whole of `timeout`. Zero runs those due now.
+    /// Before rdkafka 0.38, it returns as soon as it has run any.
     pub fn poll<T: Into<Timeout>>(&self, timeout: T) {
         match timeout.into() {
-            Timeout::After(Duration::ZERO) => self.serve(),
-            timeout => self.serve_until(Deadline::after(timeout), || false),
+            Timeout::After(Duration::ZERO) => _ = self.serve(),
+            timeout => self.serve_until(Deadline::after(timeout), |ran| ran && cfg!(before_0_38)),
         }
     }
 
@@ -96,6 +102,8 @@ where
         let deliveries = Arc::new(DeliveryTracker::new(&client.inner, reporting));
         let (on_success, on_failure) = (deliveries.clone(), deliveries.clone());
         let mut builder = (client.inner.kafka.producer())
+            .librdkafka_rules(true)
+            .gapless(config.flag("enable.gapless.guarantee"))
             .wait_out_refusals(true)
             .allow_uncompressed(true)
             .on_success(move |batch| on_success.on_batch_complete(Outcome::Written(batch)))
@@ -115,8 +123,7 @@ where
         }
 
         let native = builder.build().map_err(creation)?;
-        let transactions =
-            Arc::new(Transactions::new(native.clone(), client.inner.events.clone()));
+        let transactions = Arc::new(Transactions::new(native.clone(), client.inner.events.clone()));
         let mut eos = config.flag("enable.idempotence").then(Default::default);
         let watched = (native.clone(), deliveries.clone(), transactions.clone());
         client.inner.start_monitoring(move |statistics| {
@@ -141,31 +148,58 @@ where
         self.deliveries.send(&self.native, message, token)
     }
 
-    pub(super) fn serve_until(&self, deadline: Deadline, should_stop: impl Fn() -> bool) {
+    /// `should_stop` is told whether any callback has just run.
+    pub(super) fn serve_until(&self, deadline: Deadline, should_stop: impl Fn(bool) -> bool) {
         loop {
             let work = self.client.inner.events.notifier.listen();
-            self.serve();
-            if should_stop() || deadline.has_passed() {
+            if should_stop(self.serve()) || deadline.has_passed() {
                 return;
             }
             deadline.block_on(work);
         }
     }
 
-    fn serve(&self) {
+    /// Gives the messages under way a moment to arrive, without ending their linger.
+    ///
+    /// rdkafka's threaded producers do so by accident, and programs that never flush rely on it.
+    pub(super) fn wait_before_dropping(&self) {
+        let client = &self.client.inner;
+        self.wait_for_reports(DROP_GRACE);
+        let linger: f64 = client.config.text("linger.ms").parse().unwrap_or_default();
+        let is_failing =
+            client.kafka.metrics().brokers().iter().any(|it| it.last_error().is_some());
+        if linger < DROP_GRACE.as_millis() as f64 && !is_failing {
+            self.wait_for_reports(FURTHER_DROP_GRACE);
+        }
+    }
+
+    fn wait_for_reports(&self, time: Duration) {
+        let deadline = Deadline::after(time);
+        loop {
+            let progress = self.deliveries.progress.notified();
+            if self.deliveries.unreported() == 0 || deadline.block_on(progress).is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether there was anything to serve.
+    fn serve(&self) -> bool {
         let events = &self.client.inner.events;
-        for _ in 0..events.len() {
+        let count = events.len();
+        for _ in 0..count {
             if let Some(event) = events.pop() {
                 self.deliveries.progress.notify_waiters();
                 self.client.serve(event);
             }
         }
-        self.deliveries.report(|result, token| {
+        let has_reported = self.deliveries.report(|result, token| {
             let opaque = Self::opaque_from_token(token);
             if self.reports_successes || result.is_err() {
                 self.client.context().delivery(result, opaque);
             }
         });
+        has_reported || count > 0
     }
 
     #[allow(unsafe_code, reason = "`IntoOpaque` gives a value back only through a pointer")]
@@ -234,11 +268,14 @@ where
     }
 
     fn purge(&self, flags: PurgeConfig) {
-        if flags.queue {
-            let purged = self.native.purge(if flags.inflight { Purge::All } else { Purge::Queued });
-            if !flags.non_blocking {
-                Deadline::after(PURGE_LIMIT).block_on(purged);
-            }
+        let purged = self.native.purge(match (flags.queue, flags.inflight) {
+            (true, true) => Purge::All,
+            (true, false) => Purge::Queued,
+            (false, true) => Purge::InFlight,
+            (false, false) => return,
+        });
+        if !flags.non_blocking {
+            Deadline::after(PURGE_LIMIT).block_on(purged);
         }
     }
 
@@ -287,8 +324,17 @@ where
     C: ProducerContext<Part>,
 {
     fn drop(&mut self) {
-        Deadline::after(PURGE_LIMIT).block_on(self.native.abort());
+        let discarded = Deadline::after(PURGE_LIMIT).block_on(self.native.abort());
+        let (unsent, unknown) = discarded.map_or((0, 0), |it| (it.not_written(), it.unknown()));
+        if unsent + unknown > 0 {
+            let text = format!(
+                "Producer dropped with {} message(s) undelivered, which are discarded ({unknown} \
+                 may have been written): call flush() first",
+                unsent + unknown
+            );
+            self.client.inner.events.log(RDKafkaLogLevel::Warning, "TERMINATE", text);
+        }
         // A callback that panics still consumes its report, so this loop ends.
-        while !surviving_panics(|| self.serve()) && self.deliveries.unreported() > 0 {}
+        while !surviving_panics(|| _ = self.serve()) && self.deliveries.unreported() > 0 {}
     }
 }

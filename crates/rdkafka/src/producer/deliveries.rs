@@ -1,26 +1,29 @@
 //! Counts messages from `send` until their delivery report, and holds the reports for the next
 //! poll.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::CString;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
+use milena::ErrorKind;
 use milena::producer::{Delivery, Failed, Producer, Record, Written};
-use milena::{ErrorKind, TopicPartition};
 use tokio::sync::Notify;
 
 use super::record::RawMessage;
-use crate::client::{Events, ClientInner};
+use crate::client::{ClientInner, Events};
 use crate::error::{KafkaError, KafkaResult, RDKafkaError, RDKafkaErrorCode as Code};
 use crate::error::{code_of, delivery_code};
 use crate::message::{DeliveryResult, Produced};
-use crate::statistics::Statistics;
+use crate::statistics::{Statistics, Traffic, size_of_message};
 use crate::wait::lock;
 
 /// What librdkafka adds to a message's size before it compares that with `message.max.bytes`.
 const RECORD_FRAMING: usize = 36;
+
+/// librdkafka refuses a longer name at once, and leaves any other for the brokers to judge.
+const LONGEST_TOPIC: usize = 512;
 
 /// How the application learns of deliveries.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,8 +66,10 @@ pub(super) struct DeliveryTracker {
     outcomes: Mutex<VecDeque<(Outcome, usize)>>,
     /// The length of `outcomes`, so that a poll which finds none takes no lock.
     waiting: AtomicUsize,
-    /// Messages and bytes, kept only for statistics.
-    written: Option<Mutex<BTreeMap<TopicPartition, (u64, u64)>>>,
+    /// Kept only for statistics.
+    written: Option<Traffic>,
+    is_idempotent: bool,
+    is_gapless: bool,
     events: Arc<Events>,
     /// Notified when the count of unreported messages and events has fallen.
     pub(super) progress: Notify,
@@ -84,7 +89,10 @@ impl DeliveryTracker {
             reporting_now: AtomicUsize::new(0),
             outcomes: Mutex::default(),
             waiting: AtomicUsize::new(0),
-            written: config.interval("statistics.interval.ms").map(|_| Mutex::default()),
+            written: Traffic::if_wanted(config),
+            is_idempotent: config.flag("enable.idempotence"),
+            is_gapless: config.flag("enable.gapless.guarantee")
+                && config.text("transactional.id").is_empty(),
             events: client.events.clone(),
             progress: Notify::new(),
         }
@@ -145,6 +153,9 @@ impl DeliveryTracker {
     pub(super) fn on_batch_complete(&self, outcome: Outcome) {
         match &outcome {
             Outcome::Written(batch) => self.count(batch),
+            Outcome::Failed(batch) if self.is_gapless && batch.error().is_fatal() => {
+                self.events.fail(Code::GaplessGuarantee, batch.error().to_string());
+            }
             Outcome::Failed(batch) => note_if_fatal(&self.events, batch.error()),
         }
         match (self.reporting, &outcome) {
@@ -161,10 +172,12 @@ impl DeliveryTracker {
         }
     }
 
-    /// Gives each waiting report to `report` once, with its message's token.
-    pub(super) fn report(&self, report: impl Fn(&DeliveryResult<'_>, u64)) {
-        for _ in 0..self.waiting.load(SeqCst) {
-            let Some((outcome, done)) = self.change_outcomes(VecDeque::pop_front) else { return };
+    /// Gives each waiting report to `report` once, with its message's token. Returns whether there
+    /// were any.
+    pub(super) fn report(&self, report: impl Fn(&DeliveryResult<'_>, u64)) -> bool {
+        let count = self.waiting.load(SeqCst);
+        for _ in 0..count {
+            let Some((outcome, done)) = self.change_outcomes(VecDeque::pop_front) else { break };
             let mut batch_report = BatchReport::start(self, &outcome, done);
             match &outcome {
                 Outcome::Written(batch) => {
@@ -186,6 +199,7 @@ impl DeliveryTracker {
                 }
             }
         }
+        count > 0
     }
 
     pub(super) fn describe(&self, producer: &Producer, statistics: &mut Statistics) {
@@ -194,15 +208,22 @@ impl DeliveryTracker {
         statistics.msg_max =
             if self.max_messages == usize::MAX { 0 } else { self.max_messages as u64 };
         statistics.msg_size_max = self.max_bytes as u64;
-        let written = self.written.as_ref().map(|written| lock(written).clone());
-        for (name, (messages, bytes)) in written.unwrap_or_default() {
+        let Some(written) = &self.written else { return };
+        for (name, messages, bytes) in written.totals() {
             let partition = statistics.partition(&name);
             (partition.txmsgs, partition.txbytes, partition.msgs) = (messages, bytes, messages);
+            if self.is_idempotent {
+                let sequence = messages as i64 & i64::from(i32::MAX);
+                (partition.next_ack_seq, partition.next_err_seq) = (sequence, sequence);
+                partition.acked_msgid = messages;
+            }
         }
+        written.describe_batches(statistics);
         for (name, buffered) in producer.buffered_by_partition() {
-            let partition = statistics.partition(&name);
-            partition.msgq_cnt = buffered.records() as i64;
-            partition.msgq_bytes = buffered.bytes() as u64;
+            let (partition, unsent) = (statistics.partition(&name), buffered.unsent());
+            partition.msgq_cnt = unsent.records() as i64;
+            partition.msgq_bytes = unsent.bytes() as u64;
+            partition.msgs_inflight = (buffered.records() - unsent.records()) as i64;
             partition.msgs += buffered.records() as u64;
         }
     }
@@ -216,11 +237,9 @@ impl DeliveryTracker {
 
     fn count(&self, batch: &Written) {
         let Some(written) = &self.written else { return };
-        let size = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len) as u64;
-        let bytes: u64 = batch.records().map(|it| size(it.get_key()) + size(it.get_value())).sum();
-        let mut written = lock(written);
-        let totals = written.entry((batch.topic(), batch.partition()).into()).or_default();
-        *totals = (totals.0 + batch.count() as u64, totals.1 + bytes);
+        let bytes = batch.records().map(|it| size_of_message(it.get_key(), it.get_value())).sum();
+        written.add(batch.topic(), batch.partition(), batch.count() as u64, bytes);
+        written.add_batch(batch.topic(), batch.count(), batch.size());
     }
 
     fn release(&self, messages: usize, bytes: usize) {
@@ -277,17 +296,11 @@ fn refusal(error: &milena::Error, message: &RawMessage<'_>) -> KafkaError {
     if let Err(nul) = CString::new(message.topic) {
         return nul.into();
     }
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let is_name = message.topic.len() <= 249
-        && message.topic.bytes().all(is_legal)
-        && !matches!(message.topic, "" | "." | "..");
     KafkaError::MessageProduction(match error.kind() {
         _ if error.is_fatal() => Code::Fatal,
         _ if error.must_abort() => Code::State,
-        ErrorKind::InvalidInput if !is_name => Code::InvalidTopic,
-        ErrorKind::InvalidInput if message.timestamp.is_some_and(|time| time < -1) => {
-            Code::InvalidTimestamp
-        }
+        ErrorKind::InvalidInput if message.topic.is_empty() => Code::InvalidTopic,
+        ErrorKind::InvalidInput if message.topic.len() > LONGEST_TOPIC => Code::InvalidArgument,
         // Outside a transaction.
         ErrorKind::InvalidInput => Code::State,
         _ => code_of(error),

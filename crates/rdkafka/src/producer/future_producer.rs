@@ -20,7 +20,7 @@ use super::{
 use crate::client::{ClientContext, DefaultClientContext, OAuthToken};
 use crate::config::{ClientConfig, FromClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode, delivery_code};
-use crate::message::{BorrowedMessage, Message, OwnedMessage, Produced, Timestamp, ToBytes};
+use crate::message::{Message, OwnedMessage, Produced, Timestamp, ToBytes};
 use crate::statistics::Statistics;
 use crate::topic_partition_list::INVALID;
 use crate::util::{AsyncRuntime, DefaultRuntime, Timeout};
@@ -28,7 +28,12 @@ use crate::wait::Deadline;
 
 const QUEUE_RETRY: Duration = Duration::from_millis(100);
 
+/// The partition and the offset at which a message was written.
+#[cfg(before_0_38)]
+type Delivery = (i32, i64);
+
 /// Where a message was written.
+#[cfg(not(before_0_38))]
 #[derive(Debug, PartialEq, Eq)]
 pub struct Delivery {
     /// The partition.
@@ -43,7 +48,8 @@ pub struct Delivery {
 pub type OwnedDeliveryResult = Result<Delivery, (KafkaError, OwnedMessage)>;
 
 /// A producer for async code, on any executor. Clones share it, and dropping the last one discards
-/// what is not delivered. Its context's callbacks run on a plain thread of its own.
+/// what is not delivered within half a second at most. Its context's callbacks run on a plain
+/// thread of its own.
 #[must_use = "dropping the producer discards its messages"]
 pub struct FutureProducer<C = DefaultClientContext, R = DefaultRuntime, Part = NoCustomPartitioner>
 where
@@ -191,11 +197,20 @@ impl Future for DeliveryFuture {
 
 #[inline]
 fn written(receipt: Receipt) -> Delivery {
-    Delivery {
-        partition: receipt.partition(),
-        offset: receipt.offset().unwrap_or(INVALID),
-        timestamp: Timestamp::from_native(Some(receipt.timestamp()), receipt.timestamp_type()),
-    }
+    let timestamp = Timestamp::from_native(Some(receipt.timestamp()), receipt.timestamp_type());
+    delivery(receipt.partition(), receipt.offset().unwrap_or(INVALID), timestamp)
+}
+
+#[cfg(not(before_0_38))]
+#[inline]
+fn delivery(partition: i32, offset: i64, timestamp: Timestamp) -> Delivery {
+    Delivery { partition, offset, timestamp }
+}
+
+#[cfg(before_0_38)]
+#[inline]
+fn delivery(partition: i32, offset: i64, _: Timestamp) -> Delivery {
+    (partition, offset)
 }
 
 #[cold]
@@ -247,12 +262,8 @@ where
     type DeliveryOpaque = Box<oneshot::Sender<OwnedDeliveryResult>>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, waiter: Self::DeliveryOpaque) {
-        let delivered = |it: &BorrowedMessage<'_>| Delivery {
-            partition: it.partition(),
-            offset: it.offset(),
-            timestamp: it.timestamp(),
-        };
-        let outcome = result.as_ref().map(delivered);
+        let outcome =
+            result.as_ref().map(|it| delivery(it.partition(), it.offset(), it.timestamp()));
         // Nobody need be waiting.
         let _ = waiter.send(outcome.map_err(|(error, it)| (error.clone(), it.detach())));
     }

@@ -158,7 +158,7 @@ impl PurgeConfig {
         Self { queue: true, ..self }
     }
 
-    /// Together with [`queue`](Self::queue), also gives up on those that are. They may be written.
+    /// Gives up on those that are. They may be written.
     pub fn inflight(self) -> Self {
         Self { inflight: true, ..self }
     }

@@ -21,7 +21,7 @@ use crate::util::Timeout;
 use crate::wait::{Deadline, surviving_panics};
 
 /// A producer whose callbacks run on a plain thread of its own. Clones share it, and dropping the
-/// last one discards what is not delivered.
+/// last one discards what is not delivered within half a second at most.
 #[must_use = "dropping the producer discards its messages"]
 pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>(
     Arc<PollingThread<C, Part>>,
@@ -72,7 +72,7 @@ where
         let (polled, stop) = (producer.clone(), should_stop.clone());
         let poll = move || {
             let serve =
-                || polled.serve_until(Deadline::after(Timeout::Never), || stop.load(SeqCst));
+                || polled.serve_until(Deadline::after(Timeout::Never), |_| stop.load(SeqCst));
             while !surviving_panics(serve) {}
             // Drop the producer before signalling, so that the thread waiting in `drop` holds the
             // last reference.
@@ -87,10 +87,14 @@ where
 
 impl<C: ProducerContext<Part>, Part: Partitioner> Drop for PollingThread<C, Part> {
     fn drop(&mut self) {
+        let is_own_thread = self.producer.poller.get() == Some(&thread::current().id());
+        if !is_own_thread {
+            self.producer.wait_before_dropping();
+        }
         self.should_stop.store(true, SeqCst);
         self.producer.client().inner.events.notifier.notify();
         // A thread that is held up in a callback is left to drop the producer itself.
-        if self.producer.poller.get() != Some(&thread::current().id()) {
+        if !is_own_thread {
             Deadline::after(PURGE_LIMIT).block_on(&mut self.ended);
         }
     }

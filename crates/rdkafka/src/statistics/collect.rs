@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use milena::metrics::{BrokerMetrics, Distribution, Metrics};
+use milena::metrics::{BrokerMetrics, Metrics};
 
-use super::{Broker, Partition, Statistics, Topic, TopicPartition, Window};
+use super::window::{Samples, between};
+use super::{Broker, Partition, Statistics, Topic, TopicPartition};
 use crate::client::ClientInner;
 use crate::topic_partition_list::INVALID;
 use crate::util::current_time_millis;
@@ -14,12 +15,25 @@ use crate::util::current_time_millis;
 /// Shared, so that the `ts` of all clients can be compared.
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+/// The kinds of request that a broker's `req` always has, by the client's role.
+const REQUESTS: [(&str, &str); 2] = [
+    (
+        "producer",
+        "Produce InitProducerId AddPartitionsToTxn AddOffsetsToTxn EndTxn TxnOffsetCommit",
+    ),
+    ("consumer", "Fetch OffsetCommit OffsetFetch JoinGroup Heartbeat LeaveGroup SyncGroup"),
+];
+const REQUESTS_OF_BOTH: &str =
+    "ApiVersion FindCoordinator ListOffsets Metadata SaslAuthenticate SaslHandshake";
+
 pub(crate) struct Collector {
     kafka: milena::Client,
     blank: Statistics,
     /// What librdkafka puts before a broker's address.
     scheme: String,
     started: Instant,
+    /// A broker that is needed is dialled again within this time of a failure.
+    redial_time: Duration,
     ages: Ages,
     /// The metrics at the last report. Windows cover the time since then.
     before: Metrics,
@@ -54,7 +68,10 @@ impl Collector {
             protocol => format!("{protocol}://"),
         };
         let (kafka, started) = (client.kafka.clone(), Instant::now());
-        Self { kafka, blank, scheme, started, ages: Ages::default(), before: Metrics::default() }
+        let backoff = client.config.interval("reconnect.backoff.max.ms").unwrap_or_default();
+        let redial_time = 2 * backoff.max(Duration::from_secs(1));
+        let (ages, before) = Default::default();
+        Self { kafka, blank, scheme, started, redial_time, ages, before }
     }
 
     pub(crate) fn collect(
@@ -63,8 +80,8 @@ impl Collector {
         complete: impl FnOnce(&mut Statistics),
     ) -> Statistics {
         let metrics = self.kafka.metrics();
-        let brokers = Vec::from_iter(metrics.brokers().iter().map(|broker| self.broker(broker)));
-        let total = |metric: fn(&Broker) -> u64| brokers.iter().map(metric).sum::<u64>() as i64;
+        let dialled = Vec::from_iter(metrics.brokers().iter().map(|broker| self.broker(broker)));
+        let total = |metric: fn(&Broker) -> u64| dialled.iter().map(metric).sum::<u64>() as i64;
         let mut all = Statistics {
             ts: EPOCH.elapsed().as_micros() as i64,
             time: current_time_millis() / 1000,
@@ -74,26 +91,23 @@ impl Collector {
             tx_bytes: total(|broker| broker.txbytes),
             rx: total(|broker| broker.rx),
             rx_bytes: total(|broker| broker.rxbytes),
-            txmsgs: metrics.records_written() as i64,
-            txmsg_bytes: metrics.batch_bytes().sum() as i64,
-            rxmsgs: metrics.records_delivered() as i64,
-            rxmsg_bytes: metrics.bytes_delivered() as i64,
-            brokers: brokers.into_iter().map(|broker| (broker.name.clone(), broker)).collect(),
             ..self.blank.clone()
         };
         complete(&mut all);
 
         all.metadata_cache_cnt = all.topics.len() as i64;
-        let batches = (
-            window(metrics.batch_bytes(), self.before.batch_bytes()),
-            window(metrics.batch_records(), self.before.batch_records()),
-        );
-        let mut brokers = BTreeMap::from_iter(all.brokers.values_mut().map(|it| (it.nodeid, it)));
+        let mut brokers = self.listed(dialled);
         for topic in Vec::from_iter(all.topics.values_mut()) {
-            (topic.batchsize, topic.batchcnt) = batches.clone();
             topic.metadata_age = metrics.metadata_age().unwrap_or_default().as_millis() as i64;
             self.place_partitions(topic, &mut brokers);
         }
+        all.brokers = brokers.into_iter().map(|broker| (broker.name.clone(), broker)).collect();
+        let partitions = Vec::from_iter(all.topics.values().flat_map(|it| it.partitions.values()));
+        let total =
+            |metric: fn(&&Partition) -> u64| partitions.iter().map(metric).sum::<u64>() as i64;
+        (all.txmsgs, all.txmsg_bytes) = (total(|it| it.txmsgs), total(|it| it.txbytes));
+        (all.rxmsgs, all.rxmsg_bytes) = (total(|it| it.rxmsgs), total(|it| it.rxbytes));
+
         let mut millis = |field, state: &String| self.ages.of("", field, state).as_millis() as i64;
         if let Some(group) = &mut all.cgrp {
             group.stateage = millis("group", &group.state);
@@ -106,40 +120,80 @@ impl Collector {
         all
     }
 
-    fn place_partitions(&self, topic: &mut Topic, brokers: &mut BTreeMap<i32, &mut Broker>) {
+    /// The cluster's brokers, dialled or not. Until those are known, the bootstrap addresses.
+    fn listed(&mut self, mut dialled: Vec<Broker>) -> Vec<Broker> {
+        let known = self.kafka.known_brokers();
+        if known.is_empty() {
+            return dialled;
+        }
+        let entry =
+            |(id, address): (i32, String)| match dialled.iter().position(|it| it.nodeid == id) {
+                Some(index) => dialled.swap_remove(index),
+                None => self.broker_at(Some(id), &address, &BrokerMetrics::default()),
+            };
+        known.into_iter().map(entry).collect()
+    }
+
+    /// Adds the topic's unused partitions, and notes which broker serves each.
+    fn place_partitions(&self, topic: &mut Topic, brokers: &mut [Broker]) {
+        let count = self.kafka.known_partition_count(&topic.topic).unwrap_or(0);
+        for number in 0..count {
+            topic.partitions.entry(number).or_insert_with(|| unused_partition(number));
+        }
         for (&number, partition) in BTreeMap::from_iter(&mut topic.partitions).split_off(&0) {
             let name = milena::TopicPartition::new(topic.topic.as_str(), number);
-            let leader = self.kafka.leader(&name);
-            (partition.leader, partition.unknown) = (leader.unwrap_or(-1), leader.is_none());
+            partition.leader = self.kafka.leader(&name).unwrap_or(-1);
+            partition.unknown = number >= count;
             if partition.broker < 0 {
                 partition.broker = partition.leader;
             }
-            if let Some(broker) = brokers.get_mut(&partition.broker).filter(|it| it.nodeid >= 0) {
+            let serves = |it: &&mut Broker| it.nodeid >= 0 && it.nodeid == partition.broker;
+            if let Some(broker) = brokers.iter_mut().find(serves) {
                 let entry = TopicPartition { topic: topic.topic.clone(), partition: number };
                 broker.toppars.insert(name.to_string(), entry);
+                broker.waitresp_msg_cnt += partition.msgs_inflight;
             }
         }
     }
 
     fn broker(&mut self, broker: &BrokerMetrics) -> Broker {
-        let id = broker.id().map_or("bootstrap".to_owned(), |id| id.to_string());
-        let name = format!("{}{}/{id}", self.scheme, broker.address());
-        let state = match (broker.open_connections(), broker.last_error()) {
-            (1.., _) => "UP",
-            (0, Some(_)) => "DOWN",
-            (0, None) => "INIT",
+        self.broker_at(broker.id(), broker.address(), broker)
+    }
+
+    fn broker_at(&mut self, id: Option<i32>, address: &str, broker: &BrokerMetrics) -> Broker {
+        let label = id.map_or("bootstrap".to_owned(), |id| id.to_string());
+        let name = format!("{}{address}/{label}", self.scheme);
+        // A failure long ago says nothing of a broker that has not been needed since.
+        let is_failing = self.ages.of(&name, "errors", &broker.errors()) < self.redial_time
+            && broker.last_error().is_some();
+        let state = match broker.open_connections() {
+            1.. => "UP",
+            0 if is_failing => "DOWN",
+            0 => "INIT",
         };
+        let of_role = REQUESTS.iter().filter(|(role, _)| *role == self.blank.client_type);
+        let usual = of_role
+            .map(|(_, names)| *names)
+            .chain([REQUESTS_OF_BOTH])
+            .flat_map(str::split_whitespace);
+        let req = (usual.map(|api| (api, 0)).chain(broker.requests_by_api()))
+            .map(|(api, count)| (api.replace("ApiVersions", "ApiVersion"), count as i64))
+            .collect();
         let (tx, rx) = (broker.requests(), broker.round_trip_micros().count());
         let is_same =
             |it: &&BrokerMetrics| (it.id(), it.address()) == (broker.id(), broker.address());
         let unknown = BrokerMetrics::default();
         let before = self.before.brokers().iter().find(is_same).unwrap_or(&unknown);
         let throttled = broker.throttled().saturating_sub(before.throttled());
+        let mut throttle = Samples::default();
+        if !throttled.is_zero() {
+            throttle.add(throttled.as_millis() as i64);
+        }
         let mut age = |field, value: &dyn ToString| self.ages.of(&name, field, value).as_micros();
         Broker {
-            nodeid: broker.id().unwrap_or(-1),
-            nodename: broker.address().to_owned(),
-            source: if broker.id().is_some() { "learned" } else { "configured" }.to_owned(),
+            nodeid: id.unwrap_or(-1),
+            nodename: address.to_owned(),
+            source: if id.is_some() { "learned" } else { "configured" }.to_owned(),
             state: state.to_owned(),
             stateage: age("state", &state) as i64,
             waitresp_cnt: broker.requests_in_flight() as i64,
@@ -150,13 +204,17 @@ impl Collector {
             txidle: if tx == 0 { -1 } else { age("tx", &tx) as i64 },
             rxbytes: broker.bytes_received(),
             rxidle: if rx == 0 { -1 } else { age("rx", &rx) as i64 },
-            wakeups: Some(0),
+            wakeups: Some(tx + rx),
             connects: Some(broker.connects() as i64),
             disconnects: Some(broker.connects() as i64 - broker.open_connections() as i64),
-            int_latency: Some(window(broker.batch_wait_micros(), before.batch_wait_micros())),
-            outbuf_latency: Some(Window::default()),
-            rtt: Some(window(broker.round_trip_micros(), before.round_trip_micros())),
-            throttle: Some(one_value(throttled.as_millis() as i64)),
+            int_latency: Some(between(before.batch_wait_micros(), broker.batch_wait_micros())),
+            outbuf_latency: Some(between(
+                before.request_wait_micros(),
+                broker.request_wait_micros(),
+            )),
+            rtt: Some(between(before.round_trip_micros(), broker.round_trip_micros())),
+            throttle: Some(throttle.into_window()),
+            req,
             tx,
             rx,
             name,
@@ -196,35 +254,4 @@ fn unused_partition(partition: i32) -> Partition {
         consumer_lag_stored: -1,
         ..Partition::default()
     }
-}
-
-fn window(now: &Distribution, before: &Distribution) -> Window {
-    const SAMPLES: u32 = 100;
-    let values = now.since(before);
-    let at = |quantile| values.quantile(quantile) as i64;
-    let mean = values.sum().checked_div(values.count()).unwrap_or(0) as i64;
-    let deviation = |n| (at((f64::from(n) + 0.5) / f64::from(SAMPLES)) - mean) as f64;
-    let variance = (0..SAMPLES).map(|n| deviation(n).powi(2)).sum::<f64>() / f64::from(SAMPLES);
-    Window {
-        // An estimate, which may be too high.
-        min: mean.min(values.min() as i64),
-        max: values.max() as i64,
-        avg: mean,
-        sum: values.sum() as i64,
-        cnt: values.count() as i64,
-        stddev: variance.sqrt() as i64,
-        p50: at(0.5),
-        p75: at(0.75),
-        p90: at(0.9),
-        p95: at(0.95),
-        p99: at(0.99),
-        p99_99: at(0.9999),
-        ..Window::default()
-    }
-}
-
-fn one_value(value: i64) -> Window {
-    let [min, max, avg, sum, p50, p75, p90, p95, p99, p99_99] = [value; 10];
-    let cnt = i64::from(value > 0);
-    Window { min, max, avg, sum, cnt, p50, p75, p90, p95, p99, p99_99, ..Window::default() }
 }

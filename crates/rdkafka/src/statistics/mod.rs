@@ -3,11 +3,14 @@
 //! Times are in microseconds unless a field says otherwise. An offset that is not known is -1001.
 
 mod collect;
+mod traffic;
+mod window;
 
 use std::collections::HashMap;
 
 pub(crate) use collect::Collector;
 use serde::{Deserialize, Serialize};
+pub(crate) use traffic::{Traffic, size_of_message};
 
 /// A snapshot of a client's metrics.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -45,17 +48,17 @@ pub struct Statistics {
     pub rx_bytes: i64,
     /// Messages written.
     pub txmsgs: i64,
-    /// The size of their batches.
+    /// The bytes of their keys and values.
     pub txmsg_bytes: i64,
     /// Messages handed to the application.
     pub rxmsgs: i64,
-    /// Their size.
+    /// The bytes of their keys and values.
     pub rxmsg_bytes: i64,
     /// Legacy consumers, of which there are none.
     pub simple_cnt: i64,
     /// Topics in use.
     pub metadata_cache_cnt: i64,
-    /// The brokers that have been dialled, by name.
+    /// The cluster's brokers by name. Until those are known, the bootstrap addresses.
     pub brokers: HashMap<String, Broker>,
     /// The topics in use, by name.
     pub topics: HashMap<String, Topic>,
@@ -76,17 +79,17 @@ pub struct Broker {
     pub nodename: String,
     /// `configured` for a bootstrap address, or else `learned`.
     pub source: String,
-    /// `UP` with an open connection, `DOWN` after a failure, or else `INIT`.
+    /// `UP` with an open connection, `DOWN` after a recent failure, or else `INIT`.
     pub state: String,
     /// The time since a report first had this state.
     pub stateage: i64,
     /// Always 0, since `waitresp_cnt` counts them.
     pub outbuf_cnt: i64,
-    /// Not measured: always 0.
+    /// Always 0, since `waitresp_msg_cnt` counts them.
     pub outbuf_msg_cnt: i64,
     /// Requests that await their response.
     pub waitresp_cnt: i64,
-    /// Not measured: always 0.
+    /// Messages that have been sent and await their outcome.
     pub waitresp_msg_cnt: i64,
     /// Requests sent.
     pub tx: u64,
@@ -106,19 +109,19 @@ pub struct Broker {
     pub rxbytes: u64,
     /// Always 0, since `txerrs` counts them.
     pub rxerrs: u64,
-    /// Not measured: always 0.
+    /// Always 0: such a response closes its connection, and counts in `txerrs`.
     pub rxcorriderrs: u64,
-    /// Not measured: always 0.
+    /// Always 0: a batch that is cut off is simply fetched again.
     pub rxpartial: u64,
     /// The time since a report last saw `rx` rise, or -1.
     pub rxidle: i64,
-    /// Not measured: always empty.
+    /// Requests sent, by kind.
     pub req: HashMap<String, i64>,
-    /// Not measured: always 0.
+    /// Always 0, as in librdkafka.
     pub zbuf_grow: u64,
-    /// Not measured: always 0.
+    /// Always 0, as in librdkafka.
     pub buf_grow: u64,
-    /// Not measured: always `Some(0)`.
+    /// Requests and responses, each of which wakes its connection.
     pub wakeups: Option<u64>,
     /// Connections made.
     pub connects: Option<i64>,
@@ -126,13 +129,13 @@ pub struct Broker {
     pub disconnects: Option<i64>,
     /// The time from a batch's first message to its sending.
     pub int_latency: Option<Window>,
-    /// Not measured: always an empty window.
+    /// The time that requests waited for their connection.
     pub outbuf_latency: Option<Window>,
     /// The time from request to response.
     pub rtt: Option<Window>,
     /// The milliseconds of throttling since the last report, as one value.
     pub throttle: Option<Window>,
-    /// The partitions in use that it serves, by `topic-partition`.
+    /// The partitions that it serves, of the topics in use, by `topic-partition`.
     pub toppars: HashMap<String, TopicPartition>,
 }
 
@@ -151,7 +154,7 @@ pub struct Window {
     pub cnt: i64,
     /// The standard deviation, estimated from the percentiles.
     pub stddev: i64,
-    /// Not measured: always 0.
+    /// Always 0: the memory of librdkafka's histogram.
     pub hdrsize: i64,
     /// The median. Percentiles may be an eighth too high.
     pub p50: i64,
@@ -185,11 +188,11 @@ pub struct Topic {
     pub topic: String,
     /// Milliseconds since the client last read metadata.
     pub metadata_age: i64,
-    /// The bytes in written batches, over all the producer's topics.
+    /// The bytes in each written batch, after compression.
     pub batchsize: Window,
-    /// The messages in written batches, over all the producer's topics.
+    /// The messages in each written batch.
     pub batchcnt: Window,
-    /// The partitions in use, and -1, which stands for none.
+    /// Its partitions, and -1, which stands for none.
     pub partitions: HashMap<i32, Partition>,
 }
 
@@ -204,9 +207,9 @@ pub struct Partition {
     pub leader: i32,
     /// Whether it is assigned.
     pub desired: bool,
-    /// Whether it is in use and has no known leader.
+    /// Whether it is in use, and the cluster is not known to have it.
     pub unknown: bool,
-    /// Messages that await their outcome, sent or not.
+    /// Messages that have not been sent yet.
     pub msgq_cnt: i64,
     /// Their size.
     pub msgq_bytes: u64,
@@ -246,21 +249,21 @@ pub struct Partition {
     pub txmsgs: u64,
     /// The bytes of their keys and values.
     pub txbytes: u64,
-    /// Offsets read since the last assignment or seek.
+    /// Messages handed to the application.
     pub rxmsgs: u64,
-    /// Not measured: always 0.
+    /// The bytes of their keys and values.
     pub rxbytes: u64,
     /// Messages produced or read.
     pub msgs: u64,
-    /// Not measured: always 0.
+    /// Always 0: what a seek discards was never counted as received.
     pub rx_ver_drops: u64,
-    /// Always 0, since `msgq_cnt` counts them.
+    /// Messages that have been sent and await their outcome.
     pub msgs_inflight: i64,
-    /// Not measured: always 0.
+    /// With idempotence, `txmsgs` as a sequence number.
     pub next_ack_seq: i64,
-    /// Not measured: always 0.
+    /// The same.
     pub next_err_seq: i64,
-    /// Not measured: always 0.
+    /// With idempotence, `txmsgs`.
     pub acked_msgid: u64,
 }
 

@@ -14,6 +14,10 @@ use milena_rdkafka::producer::{
     BaseProducer, BaseRecord, DeliveryResult, FutureProducer, FutureRecord, Partitioner, Producer,
     ProducerContext, ThreadedProducer,
 };
+use milena_rdkafka::types::RDKafkaApiKey as Api;
+use milena_rdkafka::types::RDKafkaRespErr::{
+    RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS,
+};
 use milena_rdkafka::util::cstr_to_owned;
 use milena_rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
@@ -158,8 +162,12 @@ fn odd_arguments_are_errors() {
     let refusal = |record| producer.send(record).unwrap_err().0;
     assert!(matches!(refusal(numbered(0).topic("a\0b")), KafkaError::Nul(_)));
     assert_eq!(refusal(numbered(0).topic("")).rdkafka_error_code(), Some(Code::InvalidTopic));
-    let early = refusal(numbered(0).timestamp(i64::MIN));
-    assert_eq!(early.rdkafka_error_code(), Some(Code::InvalidTimestamp));
+    let long = "x".repeat(513);
+    let error = producer.send(numbered(0).topic(&long)).unwrap_err().0;
+    assert_eq!(error.rdkafka_error_code(), Some(Code::InvalidArgument));
+    for timestamp in [i64::MIN, i64::MAX] {
+        producer.send(numbered(0).timestamp(timestamp)).unwrap();
+    }
     assert_eq!((producer.flush(Duration::MAX), producer.in_flight_count()), (Ok(()), 0));
 
     let consumer: BaseConsumer = on(&mock, &[("group.id", "readers")]).create().unwrap();
@@ -256,4 +264,33 @@ fn an_end_found_before_a_seek_is_not_reported_after_it() {
     assert_eq!(next_offset(&consumer), 0);
     consumer.seek(TOPIC, 0, Offset::Beginning, PATIENCE).unwrap();
     assert_eq!(next_offset(&consumer), 0);
+}
+
+#[test]
+fn with_one_request_in_flight_retries_keep_their_order() {
+    let mock = mock_holding(0);
+    mock.request_errors(
+        Api::Produce,
+        &[RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS],
+    );
+    let (one_by_one, diary) =
+        ([("max.in.flight", "1"), ("batch.num.messages", "1")], Diary::default());
+    let producer: BaseProducer<_> =
+        on(&mock, &one_by_one).create_with_context(diary.clone()).unwrap();
+    (0..5).for_each(|id| producer.send(numbered(id)).unwrap());
+    producer.flush(PATIENCE).unwrap();
+    assert_eq!(diary.read().deliveries, [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn a_drop_that_discards_messages_logs_how_many() {
+    let (mock, diary) = (mock_holding(0), Diary::default());
+    let config = on(&mock, &[("linger.ms", "100000")]);
+    let producer: FutureProducer<_> = config.create_with_context(diary.clone()).unwrap();
+    for _ in 0..7 {
+        drop(producer.send_result(FutureRecord::to(TOPIC).key("k").payload("value")).unwrap());
+    }
+    drop(producer);
+    let logs = diary.read().logs;
+    assert!(matches!(&logs[..], [line] if line.contains("7 message(s) undelivered")), "{logs:?}");
 }

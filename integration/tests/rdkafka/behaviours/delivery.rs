@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use integration::{PATIENCE, unique};
-use rdkafka::Message;
 use rdkafka::error::KafkaError;
-use rdkafka::error::RDKafkaErrorCode::{MessageTimedOut, PurgeQueue, UnknownPartition};
+use rdkafka::error::RDKafkaErrorCode::{
+    InvalidTopic, MessageTimedOut, PurgeQueue, UnknownPartition,
+};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer, ThreadedProducer};
+use rdkafka::{Message, Timestamp};
 
 use super::support::{
-    A_WHILE, ClosedPort, POLL, Reports, config, record, reporting, stored, topic, until,
+    A_WHILE, ClosedPort, POLL, Reports, assigned_to, config, next, record, reporting, stored,
+    topic, until,
 };
 use crate::IS_DROPIN;
 
@@ -140,4 +143,39 @@ fn only_the_last_clone_purges_and_the_future_then_fails_without_being_cancelled(
     drop(last);
     let (error, _) = delivery.now_or_never().unwrap().expect("it was cancelled").unwrap_err();
     assert_eq!(error, KafkaError::MessageProduction(PurgeQueue));
+}
+
+#[test]
+fn a_future_producer_that_is_dropped_without_a_flush_has_a_moment_to_deliver() {
+    let topic = topic(1);
+    for _ in 0..10 {
+        let producer: FutureProducer = config(&[]).create().unwrap();
+        for _ in 0..10 {
+            drop(producer.send_result(FutureRecord::to(&topic).key("k").payload("v")).unwrap());
+        }
+    }
+    // rdkafka has a tenth of a second, which a busy machine misses at times.
+    let least = if IS_DROPIN { 80 } else { 10 };
+    let written = stored(&topic).len();
+    assert!(written >= least, "{written} of 100 were written");
+}
+
+#[test]
+fn an_illegal_topic_name_is_accepted_and_fails_in_the_report() {
+    let (producer, reports) = reporting(&config(&[]));
+    producer.send(record("no spaces", 0)).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    assert_eq!(reports.all()[0].error, Some(InvalidTopic));
+}
+
+#[test]
+fn a_timestamp_before_1970_is_written() {
+    let topic = topic(1);
+    let (producer, reports) = reporting(&config(&[]));
+    producer.send(record(&topic, 0).timestamp(-86_400_000)).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    assert_eq!(reports.all()[0].error, None);
+    let consumer = assigned_to(&topic, &[]);
+    let read = next(&consumer).unwrap().timestamp();
+    assert_eq!(read, Timestamp::CreateTime(-86_400_000));
 }

@@ -6,6 +6,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use integration::{Kafka, PATIENCE, Properties, Stored, in_time, librdkafka, unique};
+use milena_mock::MockCluster;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, OwnedMessage};
@@ -18,6 +19,8 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 
 /// How long a test watches for something that must not happen.
 pub(crate) const A_WHILE: Duration = Duration::from_secs(1);
+
+pub(crate) const EVENTS: &str = "events";
 
 pub(crate) const MANUAL_COMMIT: (&str, &str) = ("enable.auto.commit", "false");
 
@@ -73,6 +76,14 @@ pub(crate) fn config(properties: Properties) -> ClientConfig {
     config_for(Kafka::shared().bootstrap(), properties)
 }
 
+/// milena's own mock, which has more faults than rdkafka's. It has the topic `events`.
+pub(crate) fn faulty_cluster(brokers: usize, partitions: i32) -> MockCluster {
+    let builder = MockCluster::builder().brokers(brokers).transaction_version(1).own_thread();
+    let cluster = builder.start().unwrap();
+    cluster.create_topic(EVENTS, partitions).unwrap();
+    cluster
+}
+
 /// A consumer's configuration that starts at the beginning and is quick to notice changes.
 pub(crate) fn in_group(group: &str, properties: Properties) -> ClientConfig {
     let quick = [
@@ -92,9 +103,14 @@ pub(crate) fn assigned_to(topic: &str, properties: Properties) -> BaseConsumer {
 
 /// A list of a topic's first partition.
 pub(crate) fn at(topic: &str, offset: Offset) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(topic, 0, offset).unwrap();
-    list
+    list(&[(topic, 0, offset)])
+}
+
+pub(crate) fn list(entries: &[(&str, i32, Offset)]) -> TopicPartitionList {
+    entries
+        .iter()
+        .map(|&(topic, partition, offset)| (topic.to_owned(), partition, offset))
+        .collect()
 }
 
 #[track_caller]

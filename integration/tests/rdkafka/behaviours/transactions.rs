@@ -1,0 +1,77 @@
+//! Transactions whose coordinator forgets them or is slow.
+
+use integration::PATIENCE;
+use milena_mock::{Api, Fault, MockCluster};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+
+use super::support::{EVENTS, config_for, faulty_cluster, until};
+
+const INVALID_PRODUCER_ID_MAPPING: i16 = 49;
+const CONCURRENT_TRANSACTIONS: i16 = 51;
+const NOT_COORDINATOR: i16 = 16;
+
+/// An abort waits for delivery reports, which somebody must poll for.
+type Transactional = ThreadedProducer<DefaultProducerContext>;
+
+fn initialised(cluster: &MockCluster) -> Transactional {
+    let config = config_for(&cluster.bootstrap(), &[("transactional.id", "ledger")]);
+    let producer: Transactional = config.create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    producer
+}
+
+fn begin_with(producer: &Transactional, value: &str) {
+    producer.begin_transaction().unwrap();
+    producer.send(BaseRecord::to(EVENTS).key("k").payload(value)).unwrap();
+}
+
+fn committed_values(cluster: &MockCluster) -> Vec<Vec<u8>> {
+    let records = cluster.committed_records(EVENTS, 0).unwrap();
+    records.iter().map(|record| record.value().unwrap().to_vec()).collect()
+}
+
+#[track_caller]
+fn expect_abortable(outcome: KafkaResult<()>, code: Code) {
+    let Err(KafkaError::Transaction(error)) = outcome else { panic!("{outcome:?}") };
+    assert_eq!((error.code(), error.txn_requires_abort(), error.is_fatal()), (code, true, false));
+}
+
+#[test]
+fn a_transactional_id_that_has_expired_costs_one_abort() {
+    let cluster = faulty_cluster(1, 1);
+    let producer = initialised(&cluster);
+    let expired =
+        cluster.inject(Fault::on(Api::AddPartitionsToTxn).error(INVALID_PRODUCER_ID_MAPPING));
+    let also_expired = cluster.inject(Fault::on(Api::EndTxn).error(INVALID_PRODUCER_ID_MAPPING));
+    begin_with(&producer, "lost");
+    until("the refusal", || (expired.hits() == 1 && producer.in_flight_count() == 0).then_some(()));
+    expect_abortable(producer.commit_transaction(PATIENCE), Code::InvalidProducerIdMapping);
+    producer.abort_transaction(PATIENCE).unwrap();
+    also_expired.release();
+
+    begin_with(&producer, "kept");
+    producer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(committed_values(&cluster), [b"kept"]);
+    assert_eq!(cluster.request_count(Api::InitProducerId), 2);
+}
+
+#[test]
+fn a_transaction_begins_at_once_after_an_abort_whatever_the_coordinator_is_doing() {
+    let cluster = faulty_cluster(1, 1);
+    let producer = initialised(&cluster);
+    // The producer cannot know whether this has opened the transaction.
+    let unclear = Fault::on(Api::AddPartitionsToTxn).always().after_applying();
+    let unclear = cluster.inject(unclear.error(NOT_COORDINATOR));
+    begin_with(&producer, "lost");
+    until("the refusal", || (unclear.hits() > 0).then_some(()));
+    let busy =
+        cluster.inject(Fault::on(Api::InitProducerId).always().error(CONCURRENT_TRANSACTIONS));
+    producer.abort_transaction(PATIENCE).unwrap();
+
+    begin_with(&producer, "kept");
+    busy.release();
+    unclear.release();
+    producer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(committed_values(&cluster), [b"kept"]);
+}
