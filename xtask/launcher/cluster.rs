@@ -195,8 +195,11 @@ fn plan_nodes(spec: &Spec, release: Release, dir: &Path) -> Result<(Vec<Node>, C
         nodes.push(Node::new(SEPARATE_CONTROLLER_ID, dir)?);
     }
     for id in 1..=spec.brokers {
-        let mut node = Node::new(id.into(), dir)?;
-        for listener in iter::once(&plaintext).chain(&spec.listeners) {
+        let chosen = spec.first.filter(|_| id == 1);
+        let mut node = Node::new(chosen.map_or(id.into(), |(id, _)| id), dir)?;
+        let port = chosen.map_or_else(Port::reserve, |(_, port)| Port::reserve_exactly(port))?;
+        node.listeners.push((plaintext.clone(), port));
+        for listener in &spec.listeners {
             node.listeners.push((listener.clone(), Port::reserve()?));
         }
         nodes.push(node);

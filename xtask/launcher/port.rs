@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::cache_dir;
 
@@ -21,15 +21,24 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn reserve() -> Result<Self> {
-        let locks = cache_dir()?.join("ports");
-        fs::create_dir_all(&locks)?;
         for _ in CANDIDATES {
-            let number = fastrand::u16(CANDIDATES);
-            let lock = File::create(locks.join(number.to_string()))?;
-            if lock.try_lock().is_ok() && TcpListener::bind((Ipv4Addr::LOCALHOST, number)).is_ok() {
-                return Ok(Self { number, _lock: lock });
+            if let Some(port) = Self::try_reserve(fastrand::u16(CANDIDATES))? {
+                return Ok(port);
             }
         }
         bail!("no loopback port in {CANDIDATES:?} is free")
+    }
+
+    pub(crate) fn reserve_exactly(number: u16) -> Result<Self> {
+        Self::try_reserve(number)?.with_context(|| format!("the loopback port {number} is in use"))
+    }
+
+    fn try_reserve(number: u16) -> Result<Option<Self>> {
+        let locks = cache_dir()?.join("ports");
+        fs::create_dir_all(&locks)?;
+        let lock = File::create(locks.join(number.to_string()))?;
+        let is_free =
+            lock.try_lock().is_ok() && TcpListener::bind((Ipv4Addr::LOCALHOST, number)).is_ok();
+        Ok(is_free.then_some(Self { number, _lock: lock }))
     }
 }

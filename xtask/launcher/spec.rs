@@ -23,6 +23,8 @@ pub struct Spec {
     /// Each SCRAM user's name and password.
     pub(crate) users: Vec<(String, String)>,
     pub(crate) for_throughput: bool,
+    /// The first broker's id and plaintext port, if they are not left to the launcher.
+    pub(crate) first: Option<(i32, u16)>,
 }
 
 /// A client listener, beside the plaintext one that every broker has.
@@ -44,6 +46,7 @@ impl Spec {
             features: Vec::new(),
             users: Vec::new(),
             for_throughput: false,
+            first: None,
         }
     }
 
@@ -74,6 +77,13 @@ impl Spec {
     /// Fixes the level of a feature, such as `transaction.version`, when storage is formatted.
     pub fn feature(mut self, name: &str, level: u16) -> Self {
         self.features.push(format!("{name}={level}"));
+        self
+    }
+
+    /// Gives the first broker this id and plaintext port, for tests that expect them. The start
+    /// fails if the port is taken.
+    pub fn first_broker(mut self, id: i32, port: u16) -> Self {
+        self.first = Some((id, port));
         self
     }
 

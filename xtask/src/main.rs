@@ -7,6 +7,7 @@ mod deadline;
 mod dropin;
 mod install;
 mod kafka;
+mod minimum;
 mod no_c;
 mod platforms;
 mod proof;
@@ -26,7 +27,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Compare the public items of rdkafka and of the drop-in.
+    /// Compare the public items of each series of rdkafka and of the drop-in.
     Api,
     /// Measure milena beside other clients on a real broker.
     Bench(bench::Args),
@@ -54,6 +55,8 @@ enum Task {
     Kafka(kafka::Action),
     /// Check that a producer whose buffer is full keeps to its memory budget.
     Memory(bench::memory::Args),
+    /// Check that the libraries work with the oldest versions of their dependencies that they allow.
+    Minimum,
     /// Check that the quick start and every published crate build with no C compiler.
     NoC,
     /// Plant bugs in a copy of the client, and check that the simulation catches each.
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
         Task::Instructions(args) => bench::instructions::run(&args),
         Task::Kafka(action) => kafka::run(action),
         Task::Memory(args) => bench::memory::run(&args),
+        Task::Minimum => minimum::run(),
         Task::NoC => no_c::run(),
         Task::Plant(args) => proof::plant::run(&args),
         Task::Platforms => platforms::run(),

@@ -9,24 +9,17 @@ use serde_json::Value;
 
 use crate::workspace::{self, cargo, execute};
 
-/// A library that goes to crates.io.
-struct Library {
-    package: String,
-    crate_name: String,
-    dir: String,
-}
-
 pub(crate) fn run() -> Result<()> {
     // With `--tests` the features are those of `cargo test`, whose build is then reused.
     execute(&mut cargo_without_c(&["build", "--bins", "--tests"]))?;
     execute(cargo_without_c(&["run", "--example", "quickstart"]).env_remove("KAFKA_BROKERS"))?;
 
-    let libraries = published_libraries()?;
+    let libraries = workspace::published_libraries()?;
     ensure!(!libraries.is_empty(), "found no published library to check");
     for library in libraries {
         let dir = tempfile::tempdir()?;
         write_user_of(&library, dir.path())?;
-        eprintln!("building an outside crate that uses {}", library.package);
+        eprintln!("building an outside crate that uses {}", library["name"]);
         execute(
             cargo_without_c(&["build"])
                 .current_dir(&dir)
@@ -36,33 +29,16 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-/// Build scripts that compile C rerun when these variables change, so no cache can hide one.
 fn cargo_without_c(args: &[&str]) -> Command {
     let mut cargo = cargo(args);
-    cargo.envs(["CC", "CXX", "HOST_CC", "HOST_CXX"].map(|name| (name, "false")));
+    workspace::without_c(&mut cargo);
     cargo
 }
 
-fn published_libraries() -> Result<Vec<Library>> {
-    let json = kafka_launcher::run(&mut cargo(&["metadata", "--no-deps", "--format-version=1"]))?;
-    let metadata: Value = serde_json::from_str(&json)?;
-    let packages = metadata["packages"].as_array().context("cargo listed no packages")?;
-    let published = packages.iter().filter(|package| package["publish"].is_null());
-    Ok(published.filter_map(library_of).collect())
-}
-
-fn library_of(package: &Value) -> Option<Library> {
-    let target = package["targets"].as_array()?.iter().find(|target| target["kind"][0] == "lib")?;
-    Some(Library {
-        package: package["name"].as_str()?.to_owned(),
-        crate_name: target["name"].as_str()?.to_owned(),
-        dir: Path::new(package["manifest_path"].as_str()?).parent()?.to_str()?.to_owned(),
-    })
-}
-
 /// A crate with this one dependency, so that no feature is borrowed from the workspace.
-fn write_user_of(library: &Library, dir: &Path) -> Result<()> {
-    let Library { package, crate_name, dir: path } = library;
+fn write_user_of(library: &Value, dir: &Path) -> Result<()> {
+    let package = library["name"].as_str().context("a package has no name")?;
+    let (crate_name, path) = (package.replace('-', "_"), workspace::dir_of(library)?);
     let manifest = format!(
         "[package]\nname = \"outside\"\nedition = \"2024\"\n\n\
          [dependencies]\n{package} = {{ path = {path:?} }}\n\n\

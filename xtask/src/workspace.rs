@@ -1,10 +1,11 @@
 //! The checkout that the tasks work on, and running cargo in it.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The top of the checkout.
 pub(crate) fn root() -> PathBuf {
@@ -37,6 +38,33 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
         }
     }
     cargo
+}
+
+/// What `cargo metadata` says of the workspace's own packages.
+pub(crate) fn members() -> Result<Vec<Value>> {
+    let json = kafka_launcher::run(&mut cargo(&["metadata", "--no-deps", "--format-version=1"]))?;
+    Ok(serde_json::from_value(serde_json::from_str::<Value>(&json)?["packages"].take())?)
+}
+
+/// Those of them that go to crates.io as libraries.
+pub(crate) fn published_libraries() -> Result<Vec<Value>> {
+    let mut packages = members()?;
+    packages.retain(|package| {
+        let mut targets = package["targets"].as_array().into_iter().flatten();
+        package["publish"].is_null() && targets.any(|target| target["kind"][0] == "lib")
+    });
+    Ok(packages)
+}
+
+/// The folder of a package that `cargo metadata` has described.
+pub(crate) fn dir_of(package: &Value) -> Result<&Path> {
+    let manifest = package["manifest_path"].as_str().context("a package has no manifest")?;
+    Path::new(manifest).parent().context("a package has no folder")
+}
+
+/// Build scripts that compile C rerun when these variables change, so no cache can hide one.
+pub(crate) fn without_c(cargo: &mut Command) -> &mut Command {
+    cargo.envs(["CC", "CXX", "HOST_CC", "HOST_CXX"].map(|name| (name, "false")))
 }
 
 /// Runs a command with its output shown, and fails if it does.

@@ -2,23 +2,41 @@
 
 use anyhow::{Result, ensure};
 
-use super::{UPSTREAM_VERSION, dropin_dir};
+use super::dropin_dir;
+use super::series::Series;
 use crate::scratch::Scratch;
-use crate::surface::Documented;
+use crate::surface::{Documented, Surface};
 
 /// Fewer than this means that rustdoc's format has changed, and that items are being missed.
 const FEWEST_ITEMS: usize = 2000;
 
+const FEATURES: &str = r#"default-features = false, features = ["naive-runtime", "tokio"]"#;
+
 pub(crate) fn run() -> Result<()> {
-    let features = "default-features = false, features = [\"naive-runtime\", \"tokio\"]";
-    let tables = format!(
-        "[dependencies]\nrdkafka = {{ version = \"={UPSTREAM_VERSION}\", {features} }}\n\
-         milena-rdkafka = {{ path = {:?}, {features} }}\n",
-        dropin_dir()
-    );
-    let scratch = Scratch::new("api", &tables)?;
-    let documented = Documented::new(&scratch, &["rdkafka", "rdkafka-sys", "milena-rdkafka"])?;
-    let (real, ours) = (documented.surface("rdkafka")?, documented.surface("milena-rdkafka")?);
+    let mut faults = 0;
+    for series in Series::ALL {
+        let real = format!("rdkafka = {{ version = \"={}\", {FEATURES} }}", series.release());
+        let real = surface_of("api-real", &real, &["rdkafka", "rdkafka-sys"])?;
+        let (package, dir) = match series.is_current() {
+            true => ("milena-rdkafka", dropin_dir()),
+            false => ("rdkafka", series.facade_dir()),
+        };
+        let ours = format!("{package} = {{ path = {dir:?}, {FEATURES} }}");
+        let ours = surface_of("api", &ours, &[package, "milena-rdkafka-sys"])?;
+        faults += compare(series, &real, &ours)?;
+    }
+    ensure!(faults == 0, "the drop-in lacks part of rdkafka's interface");
+    Ok(())
+}
+
+/// That of the first package. The others have items that it exports.
+fn surface_of(project: &str, dependency: &str, packages: &[&str]) -> Result<Surface> {
+    let scratch = Scratch::new(project, &format!("[dependencies]\n{dependency}\n"))?;
+    Documented::new(&scratch, packages)?.surface(packages[0])
+}
+
+/// Returns how many items are missing or differ.
+fn compare(series: Series, real: &Surface, ours: &Surface) -> Result<usize> {
     ensure!(real.0.len() >= FEWEST_ITEMS, "found only {} items in rdkafka", real.0.len());
 
     let (mut same, mut raw, mut faults) = (0, Vec::new(), 0);
@@ -37,10 +55,14 @@ pub(crate) fn run() -> Result<()> {
             }
         }
     }
-    println!("raw C, and so left out: the content of `bindings`, {}", raw.join(", "));
-    println!("{same} items are the same, {} are raw C, {faults} are missing or differ", raw.len());
-    ensure!(faults == 0, "the drop-in lacks part of rdkafka's interface");
-    Ok(())
+    if series == Series::NEWEST {
+        println!("raw C, and so left out: the content of `bindings`, {}", raw.join(", "));
+    }
+    let raw = raw.len();
+    println!(
+        "{series}: {same} items are the same, {raw} are raw C, {faults} are missing or differ"
+    );
+    Ok(faults)
 }
 
 /// An alias of one of librdkafka's structs, a method that gives a pointer to one, or the unit

@@ -6,12 +6,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use kafka_launcher::{BROKERS_VARIABLE, Spec};
 
+use super::compat_dir;
 use super::job::Job;
-use super::{compat_dir, published};
-use crate::scratch::{Scratch, clone_of_head, executables, feature_names};
+use super::series::{Series, update_manifests};
+use crate::scratch::{Scratch, clone_of_head, executables, feature_names, package_named};
 use crate::workspace;
-
-const SERIES: [&str; 2] = ["0.39", "0.40"];
 
 /// What the programs in `xtask/compat/dependents` use. Only these crates depend on rdkafka.
 const DEPENDENTS: &str = r#"[dependencies]
@@ -26,8 +25,13 @@ sea-streamer-types = "1.0.0-rc"
 tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 "#;
 
+const REAL_SYS: &str = "[dependencies]\nrdkafka-sys = \"4\"\n";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Instead, write the facades' manifests from the drop-in's own.
+    #[arg(long)]
+    write: bool,
     /// Instead, build three published crates through the facade and run them on real Kafka.
     #[arg(long)]
     dependents: bool,
@@ -37,25 +41,35 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    update_manifests(args.write)?;
+    if args.write {
+        return Ok(());
+    }
     let url = clone_of_head()?;
     let target = args.target.as_deref();
-    if args.dependents { run_dependents(&url, target) } else { run_both_series(&url, target) }
+    if args.dependents { run_dependents(&url, target) } else { run_all_series(&url, target) }
 }
 
-/// One program that asks for both series, each with every feature of the published crate.
-fn run_both_series(url: &str, target: Option<&str>) -> Result<()> {
-    let (mut dependencies, mut patches) = (String::new(), String::new());
-    for series in SERIES {
-        let name = format!("rdkafka_{}", series.replace('.', "_"));
-        let package = format!("package = \"rdkafka\", version = \"{series}\"");
-        let real = published(&format!("{series}.0"))?;
-        let features: Vec<_> = feature_names(&real).collect();
-        writeln!(dependencies, "{name} = {{ {package}, features = {features:?} }}")?;
-        writeln!(patches, "{name} = {{ {package}, git = {url:?} }}")?;
+/// One program that asks for every series and for rdkafka-sys, with every feature that they have.
+fn run_all_series(url: &str, target: Option<&str>) -> Result<()> {
+    let sys =
+        package_named(&Scratch::new("published", REAL_SYS)?.packages()?, "rdkafka-sys")?.clone();
+    let mut wanted = vec![("rdkafka_sys".to_owned(), "4".to_owned(), sys)];
+    for series in Series::ALL {
+        wanted.push((series.alias(), series.to_string(), series.published()?));
     }
-    let tables = format!("[dependencies]\n{dependencies}\n[patch.crates-io]\n{patches}");
+    let (mut dependencies, mut patches) = (String::new(), String::new());
+    for (alias, version, real) in wanted {
+        let package = format!("package = {}, version = \"{version}\"", real["name"]);
+        let features: Vec<_> = feature_names(&real).collect();
+        writeln!(dependencies, "{alias} = {{ {package}, features = {features:?} }}")?;
+        writeln!(patches, "{alias} = {{ {package}, git = {url:?} }}")?;
+    }
+    let tables = format!(
+        "[dependencies]\nfutures-executor = \"0.3\"\n{dependencies}\n[patch.crates-io]\n{patches}"
+    );
     let scratch = Scratch::new("facade", &tables)?;
-    scratch.copy(&compat_dir().join("both_series.rs"), "src/bin/both_series.rs")?;
+    scratch.copy(&compat_dir().join("all_series.rs"), "src/bin/all_series.rs")?;
     run_programs(&scratch, target, 1, || Ok(None))
 }
 
@@ -73,13 +87,12 @@ fn run_programs(
     expected: usize,
     start_kafka: impl FnOnce() -> Result<Option<kafka_launcher::Cluster>>,
 ) -> Result<()> {
-    let is_patched = scratch.packages()?.iter().all(|package| package["name"] != "rdkafka-sys");
-    ensure!(is_patched, "the real rdkafka is still among the dependencies");
+    let is_patched = scratch.packages()?.iter().all(|package| package["links"] != "rdkafka");
+    ensure!(is_patched, "librdkafka is still among the dependencies");
 
     let mut cargo = scratch.cargo(&["build", "--bins"]);
     cargo.args(target.map(|triple| format!("--target={triple}")));
-    cargo.envs(["CC", "CXX", "HOST_CC", "HOST_CXX"].map(|name| (name, "false")));
-    let programs = executables(&mut cargo)?;
+    let programs = executables(workspace::without_c(&mut cargo))?;
     ensure!(programs.len() == expected, "expected {expected} programs, but built {programs:?}");
 
     let kafka = start_kafka().context("cannot start Kafka")?;

@@ -4,26 +4,18 @@ pub(crate) mod api;
 pub(crate) mod conformance;
 pub(crate) mod facade;
 mod job;
+mod series;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use serde_json::Value;
-
-use crate::scratch::{Scratch, package_named};
 use crate::workspace;
-
-/// The release of rdkafka that the drop-in stands in for.
-const UPSTREAM_VERSION: &str = "0.40.0";
-
-/// Has cargo download a release of rdkafka, and returns its metadata.
-fn published(version: &str) -> Result<Value> {
-    let tables = format!("[dependencies]\nrdkafka = \"={version}\"\n");
-    Ok(package_named(&Scratch::new("published", &tables)?.packages()?, "rdkafka")?.clone())
-}
 
 fn dropin_dir() -> PathBuf {
     workspace::root().join("crates/rdkafka")
+}
+
+fn sys_facade_dir() -> PathBuf {
+    workspace::root().join("crates/rdkafka-sys/facade")
 }
 
 fn compat_dir() -> PathBuf {

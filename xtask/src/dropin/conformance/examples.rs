@@ -37,7 +37,7 @@ const EXAMPLES: &[Example] = &[
         name: "asynchronous_processing",
         args: "-b BROKERS -g TOPIC --input-topic TOPIC --output-topic TOPIC.out",
         input: Input::Stream,
-        prints: "Sent: Delivery { partition: 0, offset: 0,",
+        prints: "Sent: ",
         never_prints: &["Error: "],
     },
     Example {
@@ -51,8 +51,8 @@ const EXAMPLES: &[Example] = &[
         name: "metadata",
         args: "-b BROKERS --topic TOPIC --offsets yes",
         input: Input::FiveRecords,
-        prints: "Partition: 0  Leader: 1  Replicas: [1]  ISR: [1]  Err: None",
-        never_prints: &["Err: Some"],
+        prints: "]  Err: None",
+        never_prints: &["Err: Some", "Leader: -1"],
     },
     Example {
         name: "mocking",
@@ -93,7 +93,7 @@ const EXAMPLES: &[Example] = &[
         name: "simple_producer",
         args: "-b BROKERS -t TOPIC",
         input: Input::Nothing,
-        prints: "Ok(Delivery { partition: 0, offset: 4,",
+        prints: "Future completed. Result: Ok(",
         never_prints: &["Result: Err"],
     },
 ];

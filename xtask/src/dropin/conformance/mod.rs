@@ -15,6 +15,7 @@ use socket2::{Domain, Socket, Type};
 
 use self::project::Built;
 use super::job::Job;
+use super::series::Series;
 use crate::workspace;
 
 /// The tests mostly wait, so more can run at once than a small machine has cores.
@@ -35,6 +36,9 @@ pub(crate) struct Args {
     /// Run the real rdkafka instead, to learn what passes on this machine.
     #[arg(long)]
     real: bool,
+    /// The series of rdkafka whose tests to run.
+    #[arg(long, default_value_t = Series::NEWEST)]
+    series: Series,
     /// The Kafka release to test against.
     #[arg(long, default_value = DEFAULT_VERSION)]
     version: String,
@@ -43,7 +47,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let built = project::build(args.real)?;
+    let built = project::build(args.series, args.real)?;
     fs::create_dir_all(&built.logs)?;
     let mut names = list(&built)?;
     names.retain(|name| args.filters.is_empty() || args.filters.iter().any(|f| name.contains(f)));
@@ -51,7 +55,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     let _held = hold_dead_ports()?;
     // One test rewrites the broker's configuration, so it cannot be a shared one.
-    let spec = Spec::new().version(&args.version);
+    let mut spec = Spec::new().version(&args.version);
+    if args.series < Series::NEWEST {
+        // These suites expect the broker of their `docker-compose.yaml`.
+        spec = spec.first_broker(0, 9092).property("num.partitions", "3");
+    }
     let broker = spec.start(&workspace::kafka_home()).context("cannot start Kafka")?;
     let brokers = broker.bootstrap();
 
@@ -93,7 +101,7 @@ fn list(built: &Built) -> Result<Vec<String>> {
     let listing = kafka_launcher::run(Command::new(&built.tests).arg("--list"))?;
     names.extend(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from));
     for (name, _) in LEFT_OUT {
-        let index = names.iter().position(|each| each == name);
+        let index = names.iter().position(|each| each.ends_with(name));
         names.remove(index.with_context(|| format!("{name} is to be left out, but is not there"))?);
     }
     Ok(names)
@@ -107,6 +115,7 @@ fn run_one(built: &Built, name: &str, brokers: &str, version: &str) -> Result<()
     let mut test = Command::new(&built.tests);
     test.args([name, "--exact", "--nocapture"]);
     test.env(BROKERS_VARIABLE, brokers).env(VERSION_VARIABLE, version);
+    test.env("KAFKA_HOST", brokers).env("KAFKA_VERSION", version);
     let log = built.logs.join(format!("{}.log", name.replace("::", ".")));
     let output = Job::start(&mut test, &log)?.finish()?;
     ensure!(output.contains("test result: ok. 1 passed"), "it did not run:\n{output}");

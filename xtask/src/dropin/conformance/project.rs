@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::dropin::{UPSTREAM_VERSION, compat_dir, dropin_dir, published};
+use crate::dropin::series::Series;
+use crate::dropin::{compat_dir, sys_facade_dir};
 use crate::scratch::{Scratch, executables};
+use crate::workspace;
 
-/// The suite's one file that is replaced, and the dependency that only that file needs.
+/// The one file that is replaced, and the dependency that only that file needs. Before 0.40 there
+/// is neither, and the environment names the broker.
 const CONTAINERS: &str = "utils/containers.rs";
 const CONTAINERS_DEPENDENCY: &str = "testcontainers-modules";
 
@@ -21,18 +24,13 @@ pub(super) struct Built {
     pub(super) logs: PathBuf,
 }
 
-pub(super) fn build(real: bool) -> Result<Built> {
-    let upstream = published(UPSTREAM_VERSION)?;
-    let manifest = upstream["manifest_path"].as_str().context("rdkafka has no manifest")?;
-    let source = Path::new(manifest).parent().context("rdkafka has no folder")?;
-
-    let name = if real { "conformance-real" } else { "conformance" };
-    let scratch = Scratch::new(name, &manifest_tables(&upstream, real)?)?;
+pub(super) fn build(series: Series, real: bool) -> Result<Built> {
+    let upstream = series.published()?;
+    let source = workspace::dir_of(&upstream)?;
+    let name = format!("conformance-{}{}", series.alias(), if real { "-real" } else { "" });
+    let scratch = Scratch::new(&name, &manifest_tables(series, &upstream, real)?)?;
     scratch.copy(&source.join("examples"), "examples")?;
     write_tests(&scratch, &upstream, &source.join("tests"))?;
-    if !real {
-        write_sys_package(&scratch)?;
-    }
 
     let built = executables(&mut scratch.cargo(&["build", "--test=suite", "--examples"]))?;
     let mut examples = BTreeMap::from_iter(built);
@@ -40,11 +38,12 @@ pub(super) fn build(real: bool) -> Result<Built> {
     Ok(Built { tests, examples, logs: scratch.dir().join("logs") })
 }
 
-fn manifest_tables(upstream: &Value, real: bool) -> Result<String> {
+fn manifest_tables(series: Series, upstream: &Value, real: bool) -> Result<String> {
     let (rdkafka, sys) = if real {
-        (format!("version = \"={UPSTREAM_VERSION}\""), "version = \"4\", default-features = false")
+        let version = format!("version = \"={}\"", series.release());
+        (version, "version = \"4\", default-features = false".to_owned())
     } else {
-        (format!("package = \"milena-rdkafka\", path = {:?}", dropin_dir()), "path = \"sys\"")
+        (format!("path = {:?}", series.facade_dir()), format!("path = {:?}", sys_facade_dir()))
     };
     let mut tables = format!(
         "[features]\ndefault = [\"zstd\"]\nzstd = [\"rdkafka/zstd\"]\n\n\
@@ -67,13 +66,18 @@ fn manifest_tables(upstream: &Value, real: bool) -> Result<String> {
 fn write_tests(scratch: &Scratch, upstream: &Value, tests: &Path) -> Result<()> {
     let suite = Path::new("tests/suite");
     let helpers = suite.join("helpers");
-    scratch.copy_except(&tests.join("utils"), &helpers, &|file| file.ends_with(CONTAINERS))?;
-    scratch.copy(&compat_dir().join("conformance/containers.rs"), helpers.join("containers.rs"))?;
+    if tests.join("utils").is_dir() {
+        scratch.copy_except(&tests.join("utils"), &helpers, &|file| file.ends_with(CONTAINERS))?;
+        let containers = compat_dir().join("conformance/containers.rs");
+        scratch.copy(&containers, helpers.join("containers.rs"))?;
+    } else {
+        scratch.copy(&tests.join("utils.rs"), helpers.join("mod.rs"))?;
+    }
 
     let mut main = String::from("#[path = \"helpers/mod.rs\"]\nmod utils;\n");
     for target in upstream["targets"].as_array().context("rdkafka lists no target")? {
         let Value::String(name) = &target["name"] else { continue };
-        if target["kind"][0] == "test" {
+        if target["kind"][0] == "test" && name != "utils" {
             scratch.copy(&tests.join(format!("{name}.rs")), suite.join(name).join("mod.rs"))?;
             // Each file declares `mod utils`, and also reaches it as `crate::utils`.
             scratch.write(suite.join(name).join("utils/mod.rs"), "pub use crate::utils::*;\n")?;
@@ -81,14 +85,4 @@ fn write_tests(scratch: &Scratch, upstream: &Value, tests: &Path) -> Result<()> 
         }
     }
     scratch.write(suite.join("main.rs"), main)
-}
-
-fn write_sys_package(scratch: &Scratch) -> Result<()> {
-    let manifest = format!(
-        "[package]\nname = \"rdkafka-sys\"\nedition = \"2024\"\n\n\
-         [dependencies]\nrdkafka = {{ package = \"milena-rdkafka\", path = {:?} }}\n",
-        dropin_dir()
-    );
-    scratch.write("sys/Cargo.toml", manifest)?;
-    scratch.copy(&compat_dir().join("conformance/rdkafka_sys.rs"), "sys/src/lib.rs")
 }
