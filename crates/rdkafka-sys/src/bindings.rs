@@ -6,8 +6,9 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::time::Duration;
 
+use crate::NativeClient;
 pub use crate::codes::rd_kafka_resp_err_t;
-use crate::internal::{self, NativeClient, backend};
+use crate::internal::{self, backend};
 
 /// The librdkafka release whose behaviour this crate follows, as `0xMMmmrrff`.
 pub const RD_KAFKA_VERSION: i32 = 0x0210_00ff;
@@ -95,7 +96,7 @@ pub unsafe fn rd_kafka_wait_destroyed(timeout_ms: c_int) -> c_int {
 #[allow(unsafe_code, reason = "the C signature takes a pointer")]
 pub unsafe fn rd_kafka_name(rk: *const rd_kafka_t) -> *const c_char {
     // SAFETY: the caller keeps the client alive.
-    internal::name(unsafe { &*rk }).as_ptr()
+    unsafe { &*rk }.name.as_ptr()
 }
 
 /// The consumer's member id, which is empty outside a group. It is never null. Free it with

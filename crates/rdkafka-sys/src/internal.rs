@@ -1,12 +1,13 @@
 //! How the drop-in's clients stand behind the functions in [`bindings`](crate::bindings).
 
 use std::any::Any;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::types::{RDKafka, RDKafkaErrorCode};
+use crate::NativeClient;
+use crate::types::RDKafkaErrorCode;
 
 /// A client of any series.
 pub trait Backend: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
@@ -17,20 +18,7 @@ pub trait Backend: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
     fn fail(&self, code: RDKafkaErrorCode, reason: String) -> bool;
 }
 
-/// A client, whatever its context and series.
-pub struct NativeClient {
-    name: CString,
-    backend: Arc<dyn Backend>,
-}
-
-impl NativeClient {
-    /// A handle for the functions in `bindings`, and for nothing else.
-    pub fn ptr(&self) -> *mut RDKafka {
-        std::ptr::from_ref(self).cast_mut()
-    }
-}
-
-/// These are not methods, so that applications do not come across them.
+/// A handle for a client. This is no method, so that applications do not come across it.
 pub fn native_client(name: &str, backend: Arc<dyn Backend>) -> NativeClient {
     NativeClient { name: CString::new(name).unwrap_or_default(), backend }
 }
@@ -38,10 +26,6 @@ pub fn native_client(name: &str, backend: Arc<dyn Backend>) -> NativeClient {
 /// The client behind a handle.
 pub fn backend(client: &NativeClient) -> &dyn Backend {
     &*client.backend
-}
-
-pub(crate) fn name(client: &NativeClient) -> &CStr {
-    &client.name
 }
 
 /// librdkafka's text for a code.

@@ -11,4 +11,7 @@ pub mod types;
 #[doc(hidden)]
 pub mod internal;
 
+mod client;
 mod codes;
+
+pub use client::NativeClient;

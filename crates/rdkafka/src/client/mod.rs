@@ -15,7 +15,7 @@ pub use context::{ClientContext, DefaultClientContext, OAuthToken};
 pub(crate) use events::{Event, Events};
 pub(crate) use inner::{ClientInner, creation};
 pub(crate) use lookup::retry_until;
-pub use milena_rdkafka_sys::internal::NativeClient;
+pub use milena_rdkafka_sys::NativeClient;
 use milena_rdkafka_sys::internal::native_client;
 
 use crate::config::{ClientConfig, NativeClientConfig};
