@@ -7,6 +7,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::ClientConfig;
 use crate::client::ClientInner;
+use crate::consumer::{BaseConsumer, ConsumerContext, MessageStream};
 use crate::mocking::Mock;
 use crate::producer::{BaseProducer, Partitioner, ProducerContext};
 
@@ -14,6 +15,8 @@ macro_rules! unwind_safe {
     ($($marker:ident),*) => {$(
         impl $marker for ClientConfig {}
         impl $marker for Mock {}
+        impl<C: ConsumerContext + RefUnwindSafe> $marker for BaseConsumer<C> {}
+        impl<C: ConsumerContext + RefUnwindSafe> $marker for MessageStream<'_, C> {}
         impl $marker for ClientInner {}
         impl<C: ProducerContext<P> + RefUnwindSafe, P: Partitioner> $marker for BaseProducer<C, P> {}
     )*};
