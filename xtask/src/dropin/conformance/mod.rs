@@ -21,10 +21,12 @@ use crate::workspace;
 /// The tests mostly wait, so more can run at once than a small machine has cores.
 const AT_ONCE: usize = 4;
 
-const LEFT_OUT: &[(&str, &str)] = &[(
-    "admin::test_event_errors",
-    "it looks up a host name other than loopback. The behaviour tests cover it on a closed port",
-)];
+/// Tests that reach beyond loopback, each with the last series in which it does. The behaviour
+/// tests cover the same on a closed port.
+const LEFT_OUT: &[(&str, Series, &str)] = &[
+    ("admin::test_event_errors", Series::NEWEST, "it looks up a host name other than loopback"),
+    ("::test_base_producer_timeout", Series::ALL[1], "it dials an address other than loopback"),
+];
 
 /// The loopback ports at which the tests expect to find nobody.
 const DEAD_PORTS: [u16; 2] = [1, 47021];
@@ -49,7 +51,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let built = project::build(args.series, args.real)?;
     fs::create_dir_all(&built.logs)?;
-    let mut names = list(&built)?;
+    let mut names = list(&built, args.series)?;
     names.retain(|name| args.filters.is_empty() || args.filters.iter().any(|f| name.contains(f)));
     ensure!(!names.is_empty(), "no test or example matches");
 
@@ -81,9 +83,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     });
     drop(broker);
 
-    for (name, reason) in LEFT_OUT {
-        println!("left out {name}: {reason}");
-    }
     let passed = passed.into_inner();
     let failed = names.len() - passed;
     println!("{passed} passed, {failed} failed");
@@ -95,14 +94,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 /// The examples come first, because two of them take 20 s.
-fn list(built: &Built) -> Result<Vec<String>> {
+fn list(built: &Built, series: Series) -> Result<Vec<String>> {
     let examples = built.examples.keys().filter(|name| *name != examples::NOT_AN_EXAMPLE);
     let mut names: Vec<_> = examples.map(|name| format!("{EXAMPLE_PREFIX}{name}")).collect();
     let listing = kafka_launcher::run(Command::new(&built.tests).arg("--list"))?;
     names.extend(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from));
-    for (name, _) in LEFT_OUT {
+    for (name, _, reason) in LEFT_OUT.iter().filter(|(_, last, _)| series <= *last) {
         let index = names.iter().position(|each| each.ends_with(name));
-        names.remove(index.with_context(|| format!("{name} is to be left out, but is not there"))?);
+        let index = index.with_context(|| format!("{name} is to be left out, but is not there"))?;
+        println!("left out {}: {reason}", names.remove(index));
     }
     Ok(names)
 }
