@@ -1,9 +1,9 @@
-//! The API and behaviour of the `rdkafka` crate, version 0.40, on the pure-Rust `milena` client.
+//! The API and behaviour of the `rdkafka` crate on the pure-Rust `milena` client.
 //!
-//! An application switches by renaming its dependency:
+//! An application switches by adding `git` to its dependency, on any series from 0.36 to 0.40:
 //!
 //! ```toml
-//! rdkafka = { package = "milena-rdkafka", git = "..." }
+//! rdkafka = { git = "...", version = "0.40" }
 //! ```
 //!
 //! Each client does its I/O on a thread of its own, so every call works from any thread and under
