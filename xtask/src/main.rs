@@ -40,6 +40,8 @@ enum Task {
     /// Run a test binary under a time limit. Cargo calls this for `test`.
     #[command(hide = true)]
     Deadline(deadline::Args),
+    /// Run seeded sequences of calls on rdkafka and on the drop-in, and compare what happens.
+    Differential(proof::Args),
     /// Check that every way of reading drains a backlog nearly as fast as `recv()`, at any width.
     Drain(bench::drain::Args),
     /// Check that the facade packages replace rdkafka through `[patch.crates-io]`.
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Task::Conformance(args) => dropin::conformance::run(&args),
         Task::Cross(args) => cross::run(&args),
         Task::Deadline(args) => deadline::run(&args),
+        Task::Differential(args) => proof::differential(&args),
         Task::Drain(args) => bench::drain::run(&args),
         Task::Facade(args) => dropin::facade::run(&args),
         Task::Fuzz(args) => proof::fuzz::run(&args),

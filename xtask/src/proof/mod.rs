@@ -1,4 +1,4 @@
-//! `cargo xtask simulate`, `plant`, `chaos` and `fuzz`.
+//! `cargo xtask simulate`, `plant`, `chaos`, `differential` and `fuzz`.
 
 mod bugs;
 pub(crate) mod fuzz;
@@ -27,4 +27,8 @@ pub(crate) fn chaos(args: &Args) -> Result<()> {
     let profile = if is_heavy { "--profile=simulate" } else { "--profile=dev" };
     let run = ["run", "--package=integration", "--example=chaos", profile, "--"];
     execute(cargo(&run).args(&args.rest))
+}
+
+pub(crate) fn differential(args: &Args) -> Result<()> {
+    execute(cargo(&["run", "--package=integration", "--example=differential", "--"]).args(&args.rest))
 }

@@ -1,0 +1,173 @@
+//! Scripts for a consumer, which assigns itself partitions or subscribes.
+
+use fastrand::Rng;
+use milena_mock::Api;
+
+use super::{Change, PARTITIONS, Rounds, Script, Trouble, any_broker, any_partition, pick};
+
+/// What a leader answers to a fetch, other than OFFSET_OUT_OF_RANGE, which seeks bring about.
+const FETCH_ERRORS: [i16; 10] = [-1, 2, 3, 5, 6, 7, 9, 56, 74, 75];
+/// The coordinator is loading, gone or elsewhere.
+const COORDINATOR_ERRORS: [i16; 3] = [14, 15, 16];
+/// Those, and the refusals from UNKNOWN_SERVER_ERROR to GROUP_AUTHORIZATION_FAILED.
+const COMMIT_ERRORS: [i16; 9] = [14, 15, 16, -1, 12, 27, 28, 29, 30];
+
+/// After its calls, the consumer is polled until it has read all that it can.
+#[derive(Debug, Default)]
+pub(crate) struct Round {
+    pub(crate) change: Option<Change>,
+    /// A partition that gets a batch, of which only the first message is polled before the calls.
+    pub(crate) half_read: Option<i32>,
+    pub(crate) trouble: Option<Trouble>,
+    pub(crate) calls: Vec<Call>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start {
+    Beginning,
+    End,
+    Stored,
+    Tail(i64),
+    At(i64),
+}
+
+#[derive(Debug)]
+pub(crate) enum Call {
+    Assign(Vec<(i32, Start)>),
+    IncrementalAssign(i32, Start),
+    IncrementalUnassign(i32),
+    Unassign,
+    Subscribe,
+    Unsubscribe,
+    /// The coordinator forgets the member.
+    Evict,
+    Seek(i32, Start),
+    SeekPartitions(Vec<(i32, Start)>),
+    Pause(Vec<i32>),
+    Resume(Vec<i32>),
+    Store(i32, i64),
+    Commit(Vec<(i32, i64)>),
+    CommitState,
+    Committed,
+    Watermarks(i32),
+    OffsetsForTime(i64),
+}
+
+pub(super) fn script(rng: &mut Rng) -> Script {
+    let mut properties = vec![
+        ("auto.offset.reset", pick(rng, &["earliest", "earliest", "latest"])),
+        ("enable.auto.commit", pick(rng, &["true", "false"])),
+        ("enable.auto.offset.store", pick(rng, &["true", "true", "false"])),
+        ("isolation.level", pick(rng, &["read_committed", "read_uncommitted"])),
+    ];
+    let subscribes = rng.bool();
+    if subscribes {
+        properties.push(pick(
+            rng,
+            &[
+                ("partition.assignment.strategy", "range"),
+                ("partition.assignment.strategy", "cooperative-sticky"),
+                ("group.protocol", "consumer"),
+            ],
+        ));
+    }
+    let first = if subscribes { Call::Subscribe } else { Call::Assign(starts(rng)) };
+    let mut rounds = vec![Round { calls: vec![first], ..Round::default() }];
+    if rng.u8(..3) == 0 {
+        rounds.insert(0, Round { calls: vec![commit(rng)], ..Round::default() });
+    }
+    rounds.extend((0..rng.u8(5..10)).map(|_| round(rng, subscribes)));
+    Script { properties, rounds: Rounds::Consuming(rounds) }
+}
+
+fn round(rng: &mut Rng, subscribes: bool) -> Round {
+    let partition = any_partition(rng);
+    let mut round = Round::default();
+    match rng.u8(..10) {
+        0..2 => round.calls.push(if subscribes { of_group(rng) } else { of_assignment(rng) }),
+        2 => {
+            round.trouble = Some(Trouble::among(rng, Api::Fetch, Some(partition), &FETCH_ERRORS));
+            round.change = Some(Change::Append { partition, count: 2 });
+        }
+        3 => {
+            let (call, api, codes) = match rng.u8(..4) {
+                0 => (Call::Committed, Api::OffsetFetch, &COORDINATOR_ERRORS[..]),
+                1 => (Call::CommitState, Api::OffsetCommit, &COMMIT_ERRORS[..]),
+                _ => (commit(rng), Api::OffsetCommit, &COMMIT_ERRORS[..]),
+            };
+            round.trouble = Some(Trouble::among(rng, api, None, codes));
+            round.calls.push(call);
+        }
+        4 => round.change = Some(change(rng)),
+        _ => {
+            round.half_read = rng.bool().then_some(partition);
+            round.calls.extend((0..rng.u8(..3)).map(|_| of_offsets(rng)));
+            round.calls.push(of_reading(rng));
+        }
+    }
+    round
+}
+
+fn change(rng: &mut Rng) -> Change {
+    let (partition, broker) = (any_partition(rng), any_broker(rng));
+    match rng.u8(..4) {
+        0 => Change::MoveLeader { partition, broker },
+        1 => Change::MoveGroupCoordinator(broker),
+        _ => Change::AppendTransaction { partition, commits: rng.bool() },
+    }
+}
+
+fn of_group(rng: &mut Rng) -> Call {
+    match rng.u8(..4) {
+        0 => Call::Unsubscribe,
+        1 => Call::Evict,
+        _ => Call::Subscribe,
+    }
+}
+
+fn of_assignment(rng: &mut Rng) -> Call {
+    match rng.u8(..7) {
+        0 => Call::Unassign,
+        1 => Call::IncrementalUnassign(any_partition(rng)),
+        2 | 3 => Call::IncrementalAssign(any_partition(rng), start(rng)),
+        _ => Call::Assign(starts(rng)),
+    }
+}
+
+fn of_reading(rng: &mut Rng) -> Call {
+    match rng.u8(..6) {
+        0 | 1 => Call::Seek(any_partition(rng), start(rng)),
+        2 => Call::SeekPartitions(starts(rng)),
+        3 => Call::Pause(partitions(rng)),
+        _ => Call::Resume(partitions(rng)),
+    }
+}
+
+fn of_offsets(rng: &mut Rng) -> Call {
+    match rng.u8(..8) {
+        0 | 1 => Call::Store(any_partition(rng), rng.i64(0..5)),
+        2 => commit(rng),
+        3 | 4 => Call::CommitState,
+        5 => Call::Committed,
+        6 => Call::Watermarks(rng.i32(0..=PARTITIONS)),
+        _ => Call::OffsetsForTime(rng.i64(998..1012)),
+    }
+}
+
+fn commit(rng: &mut Rng) -> Call {
+    Call::Commit(partitions(rng).into_iter().map(|it| (it, rng.i64(0..8))).collect())
+}
+
+fn partitions(rng: &mut Rng) -> Vec<i32> {
+    let certain = any_partition(rng);
+    (0..PARTITIONS).filter(|&it| it == certain || rng.bool()).collect()
+}
+
+fn starts(rng: &mut Rng) -> Vec<(i32, Start)> {
+    partitions(rng).into_iter().map(|it| (it, start(rng))).collect()
+}
+
+fn start(rng: &mut Rng) -> Start {
+    let (tail, at) = (Start::Tail(rng.i64(1..9)), Start::At(rng.i64(0..7)));
+    pick(rng, &[Start::Beginning, Start::End, Start::Stored, tail, at, at, Start::At(500)])
+}

@@ -1,0 +1,150 @@
+//! Scripts for a producer, with and without transactions.
+
+use fastrand::Rng;
+use milena_mock::Api;
+
+use super::{Change, PARTITIONS, Properties, Rounds, Script, Strike, TRANSACTIONAL_ID, Trouble};
+use super::{any_broker, any_partition, pick};
+
+/// From UNKNOWN_SERVER_ERROR to INVALID_RECORD, all that a leader answers to a plain producer.
+const PRODUCE_ERRORS: [i16; 14] = [-1, 2, 3, 5, 6, 7, 10, 18, 19, 29, 32, 44, 56, 87];
+
+/// Those that ask for a retry: the coordinator is loading, gone, moved, or busy with the last end.
+const COORDINATOR_ERRORS: [i16; 4] = [14, 15, 16, 51];
+
+#[derive(Debug, Default)]
+pub(crate) struct Round {
+    pub(crate) change: Option<Change>,
+    pub(crate) trouble: Option<Trouble>,
+    pub(crate) calls: Vec<Call>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Call {
+    Send(Outgoing),
+    Flush,
+    PurgeQueue,
+    Init,
+    Begin,
+    SendOffsets { partition: i32, offset: i64 },
+    Commit,
+    Abort,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outgoing {
+    pub(crate) partition: Option<i32>,
+    pub(crate) key: Option<String>,
+    pub(crate) value_size: Option<usize>,
+    pub(crate) headers: usize,
+    pub(crate) timestamp: Option<i64>,
+}
+
+pub(super) fn plain_script(rng: &mut Rng) -> Script {
+    let mut properties = common_properties(rng);
+    match rng.u8(..4) {
+        0 | 1 => properties.push(("enable.idempotence", "true")),
+        2 => properties.push(("acks", pick(rng, &["1", "all"]))),
+        _ => properties.push(("retries", pick(rng, &["0", "1"]))),
+    }
+    if rng.u8(..4) == 0 {
+        properties.push(("queue.buffering.max.messages", "4"));
+    }
+    let round = |_| {
+        let mut round = sending(rng);
+        if rng.u8(..8) == 0 {
+            round.calls.push(Call::PurgeQueue);
+        }
+        round.calls.push(Call::Flush);
+        round
+    };
+    Script { properties, rounds: Rounds::Producing((0..8).map(round).collect()) }
+}
+
+pub(super) fn transactional_script(rng: &mut Rng) -> Script {
+    let mut properties = common_properties(rng);
+    properties.push(("transactional.id", TRANSACTIONAL_ID));
+    let mut rounds = vec![alone(rng, Call::Init, Api::InitProducerId)];
+    for _ in 0..4 {
+        rounds.push(Round { calls: vec![Call::Begin], ..Round::default() });
+        for _ in 0..rng.u8(..3) {
+            let mut round = sending(rng);
+            round.calls.push(Call::Flush);
+            rounds.push(round);
+        }
+        if rng.bool() {
+            let call = Call::SendOffsets { partition: any_partition(rng), offset: rng.i64(0..50) };
+            let api = pick(rng, &[Api::AddOffsetsToTxn, Api::TxnOffsetCommit]);
+            rounds.push(alone(rng, call, api));
+        }
+        let end = if rng.u8(..3) == 0 { Call::Abort } else { Call::Commit };
+        rounds.push(alone(rng, end, Api::EndTxn));
+        // It ends a transaction whose commit has failed. Otherwise it is out of place.
+        rounds.push(Round { calls: vec![Call::Abort], ..Round::default() });
+    }
+    // Programs also make calls in the wrong state, and act on the error.
+    if rng.bool() {
+        let call = match rng.u8(..5) {
+            0 => Call::Init,
+            1 => Call::Begin,
+            2 => Call::Commit,
+            3 => Call::SendOffsets { partition: 0, offset: 1 },
+            _ => Call::Send(outgoing(rng, Some(0))),
+        };
+        let round = Round { calls: vec![call, Call::Flush], ..Round::default() };
+        rounds.insert(rng.usize(..rounds.len()), round);
+    }
+    Script { properties, rounds: Rounds::Producing(rounds) }
+}
+
+fn common_properties(rng: &mut Rng) -> Properties {
+    let partitioners = ["consistent_random", "consistent", "murmur2", "murmur2_random", "fnv1a"];
+    vec![
+        ("partitioner", pick(rng, &partitioners)),
+        ("compression.type", pick(rng, &["none", "gzip", "snappy", "lz4", "zstd"])),
+    ]
+}
+
+/// A transactional call, which may meet a coordinator that has moved or that refuses it.
+fn alone(rng: &mut Rng, call: Call, api: Api) -> Round {
+    // INVALID_PRODUCER_EPOCH, TRANSACTIONAL_ID_AUTHORIZATION_FAILED and PRODUCER_FENCED.
+    let codes = if rng.u8(..6) == 0 { &[47, 53, 90][..] } else { &COORDINATOR_ERRORS };
+    Round {
+        change: (rng.u8(..8) == 0).then(|| Change::MoveTransactionCoordinator(any_broker(rng))),
+        trouble: (rng.u8(..3) == 0).then(|| Trouble::among(rng, api, None, codes)),
+        calls: vec![call],
+    }
+}
+
+fn sending(rng: &mut Rng) -> Round {
+    let partition = any_partition(rng);
+    let trouble = match rng.u8(..10) {
+        0..3 => Some(Trouble::among(rng, Api::Produce, Some(partition), &PRODUCE_ERRORS)),
+        3 => {
+            // REQUEST_TIMED_OUT and NOT_ENOUGH_REPLICAS_AFTER_APPEND.
+            let late = Strike::ErrorAfterApplying(pick(rng, &[7, 20]));
+            let strike = pick(rng, &[late, Strike::DisconnectAfterApplying]);
+            Some(Trouble { api: Api::Produce, partition: Some(partition), strike })
+        }
+        _ => None,
+    };
+    let change = (trouble.is_none() && rng.u8(..4) == 0)
+        .then(|| Change::MoveLeader { partition, broker: any_broker(rng) });
+    // Which partitions share a request, and so a fault, is each client's own business.
+    let only = trouble.map(|_| partition);
+    let calls = (0..rng.u8(1..7)).map(|_| Call::Send(outgoing(rng, only))).collect();
+    Round { change, trouble, calls }
+}
+
+fn outgoing(rng: &mut Rng, only: Option<i32>) -> Outgoing {
+    let partition = only.or_else(|| rng.bool().then(|| rng.i32(0..=PARTITIONS)));
+    let key = match rng.u8(..4) {
+        // Without a key, the partition would be left to chance.
+        0 if partition.is_some() => None,
+        1 if partition.is_some() => Some(String::new()),
+        _ => Some(format!("key-{}", rng.u8(..))),
+    };
+    let sizes = [None, Some(0), Some(5), Some(5), Some(40), Some(40), Some(40), Some(1_000_001)];
+    let timestamp = rng.bool().then(|| rng.i64(0..5000));
+    Outgoing { partition, key, value_size: pick(rng, &sizes), headers: rng.usize(..4), timestamp }
+}
