@@ -78,7 +78,8 @@ fn main() -> ExitCode {
     };
     thread::scope(|scope| (0..args.at_once).for_each(|_| _ = scope.spawn(work)));
 
-    let (lines, rerun, differing) = (lines.into_inner(), rerun.into_inner(), differing.into_inner());
+    let (lines, rerun, differing) =
+        (lines.into_inner(), rerun.into_inner(), differing.into_inner());
     println!(
         "{} seeds, {lines} observations: {differing} differ, {rerun} matched a later run of rdkafka",
         args.seeds

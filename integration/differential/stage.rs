@@ -89,7 +89,8 @@ impl Stage {
             for partition in 0..partitions {
                 let records = self.cluster.committed_records(&topic, partition).unwrap();
                 let held = Vec::from_iter(records.iter().map(|it| {
-                    let headers = Vec::from_iter(it.headers().map(|(k, v)| (text(Some(k)), text(v))));
+                    let headers =
+                        Vec::from_iter(it.headers().map(|(k, v)| (text(Some(k)), text(v))));
                     // Without a timestamp of its own, a message has the time of its run.
                     let timestamp = Some(it.timestamp()).filter(|it| *it < 1_000_000);
                     (it.offset(), text(it.key()), text(it.value()), headers, timestamp)

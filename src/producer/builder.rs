@@ -147,6 +147,8 @@ impl ProducerBuilder {
     ///
     /// - Topic names and timestamps before 1970 are left for the broker to judge.
     /// - A produce request times out with the delivery timeout, if that is the shorter.
+    /// - An attempt that did not reach the partition's leader does not count against `retries`.
+    /// - With a delivery timeout of 0.5 s or less, records do not wait for a missing topic.
     /// - A transactional id that has expired costs one abort, and not the producer.
     /// - [`Producer::begin`] does not wait for a new epoch. The transaction's records do.
     pub fn librdkafka_rules(self, on: bool) -> Self {

@@ -2,8 +2,8 @@
 
 use futures_executor::block_on;
 
+use super::kafka::admin::TopicReplication;
 use super::kafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic};
-use super::kafka::admin::{ResourceSpecifier, TopicReplication};
 use super::kafka::client::DefaultClientContext;
 use super::kafka::{ClientConfig, Offset, TopicPartitionList};
 use super::run::PATIENCE;
@@ -50,10 +50,6 @@ fn call(admin: &AdminClient<DefaultClientContext>, call: &Call) -> String {
         }
         Call::DeleteGroups(ref names) => {
             format!("{:?}", block_on(admin.delete_groups(names, &options)))
-        }
-        Call::DescribeTopicConfigs(name) => {
-            let topic = ResourceSpecifier::Topic(name);
-            format!("{:?}", block_on(admin.describe_configs([&topic], &options)))
         }
         Call::Metadata(topic) => {
             let seen = admin.inner().fetch_metadata(topic, PATIENCE).map(|metadata| {

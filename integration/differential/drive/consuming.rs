@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use milena_mock::{Api, FaultHandle};
 
+use super::kafka::consumer::RebalanceProtocol;
 use super::kafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use super::kafka::error::{KafkaError, KafkaResult};
 use super::kafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
@@ -67,7 +68,8 @@ pub(super) fn run(stage: &mut Stage, config: &mut ClientConfig, rounds: &[Round]
     }
     let consumer = config.create_with_context(Callbacks::default()).unwrap();
     let (seen, paused, behind) = Default::default();
-    let mut run = Run { stage, consumer, seen, paused, behind, is_subscribed: false, awaited: None };
+    let mut run =
+        Run { stage, consumer, seen, paused, behind, is_subscribed: false, awaited: None };
     rounds.iter().for_each(|round| run.round(round));
 
     let callbacks = run.consumer.context().clone();
@@ -109,7 +111,8 @@ impl Run<'_> {
 
     fn change(&mut self, change: Change) {
         self.stage.change(change);
-        if let Change::Append { partition, .. } | Change::AppendTransaction { partition, .. } = change
+        if let Change::Append { partition, .. } | Change::AppendTransaction { partition, .. } =
+            change
         {
             self.behind.insert(partition);
         }
@@ -168,7 +171,8 @@ impl Run<'_> {
 
     fn call(&mut self, call: &Call) -> KafkaResult<Vec<String>> {
         let consumer = &self.consumer;
-        let unplaced = |partitions: &[i32]| list(partitions.iter().map(|&it| (it, Offset::Invalid)));
+        let unplaced =
+            |partitions: &[i32]| list(partitions.iter().map(|&it| (it, Offset::Invalid)));
         let placed = |starts: &[(i32, Start)]| list(starts.iter().map(|it| (it.0, offset(it.1))));
         match *call {
             Call::Assign(ref starts) => {
@@ -183,7 +187,8 @@ impl Run<'_> {
             Call::Unassign => consumer.unassign()?,
             Call::Subscribe => {
                 consumer.subscribe(&[TOPIC])?;
-                self.awaited = (!self.is_subscribed).then_some("assign");
+                let is_eager = matches!(consumer.rebalance_protocol(), RebalanceProtocol::Eager);
+                self.awaited = (is_eager || !self.is_subscribed).then_some("assign");
                 self.is_subscribed = true;
             }
             Call::Unsubscribe => {
@@ -242,6 +247,7 @@ fn offset(start: Start) -> Offset {
         Start::Beginning => Offset::Beginning,
         Start::End => Offset::End,
         Start::Stored => Offset::Stored,
+        Start::Invalid => Offset::Invalid,
         Start::Tail(count) => Offset::OffsetTail(count),
         Start::At(offset) => Offset::Offset(offset),
     }

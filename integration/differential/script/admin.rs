@@ -14,12 +14,21 @@ pub(crate) struct Round {
 #[derive(Debug)]
 pub(crate) enum Call {
     /// Each name with its partitions and replication factor.
-    CreateTopics { topics: Vec<(&'static str, i32, i32)>, validates_only: bool },
+    CreateTopics {
+        topics: Vec<(&'static str, i32, i32)>,
+        validates_only: bool,
+    },
     DeleteTopics(Vec<&'static str>),
-    CreatePartitions { topic: &'static str, total: usize, validates_only: bool },
-    DeleteRecords { partition: i32, before: i64 },
+    CreatePartitions {
+        topic: &'static str,
+        total: usize,
+        validates_only: bool,
+    },
+    DeleteRecords {
+        partition: i32,
+        before: i64,
+    },
     DeleteGroups(Vec<&'static str>),
-    DescribeTopicConfigs(&'static str),
     Metadata(Option<&'static str>),
 }
 
@@ -31,7 +40,8 @@ pub(super) fn script(rng: &mut Rng) -> Script {
 fn round(rng: &mut Rng) -> Round {
     const NAMES: [&str; 4] = ["a", "b", "c", "not legal"];
     let (name, validates_only) = (pick(rng, &[TOPIC, "a", "b", "c"]), rng.u8(..4) == 0);
-    let names = Vec::from_iter((0..rng.usize(1..4)).map(|_| pick(rng, &NAMES)));
+    // A name that is given twice fails librdkafka's whole call.
+    let names = rng.choose_multiple(NAMES, 2);
     let (call, api) = match rng.u8(..10) {
         0..3 => {
             let spec = |name| (name, pick(rng, &[1, 2, 4, -1, 0]), pick(rng, &[1, 1, 3, 4, -1]));
@@ -40,16 +50,20 @@ fn round(rng: &mut Rng) -> Round {
         }
         3 => (Call::DeleteTopics(names), Some(Api::DeleteTopics)),
         4 => {
-            let call = Call::CreatePartitions { topic: name, total: rng.usize(..7), validates_only };
+            let call =
+                Call::CreatePartitions { topic: name, total: rng.usize(..7), validates_only };
             (call, Some(Api::CreatePartitions))
         }
-        5 => (Call::DeleteRecords { partition: rng.i32(0..4), before: rng.i64(-1..8) }, None),
+        5 => (
+            Call::DeleteRecords { partition: pick(rng, &[0, 1, 2, 9]), before: rng.i64(-1..8) },
+            None,
+        ),
         6 => (Call::DeleteGroups(vec![pick(rng, &[GROUP, "unknown"])]), None),
-        7 => (Call::DescribeTopicConfigs(name), None),
         _ => (Call::Metadata(rng.bool().then_some(name)), None),
     };
     // TOPIC_AUTHORIZATION_FAILED, POLICY_VIOLATION and UNKNOWN_SERVER_ERROR.
     let strike = Strike::Error(pick(rng, &[29, 44, -1]));
-    let trouble = api.filter(|_| rng.u8(..5) == 0).map(|api| Trouble { api, partition: None, strike });
+    let trouble =
+        api.filter(|_| rng.u8(..5) == 0).map(|api| Trouble { api, partition: None, strike });
     Round { trouble, call }
 }

@@ -7,10 +7,10 @@ use super::{Change, PARTITIONS, Rounds, Script, Trouble, any_broker, any_partiti
 
 /// What a leader answers to a fetch, other than OFFSET_OUT_OF_RANGE, which seeks bring about.
 const FETCH_ERRORS: [i16; 10] = [-1, 2, 3, 5, 6, 7, 9, 56, 74, 75];
-/// The coordinator is loading, gone or elsewhere.
-const COORDINATOR_ERRORS: [i16; 3] = [14, 15, 16];
-/// Those, and the refusals from UNKNOWN_SERVER_ERROR to GROUP_AUTHORIZATION_FAILED.
-const COMMIT_ERRORS: [i16; 9] = [14, 15, 16, -1, 12, 27, 28, 29, 30];
+/// COORDINATOR_LOAD_IN_PROGRESS. If the coordinator is gone or has moved, librdkafka gives up.
+const OFFSET_FETCH_ERRORS: [i16; 1] = [14];
+/// Left out is REBALANCE_IN_PROGRESS, at which only the drop-in tries again.
+const COMMIT_ERRORS: [i16; 8] = [14, 15, 16, -1, 12, 28, 29, 30];
 
 /// After its calls, the consumer is polled until it has read all that it can.
 #[derive(Debug, Default)]
@@ -27,6 +27,7 @@ pub(crate) enum Start {
     Beginning,
     End,
     Stored,
+    Invalid,
     Tail(i64),
     At(i64),
 }
@@ -76,7 +77,16 @@ pub(super) fn script(rng: &mut Rng) -> Script {
     if rng.u8(..3) == 0 {
         rounds.insert(0, Round { calls: vec![commit(rng)], ..Round::default() });
     }
-    rounds.extend((0..rng.u8(5..10)).map(|_| round(rng, subscribes)));
+    for _ in 0..rng.u8(5..10) {
+        rounds.push(round(rng, subscribes));
+        // Until it joins again, librdkafka commits as the member that has left, and is refused.
+        if let Some([Call::Unsubscribe]) = rounds.last().map(|it| &it.calls[..]) {
+            rounds.push(Round {
+                calls: vec![Call::CommitState, Call::Subscribe],
+                ..Round::default()
+            });
+        }
+    }
     Script { properties, rounds: Rounds::Consuming(rounds) }
 }
 
@@ -91,14 +101,20 @@ fn round(rng: &mut Rng, subscribes: bool) -> Round {
         }
         3 => {
             let (call, api, codes) = match rng.u8(..4) {
-                0 => (Call::Committed, Api::OffsetFetch, &COORDINATOR_ERRORS[..]),
+                0 => (Call::Committed, Api::OffsetFetch, &OFFSET_FETCH_ERRORS[..]),
                 1 => (Call::CommitState, Api::OffsetCommit, &COMMIT_ERRORS[..]),
                 _ => (commit(rng), Api::OffsetCommit, &COMMIT_ERRORS[..]),
             };
             round.trouble = Some(Trouble::among(rng, api, None, codes));
             round.calls.push(call);
         }
-        4 => round.change = Some(change(rng)),
+        4 => {
+            round.change = Some(change(rng));
+            // Only a commit makes librdkafka look for a coordinator that has moved.
+            if let Some(Change::MoveGroupCoordinator(_)) = round.change {
+                round.calls.push(commit(rng));
+            }
+        }
         _ => {
             round.half_read = rng.bool().then_some(partition);
             round.calls.extend((0..rng.u8(..3)).map(|_| of_offsets(rng)));
@@ -135,9 +151,11 @@ fn of_assignment(rng: &mut Rng) -> Call {
 }
 
 fn of_reading(rng: &mut Rng) -> Call {
+    // librdkafka refuses a seek to the stored offset, and then stops reading the partition.
+    let sound = |start| if let Start::Stored = start { Start::Beginning } else { start };
     match rng.u8(..6) {
-        0 | 1 => Call::Seek(any_partition(rng), start(rng)),
-        2 => Call::SeekPartitions(starts(rng)),
+        0 | 1 => Call::Seek(any_partition(rng), sound(start(rng))),
+        2 => Call::SeekPartitions(starts(rng).into_iter().map(|it| (it.0, sound(it.1))).collect()),
         3 => Call::Pause(partitions(rng)),
         _ => Call::Resume(partitions(rng)),
     }
@@ -169,5 +187,17 @@ fn starts(rng: &mut Rng) -> Vec<(i32, Start)> {
 
 fn start(rng: &mut Rng) -> Start {
     let (tail, at) = (Start::Tail(rng.i64(1..9)), Start::At(rng.i64(0..7)));
-    pick(rng, &[Start::Beginning, Start::End, Start::Stored, tail, at, at, Start::At(500)])
+    pick(
+        rng,
+        &[
+            Start::Beginning,
+            Start::End,
+            Start::Stored,
+            Start::Invalid,
+            tail,
+            at,
+            at,
+            Start::At(500),
+        ],
+    )
 }

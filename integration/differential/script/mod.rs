@@ -2,6 +2,9 @@
 //!
 //! A script keeps clear of races, so that the same calls have the same results. It is made of
 //! rounds, each of which ends when the client has nothing left to do.
+//!
+//! It also leaves out the few faults at which librdkafka fails a call that the drop-in carries
+//! out. Each is named where it is left out, and in `docs/migrating.md`.
 
 pub(crate) mod admin;
 pub(crate) mod consuming;

@@ -6,11 +6,16 @@ use milena_mock::Api;
 use super::{Change, PARTITIONS, Properties, Rounds, Script, Strike, TRANSACTIONAL_ID, Trouble};
 use super::{any_broker, any_partition, pick};
 
-/// From UNKNOWN_SERVER_ERROR to INVALID_RECORD, all that a leader answers to a plain producer.
-const PRODUCE_ERRORS: [i16; 14] = [-1, 2, 3, 5, 6, 7, 10, 18, 19, 29, 32, 44, 56, 87];
+/// What a leader answers to a batch that may be sent again.
+const PASSING_ERRORS: [i16; 7] = [2, 3, 5, 6, 7, 19, 56];
+/// And to one that may not. Left out are the errors of size, at which the drop-in splits the batch,
+/// and TOPIC_AUTHORIZATION_FAILED, after which librdkafka fails `send` itself.
+const FINAL_ERRORS: [i16; 4] = [-1, 32, 44, 87];
 
 /// Those that ask for a retry: the coordinator is loading, gone, moved, or busy with the last end.
 const COORDINATOR_ERRORS: [i16; 4] = [14, 15, 16, 51];
+
+const TOO_LARGE: usize = 1_000_001;
 
 #[derive(Debug, Default)]
 pub(crate) struct Round {
@@ -31,7 +36,7 @@ pub(crate) enum Call {
     Abort,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Outgoing {
     pub(crate) partition: Option<i32>,
     pub(crate) key: Option<String>,
@@ -51,24 +56,36 @@ pub(super) fn plain_script(rng: &mut Rng) -> Script {
         properties.push(("queue.buffering.max.messages", "4"));
     }
     let round = |_| {
-        let mut round = sending(rng);
+        let codes = if rng.u8(..3) == 0 { &FINAL_ERRORS[..] } else { &PASSING_ERRORS };
+        let mut round = sending(rng, codes, PARTITIONS + 1);
         if rng.u8(..8) == 0 {
             round.calls.push(Call::PurgeQueue);
         }
         round.calls.push(Call::Flush);
         round
     };
-    Script { properties, rounds: Rounds::Producing((0..8).map(round).collect()) }
+    // Whether `send` itself refuses a missing partition depends on whether the topic is known yet.
+    let first =
+        vec![Call::Send(Outgoing { partition: Some(0), ..Outgoing::default() }), Call::Flush];
+    let mut rounds = vec![Round { calls: first, ..Round::default() }];
+    rounds.extend((0..8).map(round));
+    Script { properties, rounds: Rounds::Producing(rounds) }
 }
 
 pub(super) fn transactional_script(rng: &mut Rng) -> Script {
     let mut properties = common_properties(rng);
     properties.push(("transactional.id", TRANSACTIONAL_ID));
     let mut rounds = vec![alone(rng, Call::Init, Api::InitProducerId)];
-    for _ in 0..4 {
+    for left in (0..4).rev() {
+        // After a final error, librdkafka can lose count of its sequence, and abort once more.
+        let codes = if left == 0 { &FINAL_ERRORS[..] } else { &PASSING_ERRORS };
         rounds.push(Round { calls: vec![Call::Begin], ..Round::default() });
         for _ in 0..rng.u8(..3) {
-            let mut round = sending(rng);
+            let mut round = sending(rng, codes, PARTITIONS);
+            // Where a message has two faults, each crate names the one that it checks first.
+            round
+                .calls
+                .retain(|it| !matches!(it, Call::Send(it) if it.value_size == Some(TOO_LARGE)));
             round.calls.push(Call::Flush);
             rounds.push(round);
         }
@@ -89,7 +106,7 @@ pub(super) fn transactional_script(rng: &mut Rng) -> Script {
             1 => Call::Begin,
             2 => Call::Commit,
             3 => Call::SendOffsets { partition: 0, offset: 1 },
-            _ => Call::Send(outgoing(rng, Some(0))),
+            _ => Call::Send(Outgoing { partition: Some(0), ..Outgoing::default() }),
         };
         let round = Round { calls: vec![call, Call::Flush], ..Round::default() };
         rounds.insert(rng.usize(..rounds.len()), round);
@@ -107,8 +124,10 @@ fn common_properties(rng: &mut Rng) -> Properties {
 
 /// A transactional call, which may meet a coordinator that has moved or that refuses it.
 fn alone(rng: &mut Rng, call: Call, api: Api) -> Round {
-    // INVALID_PRODUCER_EPOCH, TRANSACTIONAL_ID_AUTHORIZATION_FAILED and PRODUCER_FENCED.
-    let codes = if rng.u8(..6) == 0 { &[47, 53, 90][..] } else { &COORDINATOR_ERRORS };
+    // TRANSACTIONAL_ID_AUTHORIZATION_FAILED and INVALID_PRODUCER_EPOCH. The drop-in takes the second
+    // for the coordinator's own abort, at a timeout, and so its abort succeeds.
+    let refusals = if let Call::Abort = call { &[53][..] } else { &[53, 47] };
+    let codes = if rng.u8(..6) == 0 { refusals } else { &COORDINATOR_ERRORS };
     Round {
         change: (rng.u8(..8) == 0).then(|| Change::MoveTransactionCoordinator(any_broker(rng))),
         trouble: (rng.u8(..3) == 0).then(|| Trouble::among(rng, api, None, codes)),
@@ -116,10 +135,11 @@ fn alone(rng: &mut Rng, call: Call, api: Api) -> Round {
     }
 }
 
-fn sending(rng: &mut Rng) -> Round {
+/// Messages may name any of the first `partitions`, whether or not the topic has that many.
+fn sending(rng: &mut Rng, codes: &[i16], partitions: i32) -> Round {
     let partition = any_partition(rng);
     let trouble = match rng.u8(..10) {
-        0..3 => Some(Trouble::among(rng, Api::Produce, Some(partition), &PRODUCE_ERRORS)),
+        0..3 => Some(Trouble::among(rng, Api::Produce, Some(partition), codes)),
         3 => {
             // REQUEST_TIMED_OUT and NOT_ENOUGH_REPLICAS_AFTER_APPEND.
             let late = Strike::ErrorAfterApplying(pick(rng, &[7, 20]));
@@ -132,19 +152,22 @@ fn sending(rng: &mut Rng) -> Round {
         .then(|| Change::MoveLeader { partition, broker: any_broker(rng) });
     // Which partitions share a request, and so a fault, is each client's own business.
     let only = trouble.map(|_| partition);
-    let calls = (0..rng.u8(1..7)).map(|_| Call::Send(outgoing(rng, only))).collect();
+    let calls = (0..rng.u8(1..7)).map(|_| {
+        let partition = only.or_else(|| rng.bool().then(|| rng.i32(0..partitions)));
+        Call::Send(outgoing(rng, partition))
+    });
+    let calls = calls.collect();
     Round { change, trouble, calls }
 }
 
-fn outgoing(rng: &mut Rng, only: Option<i32>) -> Outgoing {
-    let partition = only.or_else(|| rng.bool().then(|| rng.i32(0..=PARTITIONS)));
+fn outgoing(rng: &mut Rng, partition: Option<i32>) -> Outgoing {
     let key = match rng.u8(..4) {
         // Without a key, the partition would be left to chance.
         0 if partition.is_some() => None,
         1 if partition.is_some() => Some(String::new()),
         _ => Some(format!("key-{}", rng.u8(..))),
     };
-    let sizes = [None, Some(0), Some(5), Some(5), Some(40), Some(40), Some(40), Some(1_000_001)];
+    let sizes = [None, Some(0), Some(5), Some(5), Some(40), Some(40), Some(40), Some(TOO_LARGE)];
     let timestamp = rng.bool().then(|| rng.i64(0..5000));
     Outgoing { partition, key, value_size: pick(rng, &sizes), headers: rng.usize(..4), timestamp }
 }

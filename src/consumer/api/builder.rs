@@ -203,6 +203,7 @@ impl ConsumerBuilder {
     /// - An `Assigned` event only offers partitions. What is read is what the application
     ///   [`assign`](Consumer::assign)s, whether or not it was offered.
     /// - A member may commit partitions that it does not own, which can undo another's commits.
+    /// - Each `subscribe` starts an eager group's rebalance, even with the same topics.
     /// - Each refusal of a fetch is reported, unless it only means that the leader has moved.
     pub fn librdkafka_rules(mut self, on: bool) -> Self {
         self.config.consumer.assigns_itself = on;

@@ -107,6 +107,11 @@ impl Consumer {
         self.core().status()
     }
 
+    /// The [`status`](Self::status) of one partition, if it is assigned.
+    pub fn status_of(&self, partition: impl Into<TopicPartition>) -> Option<PartitionStatus> {
+        self.core().status_of(&partition.into())
+    }
+
     /// Like [`seek`](Self::seek), but gives up the records that are delivered and not done.
     pub(crate) fn skip_to(&self, partition: &TopicPartition, position: Position) -> Result<()> {
         let position = position.check()?;

@@ -125,6 +125,7 @@ impl Assignments {
             return Err(mixed_assignment());
         }
         let subscription = (subscription.auto_create(settings.auto_create_topics))
+            .rejoining(settings.assigns_itself)
             .excluding(settings.excluded_topics.clone());
         cx.group.push(GroupRequest::Subscribe(subscription));
         if !std::mem::replace(&mut self.is_subscribed, true) && !settings.assigns_itself {

@@ -294,6 +294,11 @@ impl Core {
         all
     }
 
+    pub(super) fn status_of(&mut self, name: &TopicPartition) -> Option<PartitionStatus> {
+        let partition = self.cx.partitions.read_named(name)?;
+        Some(partition.status(self.cx.settings.has_group))
+    }
+
     pub(super) fn commit_done(&mut self, reply: CommitReply) -> Result<()> {
         self.check_group()?;
         self.commits.commit_done(&mut self.cx, reply);

@@ -127,6 +127,13 @@ impl Partitions {
         self.change_all_quietly(&mut read);
     }
 
+    /// Like [`read_all`](Self::read_all), for one partition.
+    pub(super) fn read_named(&mut self, name: &TopicPartition) -> Option<&mut Partition> {
+        let partition = self.change_named(name)?;
+        partition.buffer.update_position();
+        Some(partition)
+    }
+
     /// The name must be new.
     pub(super) fn insert(&mut self, partition: Partition) {
         self.last_serial += 1;

@@ -15,6 +15,7 @@ pub(crate) struct Subscription {
     pattern: Option<Pattern>,
     excluded: Option<Regex>,
     pub(super) auto_create: bool,
+    pub(super) rejoins: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -37,12 +38,17 @@ impl Subscription {
         if names.is_empty() && pattern.is_none() {
             return Err(invalid("a subscription needs a topic or a pattern".to_owned()));
         }
-        Ok(Self { names, pattern, excluded: None, auto_create: false })
+        Ok(Self { names, pattern, excluded: None, auto_create: false, rejoins: false })
     }
 
     /// Whether the broker may create the named topics that are missing.
     pub(crate) fn auto_create(self, auto_create: bool) -> Self {
         Self { auto_create, ..self }
+    }
+
+    /// Whether a member of an eager group joins again for it, even if its topics stay the same.
+    pub(crate) fn rejoining(self, rejoins: bool) -> Self {
+        Self { rejoins, ..self }
     }
 
     pub(crate) fn excluding(mut self, excluded: Option<Regex>) -> Self {

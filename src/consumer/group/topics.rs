@@ -46,6 +46,8 @@ pub(super) fn first_error(metadata: &Metadata, subscription: &Subscription) -> O
 
 pub(super) struct Topics {
     subscription: Option<Subscription>,
+    /// How many subscriptions have asked for a rejoin.
+    renewals: u64,
     co_partitioned: Vec<CoPartitioned>,
     known_topics: KnownTopics,
     /// The named topics, present or not, and those that match the pattern.
@@ -58,6 +60,7 @@ impl Topics {
     pub(super) fn new(co_partitioned: Vec<BTreeSet<String>>) -> Self {
         Self {
             subscription: None,
+            renewals: 0,
             co_partitioned: co_partitioned.into_iter().map(CoPartitioned::new).collect(),
             known_topics: KnownTopics::new(),
             subscribed: BTreeSet::new(),
@@ -73,12 +76,17 @@ impl Topics {
         &self.subscribed
     }
 
+    pub(super) fn renewals(&self) -> u64 {
+        self.renewals
+    }
+
     pub(super) fn known_topics(&self) -> &KnownTopics {
         &self.known_topics
     }
 
     /// Takes effect with the next [`update`](Self::update).
     pub(super) fn subscribe(&mut self, subscription: Option<Subscription>) {
+        self.renewals += u64::from(subscription.as_ref().is_some_and(|it| it.rejoins));
         self.subscription = subscription;
     }
 

@@ -84,7 +84,8 @@ impl Driver {
         let index = self.senders.len();
         self.senders.push(PartitionSender {
             queue: self.accumulator.add_partition(index, partition.clone()),
-            sequencer: Sequencer::new(mode, self.settings.retries),
+            sequencer: Sequencer::new(mode, self.settings.retries)
+                .seeking_leader_freely(self.settings.librdkafka_rules),
             backoff: self.cluster.backoff(),
             partition,
             topic_number,

@@ -21,6 +21,10 @@ use crate::producer::report::{Contents, PartitionCountChange, Purge};
 use crate::record::{BatchWriter, Compressor, Headers};
 use crate::topic::TopicPartition;
 
+/// librdkafka asks again about a missing topic only once a second, by when such a delivery timeout
+/// has run out. Tests of timeouts count on that.
+const TOO_SHORT_FOR_A_NEW_TOPIC: Duration = Duration::from_millis(500);
+
 #[derive(Default)]
 pub(super) struct Topic {
     /// The sender index of each partition. It never shrinks, even if the topic is recreated with
@@ -97,6 +101,13 @@ impl Driver {
                 .filter(|error| !error.is_retriable());
         }
         let error = metadata.topic_error(name)?;
+        if error.kind() == ErrorKind::UnknownTopic
+            && self.settings.librdkafka_rules
+            && self.settings.delivery_timeout.is_some_and(|it| it <= TOO_SHORT_FOR_A_NEW_TOPIC)
+        {
+            let text = "the delivery timeout is too short to wait for the topic to appear";
+            return Some(Error::new(ErrorKind::Timeout, text));
+        }
         (metadata.is_missing(name) || !error.is_retriable()).then(|| error.clone().retriable(false))
     }
 

@@ -120,6 +120,8 @@ struct Entry<B> {
 pub(super) struct Sequencer<B> {
     mode: Mode,
     retries: u32,
+    /// As in librdkafka, an attempt that did not reach the leader uses up no retry.
+    seeks_leader_freely: bool,
     entries: VecDeque<Entry<B>>,
     id_and_epoch: Option<ProducerIdAndEpoch>,
     next_sequence: i32,
@@ -137,6 +139,7 @@ impl<B: RecordCount> Sequencer<B> {
         Self {
             mode,
             retries,
+            seeks_leader_freely: false,
             entries: VecDeque::new(),
             id_and_epoch: None,
             next_sequence: 0,
@@ -145,6 +148,10 @@ impl<B: RecordCount> Sequencer<B> {
             leader_has_acked: false,
             attempts: 0,
         }
+    }
+
+    pub(super) fn seeking_leader_freely(self, seeks_leader_freely: bool) -> Self {
+        Self { seeks_leader_freely, ..self }
     }
 
     pub(super) fn push(&mut self, batch: B) {
@@ -286,7 +293,9 @@ impl<B: RecordCount> Sequencer<B> {
         if is_splittable(&error) {
             return self.refused(index, error);
         }
-        entry.failures = entry.failures.saturating_add(1);
+        if !(self.seeks_leader_freely && missed_the_leader(&error)) {
+            entry.failures = entry.failures.saturating_add(1);
+        }
         if error.is_retriable() && entry.failures <= self.retries {
             return FailureAction::Retry(error);
         }
@@ -442,6 +451,14 @@ fn is_splittable(error: &Error) -> bool {
     error.kind() == ErrorKind::RecordTooLarge
         || error.has_code(ErrorCode::INVALID_RECORD)
         || error.has_code(ErrorCode::INVALID_TIMESTAMP)
+}
+
+fn missed_the_leader(error: &Error) -> bool {
+    let is_unsent = error.code().is_none() && !error.may_have_been_written();
+    is_unsent
+        || error.kind() == ErrorKind::UnknownTopic
+        || error.has_code(ErrorCode::LEADER_NOT_AVAILABLE)
+        || error.has_code(ErrorCode::NOT_LEADER_OR_FOLLOWER)
 }
 
 /// Sequence numbers count records, and wrap from 2^31 - 1 to 0.

@@ -30,5 +30,7 @@ pub(crate) fn chaos(args: &Args) -> Result<()> {
 }
 
 pub(crate) fn differential(args: &Args) -> Result<()> {
-    execute(cargo(&["run", "--package=integration", "--example=differential", "--"]).args(&args.rest))
+    execute(
+        cargo(&["run", "--package=integration", "--example=differential", "--"]).args(&args.rest),
+    )
 }

@@ -165,10 +165,22 @@ impl<C: ClientContext> AdminClient<C> {
         self.start(opts, Ok(before.collect()), |admin, before| async move {
             let mut list = TopicPartitionList::new();
             for (name, result) in item_results(admin.delete_records(before).await)? {
-                let entry = list.push(name, result.map_or(Offset::Invalid, Offset::from_raw));
-                entry.put_error(result.err().map(RDKafkaErrorCode::of_partition));
+                let result = result.map_err(RDKafkaErrorCode::of_partition);
+                let offset = match result {
+                    Ok(offset) => Offset::from_raw(offset),
+                    Err(RDKafkaErrorCode::UnknownPartition) => Offset::Invalid,
+                    // A broker answers -1 with its error.
+                    Err(_) => Offset::End,
+                };
+                list.push(name, offset).put_error(result.err());
             }
-            Ok(list)
+            // librdkafka first looks for the leaders, and gives up if it finds none.
+            let unknown = Some(RDKafkaErrorCode::UnknownPartition);
+            let is_unknown = |error: KafkaError| error.rdkafka_error_code() == unknown;
+            match list.count() > 0 && list.iter().all(|it| it.error().is_err_and(is_unknown)) {
+                true => Err(KafkaError::AdminOp(RDKafkaErrorCode::NoEnt)),
+                false => Ok(list),
+            }
         })
     }
 

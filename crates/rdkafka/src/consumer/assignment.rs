@@ -1,7 +1,7 @@
 //! Assigning, seeking and pausing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use milena::TopicPartition;
 use milena::consumer::Position;
@@ -74,22 +74,26 @@ impl ConsumerInner {
     }
 
     pub(super) fn seek(&self, topic: &str, partition: i32, offset: Offset) -> Result<(), Code> {
-        let mut state = self.state();
+        let mut state = self.state_with_counts();
+        let is_known = state.is_known(&TopicPartition::new(topic, partition));
         let Some(assigned) = state.find(topic, partition) else {
-            let is_known = state.subscription.iter().any(|name| name == topic)
-                || state.offered.contains(&TopicPartition::new(topic, partition));
             return Err(if is_known { Code::State } else { Code::UnknownPartition });
         };
-        assigned.start_over();
-        self.native.seek(&assigned.name, position(offset)).map_err(|_| Code::State)
+        let to = match offset {
+            Offset::Stored => return Err(Code::InvalidArgument),
+            Offset::Invalid => self.reset_to.ok_or(Code::InvalidArgument)?,
+            offset => position(offset),
+        };
+        assigned.forget_position(self.native.status_of(&assigned.name).as_ref());
+        self.native.seek(&assigned.name, to).map_err(|_| Code::State)
     }
 
     /// As in librdkafka, a partition that is not known gets an error in the list, and that is all.
     pub(super) fn set_paused(&self, list: &TopicPartitionList, is_paused: bool) {
-        let mut state = self.state();
+        let mut state = self.state_with_counts();
         for entry in list.iter() {
             let name = entry.name();
-            let is_known = state.offered.contains(name) || state.get(name).is_some();
+            let is_known = state.is_known(name);
             entry.put_error((!is_known).then_some(Code::UnknownPartition));
             if !is_paused {
                 state.paused.remove(name);
@@ -98,6 +102,12 @@ impl ConsumerInner {
             }
         }
         self.apply_pauses(&state, list.names());
+    }
+
+    fn state_with_counts(&self) -> MutexGuard<'_, AssignmentState> {
+        let mut state = self.state();
+        state.note_partition_counts(|topic| self.kafka.known_partition_count(topic));
+        state
     }
 
     fn apply_pauses(&self, state: &AssignmentState, names: Vec<TopicPartition>) {
@@ -205,9 +215,12 @@ impl ConsumerInner {
             // The pause keeps other threads from reading on past the commit.
             let _ = self.native.pause(names);
             let leaving = BTreeSet::from_iter(names);
-            let offsets = self.uncommitted(state, |status| leaving.contains(status.partition()));
+            // Here librdkafka commits even an offset that is behind the group's, as after a seek.
+            let offsets = self.stored_offsets(state, |it, _| leaving.contains(it.partition()));
             self.commit_async(state, offsets, true);
         }
+        // milena forgets a topic once it reads none of its partitions.
+        state.note_partition_counts(|topic| self.kafka.known_partition_count(topic));
         names.iter().for_each(|name| state.remove(name));
         // It fails only once the consumer has ended.
         let _ = self.native.unassign(names);

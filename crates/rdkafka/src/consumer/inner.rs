@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use milena::TopicPartition;
 use milena::admin::Admin;
-use milena::consumer::Consumer;
+use milena::consumer::{Consumer, Position};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -43,6 +43,8 @@ pub(crate) struct ConsumerInner {
     pub(super) auto_commit: bool,
     pub(super) auto_store: bool,
     pub(super) fetch_error_backoff: Duration,
+    /// Where `auto.offset.reset` leads, unless it is `error`.
+    pub(super) reset_to: Option<Position>,
     /// Kept only for statistics.
     pub(super) received: Option<Traffic>,
     /// Whether the application has stored an offset although that is automatic.
@@ -73,6 +75,11 @@ impl ConsumerInner {
             auto_commit: has_group && config.flag("enable.auto.commit"),
             auto_store: config.flag("enable.auto.offset.store"),
             fetch_error_backoff: config.interval("fetch.error.backoff.ms").unwrap_or_default(),
+            reset_to: match config.text("auto.offset.reset") {
+                "error" => None,
+                "smallest" | "earliest" | "beginning" => Some(Position::Beginning),
+                _ => Some(Position::End),
+            },
             received: Traffic::if_wanted(config),
             has_overrides: AtomicBool::new(false),
             commits: watch::Sender::new(0),

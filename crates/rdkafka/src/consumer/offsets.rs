@@ -101,26 +101,30 @@ impl ConsumerInner {
     }
 
     pub(super) fn stored(&self, assigned: &Assigned, status: &PartitionStatus) -> Option<Stored> {
-        let automatic = assigned.position(status).filter(|_| self.auto_store).map(Stored::new);
-        assigned.stored.clone().or(automatic)
+        let automatic = assigned.position(status).or(assigned.read_before_seek);
+        assigned.stored.clone().or(automatic.filter(|_| self.auto_store).map(Stored::new))
     }
 
     /// The stored offsets that are ahead of the committed ones. As in librdkafka, a stored offset
-    /// never moves the group's offset backwards.
-    pub(super) fn uncommitted(
+    /// does not move the group's offset backwards while its partition is assigned.
+    fn uncommitted(&self, state: &AssignmentState) -> Offsets {
+        self.stored_offsets(state, |status, stored| Some(stored) > status.committed())
+    }
+
+    pub(super) fn stored_offsets(
         &self,
         state: &AssignmentState,
-        include: impl Fn(&PartitionStatus) -> bool,
+        include: impl Fn(&PartitionStatus, i64) -> bool,
     ) -> Offsets {
         let statuses = self.native.status();
         // These have the leader epoch, by which the next reader notices a truncated log.
         let mut positions = BTreeMap::from_iter(self.native.done_offsets());
-        let offsets = statuses.iter().filter(|status| include(status)).filter_map(|status| {
+        let offsets = statuses.iter().filter_map(|status| {
             let assigned = state.get(status.partition())?;
             let stored = self.stored(assigned, status)?;
             let same = |it: &Stored| assigned.stored.is_none() && it.offset() == stored.offset();
             let stored = positions.remove(&assigned.name).filter(same).unwrap_or(stored);
-            (Some(stored.offset()) > status.committed()).then(|| (assigned.name.clone(), stored))
+            include(status, stored.offset()).then(|| (assigned.name.clone(), stored))
         });
         offsets.collect()
     }
@@ -130,7 +134,7 @@ impl ConsumerInner {
             tokio::time::sleep(interval).await;
             let state = self.state();
             if !state.is_lost && *self.commits.borrow() == 0 {
-                self.commit_async(&state, self.uncommitted(&state, |_| true), true);
+                self.commit_async(&state, self.uncommitted(&state), true);
             }
         }
     }
@@ -140,7 +144,7 @@ impl ConsumerInner {
         let state = self.group_state()?;
         let offsets = match (offsets, mode) {
             (Some(offsets), _) => offsets,
-            (None, _) if !self.has_lost_partitions(&state) => self.uncommitted(&state, |_| true),
+            (None, _) if !self.has_lost_partitions(&state) => self.uncommitted(&state),
             (None, CommitMode::Sync) => return Err(Code::AssignmentLost),
             (None, CommitMode::Async) => return Ok(()),
         };

@@ -17,8 +17,8 @@ use crate::Offset;
 ///
 /// - milena reads exactly the partitions in `assigned`, less those that the group has taken back,
 ///   and is told to pause those in `paused`.
-/// - A stored offset belongs to one assignment of its partition. A seek, a new assignment or a
-///   recreated topic clears it.
+/// - A stored offset belongs to one assignment of its partition. A new assignment or a recreated
+///   topic clears it. A seek does not.
 /// - While `is_lost` is set, no stored offset is committed.
 #[derive(Default)]
 pub(super) struct AssignmentState {
@@ -27,6 +27,8 @@ pub(super) struct AssignmentState {
     pub(super) missing: BTreeSet<String>,
     /// By topic first, so that a name can be looked up without allocating.
     assigned: BTreeMap<String, BTreeMap<i32, Assigned>>,
+    /// Each topic that has been assigned, with the most partitions that it was seen to have.
+    partition_counts: BTreeMap<String, i32>,
     /// The partitions that the rebalance callback has been offered, and not yet been asked for.
     pub(super) offered: BTreeSet<TopicPartition>,
     /// The last offer of an eager group was empty. librdkafka revokes that too.
@@ -47,6 +49,8 @@ pub(super) struct Assigned {
     pub(super) stored: Option<Stored>,
     /// How far the application had read when this crate last moved milena's position.
     pub(super) read_before: Option<i64>,
+    /// How far it had read at its last seek. That stays the stored offset until it reads again.
+    pub(super) read_before_seek: Option<i64>,
     /// Where an unreadable batch is being fetched again.
     pub(super) refetching: Option<i64>,
     /// The application has been told that the topic has no such partition.
@@ -55,12 +59,25 @@ pub(super) struct Assigned {
 
 impl Assigned {
     fn new(name: TopicPartition, start: Offset) -> Self {
-        Self { name, start, stored: None, read_before: None, refetching: None, is_missing: false }
+        Self {
+            name,
+            start,
+            stored: None,
+            read_before: None,
+            read_before_seek: None,
+            refetching: None,
+            is_missing: false,
+        }
     }
 
     /// librdkafka has a position only once something has been read.
     pub(super) fn position(&self, status: &PartitionStatus) -> Option<i64> {
         status.position().filter(|_| status.position() > status.start()).or(self.read_before)
+    }
+
+    pub(super) fn forget_position(&mut self, status: Option<&PartitionStatus>) {
+        self.read_before_seek = status.and_then(|it| self.position(it)).or(self.read_before_seek);
+        (self.read_before, self.refetching) = (None, None);
     }
 
     /// Forgets all that came of reading so far.
@@ -88,6 +105,24 @@ impl AssignmentState {
 
     pub(super) fn find(&mut self, topic: &str, partition: i32) -> Option<&mut Assigned> {
         self.assigned.get_mut(topic)?.get_mut(&partition)
+    }
+
+    /// Whether librdkafka would have a handle for the partition, and so let it be paused.
+    pub(super) fn is_known(&self, name: &TopicPartition) -> bool {
+        let count = self.partition_counts.get(name.topic()).copied().unwrap_or(0);
+        (0..count).contains(&name.partition())
+            || self.offered.contains(name)
+            || self.get(name).is_some()
+    }
+
+    pub(super) fn note_partition_counts(&mut self, count_of: impl Fn(&str) -> Option<i32>) {
+        for topic in self.assigned.keys() {
+            if let Some(count) = count_of(topic)
+                && self.partition_counts.get(topic) < Some(&count)
+            {
+                self.partition_counts.insert(topic.clone(), count);
+            }
+        }
     }
 
     pub(super) fn insert(&mut self, name: TopicPartition, start: Offset) {

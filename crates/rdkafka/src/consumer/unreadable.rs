@@ -40,7 +40,7 @@ impl ConsumerInner {
         let (code, may_pass) = classify(error).filter(|_| is_of_batch)?;
         let name = TopicPartition::new(error.topic()?, error.partition()?);
         let mut state = self.state();
-        let status = self.native.status().into_iter().find(|it| *it.partition() == name)?;
+        let status = self.native.status_of(&name)?;
         let (assigned, at) = (state.find(name.topic(), name.partition())?, status.position()?);
         assigned.read_before = assigned.position(&status);
         let is_second_try = assigned.refetching.replace(at) == Some(at);

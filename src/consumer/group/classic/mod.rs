@@ -43,6 +43,7 @@ pub(super) struct Classic {
     heartbeat_sent_at: Option<Instant>,
     /// The topics named in the last JoinGroup.
     topics_at_join: BTreeSet<Arc<str>>,
+    renewals_at_join: u64,
     /// The partitions that the last JoinGroup said it owned.
     owned_at_join: Vec<TopicPartition>,
     /// The last assignment, which a sticky assignor tries to restore.
@@ -219,7 +220,7 @@ impl Classic {
         {
             return None;
         }
-        self.topics_at_join = topics.clone();
+        (self.topics_at_join, self.renewals_at_join) = (topics.clone(), state.topics.renewals());
         Some(self.join(state))
     }
 
@@ -262,6 +263,9 @@ impl Classic {
     fn reason_to_rejoin(&self, state: &MemberState) -> Option<&'static str> {
         if self.topics_at_join != *state.topics.subscribed() {
             return Some("its subscription changed");
+        }
+        if self.renewals_at_join != state.topics.renewals() && !state.config.is_cooperative() {
+            return Some("it has subscribed again");
         }
         let outdated = self.snapshot.as_ref()?.is_outdated(state.topics.known_topics());
         outdated.then_some("the group's topics changed")

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::project::Built;
 use crate::dropin::job::Job;
+use crate::dropin::series::Series;
 
 /// A module of the others, which cargo takes for an example.
 pub(super) const NOT_AN_EXAMPLE: &str = "example_utils";
@@ -49,7 +50,7 @@ const EXAMPLES: &[Example] = &[
     },
     Example {
         name: "metadata",
-        args: "-b BROKERS --topic TOPIC --offsets yes",
+        args: "-b BROKERS --topic TOPIC --offsets YES",
         input: Input::FiveRecords,
         prints: "]  Err: None",
         never_prints: &["Err: Some", "Leader: -1"],
@@ -102,6 +103,8 @@ pub(super) fn run(built: &Built, name: &str, brokers: &str) -> Result<()> {
     let topic = format!("example-{name}");
     let start = |program: &str, log: &str| -> Result<Job> {
         let args = example(program)?.args.replace("BROKERS", brokers).replace("TOPIC", &topic);
+        // Before 0.38, a flag takes no value.
+        let args = args.replace("YES", if built.series <= Series::ALL[1] { "" } else { "yes" });
         let mut command = Command::new(&built.examples[program]);
         Job::start(command.args(args.split_whitespace()), &built.logs.join(format!("{name}.{log}")))
     };

@@ -51,7 +51,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let built = project::build(args.series, args.real)?;
     fs::create_dir_all(&built.logs)?;
-    let mut names = list(&built, args.series)?;
+    let mut names = list(&built)?;
     names.retain(|name| args.filters.is_empty() || args.filters.iter().any(|f| name.contains(f)));
     ensure!(!names.is_empty(), "no test or example matches");
 
@@ -94,12 +94,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 /// The examples come first, because two of them take 20 s.
-fn list(built: &Built, series: Series) -> Result<Vec<String>> {
+fn list(built: &Built) -> Result<Vec<String>> {
     let examples = built.examples.keys().filter(|name| *name != examples::NOT_AN_EXAMPLE);
     let mut names: Vec<_> = examples.map(|name| format!("{EXAMPLE_PREFIX}{name}")).collect();
     let listing = kafka_launcher::run(Command::new(&built.tests).arg("--list"))?;
     names.extend(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from));
-    for (name, _, reason) in LEFT_OUT.iter().filter(|(_, last, _)| series <= *last) {
+    for (name, _, reason) in LEFT_OUT.iter().filter(|(_, last, _)| built.series <= *last) {
         let index = names.iter().position(|each| each.ends_with(name));
         let index = index.with_context(|| format!("{name} is to be left out, but is not there"))?;
         println!("left out {}: {reason}", names.remove(index));

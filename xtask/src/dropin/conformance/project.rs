@@ -18,6 +18,7 @@ const CONTAINERS: &str = "utils/containers.rs";
 const CONTAINERS_DEPENDENCY: &str = "testcontainers-modules";
 
 pub(super) struct Built {
+    pub(super) series: Series,
     /// One executable with all the tests.
     pub(super) tests: PathBuf,
     pub(super) examples: BTreeMap<String, PathBuf>,
@@ -35,7 +36,7 @@ pub(super) fn build(series: Series, real: bool) -> Result<Built> {
     let built = executables(&mut scratch.cargo(&["build", "--test=suite", "--examples"]))?;
     let mut examples = BTreeMap::from_iter(built);
     let tests = examples.remove("suite").context("cargo built no tests")?;
-    Ok(Built { tests, examples, logs: scratch.dir().join("logs") })
+    Ok(Built { series, tests, examples, logs: scratch.dir().join("logs") })
 }
 
 fn manifest_tables(series: Series, upstream: &Value, real: bool) -> Result<String> {
