@@ -68,6 +68,9 @@ impl Stage {
             Change::Append { partition, count } => {
                 cluster.append(TOPIC, partition, self.next_records(partition, count)).map(drop)
             }
+            Change::DeleteRecords { partition, before } => {
+                cluster.delete_records(TOPIC, partition, before)
+            }
             Change::AppendTransaction { partition, commits } => cluster
                 .append_transactional(TOPIC, partition, 1, self.next_records(partition, 2))
                 .and_then(|_| cluster.append_marker(TOPIC, partition, 1, commits))

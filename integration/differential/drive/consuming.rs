@@ -8,7 +8,7 @@ use milena_mock::{Api, FaultHandle};
 
 use super::kafka::consumer::RebalanceProtocol;
 use super::kafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
-use super::kafka::error::{KafkaError, KafkaResult};
+use super::kafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use super::kafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use super::run::{PATIENCE, is_of_connection};
 use crate::script::consuming::{Call, Round, Start};
@@ -17,13 +17,23 @@ use crate::stage::Stage;
 
 /// How long the consumer is watched after the last thing that was expected of it.
 const AFTERMATH: Duration = Duration::from_millis(200);
+/// The same where an automatic commit may follow, which nothing announces.
+const AFTERMATH_OF_REVOKING: Duration = Duration::from_secs(1);
 /// How long something that is expected may take, before the trace says that it never came.
 const EXPECTATION: Duration = Duration::from_secs(6);
 
+/// The rebalance callbacks in their order, and the others, whose order is up to timing.
 #[derive(Default)]
-struct Callbacks(Mutex<Vec<String>>);
+struct Callbacks(Mutex<Vec<String>>, Mutex<BTreeSet<String>>);
 
-impl ClientContext for Callbacks {}
+impl ClientContext for Callbacks {
+    fn error(&self, error: KafkaError, _: &str) {
+        let code = error.rdkafka_error_code();
+        if !is_of_connection(&error) && code != Some(RDKafkaErrorCode::PartitionEOF) {
+            self.1.lock().unwrap().insert(format!("error {code:?}"));
+        }
+    }
+}
 
 impl ConsumerContext for Callbacks {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
@@ -34,6 +44,10 @@ impl ConsumerContext for Callbacks {
             }
             Rebalance::Error(error) => format!("{error:?}"),
         });
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        self.1.lock().unwrap().insert(format!("commit {result:?} {:?}", entries(offsets)));
     }
 }
 
@@ -48,6 +62,8 @@ struct Seen {
 struct Run<'a> {
     stage: &'a mut Stage,
     consumer: BaseConsumer<Callbacks>,
+    peer: Option<BaseConsumer>,
+    config: &'a ClientConfig,
     seen: Seen,
     paused: BTreeSet<i32>,
     /// The partitions that have not said since their last change that they are at their end.
@@ -68,13 +84,22 @@ pub(super) fn run(stage: &mut Stage, config: &mut ClientConfig, rounds: &[Round]
     }
     let consumer = config.create_with_context(Callbacks::default()).unwrap();
     let (seen, paused, behind) = Default::default();
-    let mut run =
-        Run { stage, consumer, seen, paused, behind, is_subscribed: false, awaited: None };
+    let mut run = Run {
+        stage,
+        consumer,
+        peer: None,
+        config,
+        seen,
+        paused,
+        behind,
+        is_subscribed: false,
+        awaited: None,
+    };
     rounds.iter().for_each(|round| run.round(round));
 
     let callbacks = run.consumer.context().clone();
-    drop(run.consumer);
-    run.stage.note("close", callbacks.0.lock().unwrap());
+    drop((run.consumer, run.peer));
+    run.stage.note("close", (callbacks.0.lock().unwrap(), callbacks.1.lock().unwrap()));
 }
 
 impl Run<'_> {
@@ -98,9 +123,11 @@ impl Run<'_> {
             self.stage.note(call, result);
         }
         self.stage.cluster.clear_faults();
-        self.poll_until(Self::is_done, AFTERMATH);
+        let revokes = round.calls.iter().any(Call::may_revoke);
+        self.poll_until(Self::is_done, if revokes { AFTERMATH_OF_REVOKING } else { AFTERMATH });
 
         self.stage.note("polled", std::mem::take(&mut self.seen));
+        self.stage.note("told", std::mem::take(&mut *self.consumer.context().1.lock().unwrap()));
         self.stage.note("position", self.consumer.position().map(|it| entries(&it)));
         self.stage.note("commits", self.stage.commits());
     }
@@ -147,6 +174,7 @@ impl Run<'_> {
     }
 
     fn poll(&mut self) -> bool {
+        while self.peer.as_ref().is_some_and(|peer| peer.poll(Duration::ZERO).is_some()) {}
         let polled = self.consumer.poll(Duration::from_millis(50));
         let callbacks = std::mem::take(&mut *self.consumer.context().0.lock().unwrap());
         let is_news = polled.is_some() || !callbacks.is_empty();
@@ -195,13 +223,26 @@ impl Run<'_> {
                 consumer.unsubscribe();
                 self.awaited = std::mem::take(&mut self.is_subscribed).then_some("revoke");
             }
-            Call::Evict if self.is_subscribed => {
+            Call::TogglePeer
+                if self.config.get("partition.assignment.strategy") == Some("range") =>
+            {
+                if self.peer.take().is_none() {
+                    // Its id sorts last, so that each crate gives it the same partition.
+                    let mut config = self.config.clone();
+                    let peer: BaseConsumer =
+                        config.set("client.id", "z").set("enable.auto.commit", "false").create()?;
+                    peer.subscribe(&[TOPIC])?;
+                    self.peer = Some(peer);
+                }
+                self.awaited = Some("assign");
+            }
+            Call::Evict if self.is_subscribed && self.peer.is_none() => {
                 for member in self.stage.cluster.group(GROUP).unwrap().members() {
                     self.stage.cluster.evict_member(GROUP, member.id()).unwrap();
                 }
                 self.awaited = Some("assign");
             }
-            Call::Evict => {}
+            Call::Evict | Call::TogglePeer => {}
             Call::Seek(partition, start) => {
                 consumer.seek(TOPIC, partition, offset(start), PATIENCE)?;
                 self.behind.insert(partition);
@@ -230,6 +271,7 @@ impl Run<'_> {
             }
             Call::CommitState => consumer.commit_consumer_state(CommitMode::Sync)?,
             Call::Committed => return Ok(entries(&consumer.committed(PATIENCE)?)),
+            Call::Metadata => _ = consumer.fetch_metadata(Some(TOPIC), PATIENCE)?,
             Call::Watermarks(partition) => {
                 let (low, high) = consumer.fetch_watermarks(TOPIC, partition, PATIENCE)?;
                 return Ok(vec![format!("{low}..{high}")]);

@@ -7,6 +7,8 @@ use super::{Change, PARTITIONS, Rounds, Script, Trouble, any_broker, any_partiti
 
 /// What a leader answers to a fetch, other than OFFSET_OUT_OF_RANGE, which seeks bring about.
 const FETCH_ERRORS: [i16; 10] = [-1, 2, 3, 5, 6, 7, 9, 56, 74, 75];
+/// The leader has moved, or is not ready.
+const LIST_OFFSETS_ERRORS: [i16; 6] = [3, 5, 6, 74, 75, 78];
 /// COORDINATOR_LOAD_IN_PROGRESS. If the coordinator is gone or has moved, librdkafka gives up.
 const OFFSET_FETCH_ERRORS: [i16; 1] = [14];
 /// Left out is REBALANCE_IN_PROGRESS, at which only the drop-in tries again.
@@ -42,6 +44,8 @@ pub(crate) enum Call {
     Unsubscribe,
     /// The coordinator forgets the member.
     Evict,
+    /// A second member joins an eager group, or leaves it again.
+    TogglePeer,
     Seek(i32, Start),
     SeekPartitions(Vec<(i32, Start)>),
     Pause(Vec<i32>),
@@ -50,8 +54,19 @@ pub(crate) enum Call {
     Commit(Vec<(i32, i64)>),
     CommitState,
     Committed,
+    Metadata,
     Watermarks(i32),
     OffsetsForTime(i64),
+}
+
+impl Call {
+    pub(crate) fn may_revoke(&self) -> bool {
+        use Call::{Assign, IncrementalUnassign, Subscribe, TogglePeer, Unassign, Unsubscribe};
+        matches!(
+            self,
+            Assign(_) | IncrementalUnassign(_) | Unassign | Subscribe | Unsubscribe | TogglePeer
+        )
+    }
 }
 
 pub(super) fn script(rng: &mut Rng) -> Script {
@@ -79,6 +94,10 @@ pub(super) fn script(rng: &mut Rng) -> Script {
     }
     for _ in 0..rng.u8(5..10) {
         rounds.push(round(rng, subscribes));
+        // With a leader that is out of date, librdkafka fails a query for offsets.
+        if let Some(Change::MoveLeader { .. }) = rounds.last().and_then(|it| it.change) {
+            rounds.push(Round { calls: vec![Call::Metadata], ..Round::default() });
+        }
         // Until it joins again, librdkafka commits as the member that has left, and is refused.
         if let Some([Call::Unsubscribe]) = rounds.last().map(|it| &it.calls[..]) {
             rounds.push(Round {
@@ -93,7 +112,7 @@ pub(super) fn script(rng: &mut Rng) -> Script {
 fn round(rng: &mut Rng, subscribes: bool) -> Round {
     let partition = any_partition(rng);
     let mut round = Round::default();
-    match rng.u8(..10) {
+    match rng.u8(..12) {
         0..2 => round.calls.push(if subscribes { of_group(rng) } else { of_assignment(rng) }),
         2 => {
             round.trouble = Some(Trouble::among(rng, Api::Fetch, Some(partition), &FETCH_ERRORS));
@@ -109,6 +128,12 @@ fn round(rng: &mut Rng, subscribes: bool) -> Round {
             round.calls.push(call);
         }
         4 => {
+            let api = Api::ListOffsets;
+            round.trouble = Some(Trouble::among(rng, api, Some(partition), &LIST_OFFSETS_ERRORS));
+            let to = pick(rng, &[Start::Beginning, Start::End, Start::Tail(2)]);
+            round.calls.push(Call::Seek(partition, to));
+        }
+        5 | 6 => {
             round.change = Some(change(rng));
             // Only a commit makes librdkafka look for a coordinator that has moved.
             if let Some(Change::MoveGroupCoordinator(_)) = round.change {
@@ -126,17 +151,19 @@ fn round(rng: &mut Rng, subscribes: bool) -> Round {
 
 fn change(rng: &mut Rng) -> Change {
     let (partition, broker) = (any_partition(rng), any_broker(rng));
-    match rng.u8(..4) {
+    match rng.u8(..5) {
         0 => Change::MoveLeader { partition, broker },
         1 => Change::MoveGroupCoordinator(broker),
+        2 => Change::DeleteRecords { partition, before: rng.i64(1..3) },
         _ => Change::AppendTransaction { partition, commits: rng.bool() },
     }
 }
 
 fn of_group(rng: &mut Rng) -> Call {
-    match rng.u8(..4) {
+    match rng.u8(..6) {
         0 => Call::Unsubscribe,
         1 => Call::Evict,
+        2..5 => Call::TogglePeer,
         _ => Call::Subscribe,
     }
 }
@@ -186,7 +213,8 @@ fn starts(rng: &mut Rng) -> Vec<(i32, Start)> {
 }
 
 fn start(rng: &mut Rng) -> Start {
-    let (tail, at) = (Start::Tail(rng.i64(1..9)), Start::At(rng.i64(0..7)));
+    // A tail that is longer than the log starts at its beginning. librdkafka resets instead.
+    let (tail, at) = (Start::Tail(rng.i64(1..4)), Start::At(rng.i64(0..7)));
     pick(
         rng,
         &[

@@ -57,6 +57,7 @@ pub(crate) enum Change {
     MoveGroupCoordinator(i32),
     MoveTransactionCoordinator(i32),
     Append { partition: i32, count: i64 },
+    DeleteRecords { partition: i32, before: i64 },
     AppendTransaction { partition: i32, commits: bool },
 }
 

@@ -45,6 +45,12 @@ pub(crate) struct Outgoing {
     pub(crate) timestamp: Option<i64>,
 }
 
+impl Outgoing {
+    fn to(partition: i32) -> Self {
+        Self { partition: Some(partition), ..Self::default() }
+    }
+}
+
 pub(super) fn plain_script(rng: &mut Rng) -> Script {
     let mut properties = common_properties(rng);
     match rng.u8(..4) {
@@ -65,8 +71,7 @@ pub(super) fn plain_script(rng: &mut Rng) -> Script {
         round
     };
     // Whether `send` itself refuses a missing partition depends on whether the topic is known yet.
-    let first =
-        vec![Call::Send(Outgoing { partition: Some(0), ..Outgoing::default() }), Call::Flush];
+    let first = vec![Call::Send(Outgoing::to(0)), Call::Flush];
     let mut rounds = vec![Round { calls: first, ..Round::default() }];
     rounds.extend((0..8).map(round));
     Script { properties, rounds: Rounds::Producing(rounds) }
@@ -106,7 +111,7 @@ pub(super) fn transactional_script(rng: &mut Rng) -> Script {
             1 => Call::Begin,
             2 => Call::Commit,
             3 => Call::SendOffsets { partition: 0, offset: 1 },
-            _ => Call::Send(Outgoing { partition: Some(0), ..Outgoing::default() }),
+            _ => Call::Send(Outgoing::to(0)),
         };
         let round = Round { calls: vec![call, Call::Flush], ..Round::default() };
         rounds.insert(rng.usize(..rounds.len()), round);
@@ -156,7 +161,9 @@ fn sending(rng: &mut Rng, codes: &[i16], partitions: i32) -> Round {
         let partition = only.or_else(|| rng.bool().then(|| rng.i32(0..partitions)));
         Call::Send(outgoing(rng, partition))
     });
-    let calls = calls.collect();
+    // The new leader is found now, so that no later fault strikes a request to the old one.
+    let finding = change.map(|_| [Call::Send(Outgoing::to(partition)), Call::Flush]);
+    let calls = finding.into_iter().flatten().chain(calls).collect();
     Round { change, trouble, calls }
 }
 

@@ -211,17 +211,23 @@ impl ConsumerInner {
     }
 
     pub(super) fn remove(&self, state: &mut AssignmentState, names: &[TopicPartition]) {
+        let mut committing = BTreeMap::new();
         if self.auto_commit && !state.is_lost {
             // The pause keeps other threads from reading on past the commit.
             let _ = self.native.pause(names);
             let leaving = BTreeSet::from_iter(names);
             // Here librdkafka commits even an offset that is behind the group's, as after a seek.
-            let offsets = self.stored_offsets(state, |it, _| leaving.contains(it.partition()));
-            self.commit_async(state, offsets, true);
+            let offsets = self.stored_offsets(state, |name, _| leaving.contains(name));
+            committing.extend(offsets.iter().map(|(name, it)| (name.clone(), it.offset())));
+            self.commit_async(state, offsets, Some(names));
         }
         // milena forgets a topic once it reads none of its partitions.
         state.note_partition_counts(|topic| self.kafka.known_partition_count(topic));
-        names.iter().for_each(|name| state.remove(name));
+        for name in names {
+            let known = || state.get(name)?.committed(&self.native.status_of(name)?);
+            let committed = committing.remove(name).or_else(known);
+            state.remove(name, committed);
+        }
         // It fails only once the consumer has ended.
         let _ = self.native.unassign(names);
     }

@@ -108,13 +108,14 @@ impl ConsumerInner {
     /// The stored offsets that are ahead of the committed ones. As in librdkafka, a stored offset
     /// does not move the group's offset backwards while its partition is assigned.
     fn uncommitted(&self, state: &AssignmentState) -> Offsets {
-        self.stored_offsets(state, |status, stored| Some(stored) > status.committed())
+        self.stored_offsets(state, |_, is_ahead| is_ahead)
     }
 
+    /// `include` is told of each partition whether its stored offset is ahead of its commit.
     pub(super) fn stored_offsets(
         &self,
         state: &AssignmentState,
-        include: impl Fn(&PartitionStatus, i64) -> bool,
+        include: impl Fn(&TopicPartition, bool) -> bool,
     ) -> Offsets {
         let statuses = self.native.status();
         // These have the leader epoch, by which the next reader notices a truncated log.
@@ -124,7 +125,8 @@ impl ConsumerInner {
             let stored = self.stored(assigned, status)?;
             let same = |it: &Stored| assigned.stored.is_none() && it.offset() == stored.offset();
             let stored = positions.remove(&assigned.name).filter(same).unwrap_or(stored);
-            include(status, stored.offset()).then(|| (assigned.name.clone(), stored))
+            let is_ahead = Some(stored.offset()) > assigned.committed(status);
+            include(&assigned.name, is_ahead).then(|| (assigned.name.clone(), stored))
         });
         offsets.collect()
     }
@@ -134,7 +136,7 @@ impl ConsumerInner {
             tokio::time::sleep(interval).await;
             let state = self.state();
             if !state.is_lost && *self.commits.borrow() == 0 {
-                self.commit_async(&state, self.uncommitted(&state), true);
+                self.commit_async(&state, self.uncommitted(&state), Some(&state.names()));
             }
         }
     }
@@ -149,7 +151,7 @@ impl ConsumerInner {
             (None, CommitMode::Async) => return Ok(()),
         };
         match mode {
-            CommitMode::Async => self.commit_async(&state, offsets, false),
+            CommitMode::Async => self.commit_async(&state, offsets, None),
             CommitMode::Sync if offsets.is_empty() => return Err(Code::NoOffset),
             CommitMode::Sync => {
                 let commit = self.send(&state, offsets);
@@ -166,19 +168,26 @@ impl ConsumerInner {
         state.is_lost || self.native.assignment().len() < state.all().count()
     }
 
+    /// An automatic commit names the partitions that it is for. Its callback lists them all, and
+    /// those with nothing to commit have no offset.
     pub(super) fn commit_async(
         &self,
         state: &AssignmentState,
         offsets: Offsets,
-        is_automatic: bool,
+        automatic_for: Option<&[TopicPartition]>,
     ) {
         if offsets.is_empty() {
             return;
         }
-        let mut list = TopicPartitionList::with_capacity(offsets.len());
-        for (name, it) in &offsets {
-            list.push(name.clone(), Offset::Offset(it.offset())).set_metadata(it.metadata());
+        let mut listed =
+            BTreeMap::from_iter(automatic_for.into_iter().flatten().map(|it| (it, None)));
+        listed.extend(offsets.iter().map(|(name, it)| (name, Some(it))));
+        let mut list = TopicPartitionList::with_capacity(listed.len());
+        for (name, stored) in listed {
+            let offset = stored.map_or(Offset::Invalid, |it| Offset::Offset(it.offset()));
+            list.push(name.clone(), offset).set_metadata(stored.map_or("", Stored::metadata));
         }
+        let is_automatic = automatic_for.is_some();
         let commit = self.send(state, offsets);
         let (events, commits) = (self.events.clone(), self.commits.clone());
         commits.send_modify(|count| *count += 1);

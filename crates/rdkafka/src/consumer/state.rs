@@ -29,6 +29,8 @@ pub(super) struct AssignmentState {
     assigned: BTreeMap<String, BTreeMap<i32, Assigned>>,
     /// Each topic that has been assigned, with the most partitions that it was seen to have.
     partition_counts: BTreeMap<String, i32>,
+    /// The last commit of each partition that is no longer assigned.
+    former_commits: BTreeMap<TopicPartition, i64>,
     /// The partitions that the rebalance callback has been offered, and not yet been asked for.
     pub(super) offered: BTreeSet<TopicPartition>,
     /// The last offer of an eager group was empty. librdkafka revokes that too.
@@ -51,6 +53,8 @@ pub(super) struct Assigned {
     pub(super) read_before: Option<i64>,
     /// How far it had read at its last seek. That stays the stored offset until it reads again.
     pub(super) read_before_seek: Option<i64>,
+    /// Its last commit in an earlier assignment, if this one does not ask the group for that.
+    former_commit: Option<i64>,
     /// Where an unreadable batch is being fetched again.
     pub(super) refetching: Option<i64>,
     /// The application has been told that the topic has no such partition.
@@ -65,6 +69,7 @@ impl Assigned {
             stored: None,
             read_before: None,
             read_before_seek: None,
+            former_commit: None,
             refetching: None,
             is_missing: false,
         }
@@ -73,6 +78,10 @@ impl Assigned {
     /// librdkafka has a position only once something has been read.
     pub(super) fn position(&self, status: &PartitionStatus) -> Option<i64> {
         status.position().filter(|_| status.position() > status.start()).or(self.read_before)
+    }
+
+    pub(super) fn committed(&self, status: &PartitionStatus) -> Option<i64> {
+        status.committed().or(self.former_commit)
     }
 
     pub(super) fn forget_position(&mut self, status: Option<&PartitionStatus>) {
@@ -127,10 +136,12 @@ impl AssignmentState {
 
     pub(super) fn insert(&mut self, name: TopicPartition, start: Offset) {
         let topic = self.assigned.entry(name.topic().to_owned()).or_default();
-        topic.insert(name.partition(), Assigned::new(name, start));
+        let former_commit = self.former_commits.remove(&name).filter(|_| start != Offset::Stored);
+        topic.insert(name.partition(), Assigned { former_commit, ..Assigned::new(name, start) });
     }
 
-    pub(super) fn remove(&mut self, name: &TopicPartition) {
+    pub(super) fn remove(&mut self, name: &TopicPartition, committed: Option<i64>) {
+        self.former_commits.extend(committed.map(|offset| (name.clone(), offset)));
         let Some(topic) = self.assigned.get_mut(name.topic()) else { return };
         topic.remove(&name.partition());
         if topic.is_empty() {

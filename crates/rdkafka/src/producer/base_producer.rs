@@ -16,7 +16,7 @@ use super::partitioner::BorrowedPartitioner;
 pub use super::record::BaseRecord;
 use super::record::RawMessage;
 pub use super::threaded::ThreadedProducer;
-use super::transactions::Transactions;
+use super::transactions::{AbortCause, Transactions};
 use super::{
     DefaultProducerContext, NoCustomPartitioner, Partitioner, Producer, ProducerContext,
     PurgeConfig,
@@ -101,13 +101,18 @@ where
         let config = &client.inner.config;
         let deliveries = Arc::new(DeliveryTracker::new(&client.inner, reporting));
         let (on_success, on_failure) = (deliveries.clone(), deliveries.clone());
+        let abort_cause = AbortCause::default();
+        let cause_of_batch = abort_cause.clone();
         let mut builder = (client.inner.kafka.producer())
             .librdkafka_rules(true)
             .gapless(config.flag("enable.gapless.guarantee"))
             .wait_out_refusals(true)
             .allow_uncompressed(true)
             .on_success(move |batch| on_success.on_batch_complete(Outcome::Written(batch)))
-            .on_failure(move |batch| on_failure.on_batch_complete(Outcome::Failed(batch)));
+            .on_failure(move |batch| {
+                cause_of_batch.note(batch.error());
+                on_failure.on_batch_complete(Outcome::Failed(batch));
+            });
 
         let is_sticky = config.number("sticky.partitioning.linger.ms") > 0;
         if !is_sticky && config.text("partitioner").ends_with("random") {
@@ -123,7 +128,8 @@ where
         }
 
         let native = builder.build().map_err(creation)?;
-        let transactions = Arc::new(Transactions::new(native.clone(), client.inner.events.clone()));
+        let transactions =
+            Arc::new(Transactions::new(native.clone(), client.inner.events.clone(), abort_cause));
         let mut eos = config.flag("enable.idempotence").then(Default::default);
         let watched = (native.clone(), deliveries.clone(), transactions.clone());
         client.inner.start_monitoring(move |statistics| {

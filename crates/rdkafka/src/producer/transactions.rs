@@ -29,13 +29,17 @@ impl TransactionState {
             Self::Open(_) => "InTransaction",
         }
     }
+}
 
-    fn refusal(&self) -> KafkaError {
-        failure(
-            Code::State,
-            Recovery::None,
-            &format!("Operation not valid in state {}", self.name()),
-        )
+/// The first error for which the open transaction must be aborted.
+#[derive(Clone, Default)]
+pub(super) struct AbortCause(Arc<Mutex<Option<RDKafkaError>>>);
+
+impl AbortCause {
+    pub(super) fn note(&self, error: &milena::Error) {
+        if error.must_abort() {
+            lock(&self.0).get_or_insert_with(|| RDKafkaError::from_native(error));
+        }
     }
 }
 
@@ -43,11 +47,12 @@ pub(super) struct Transactions {
     producer: Producer,
     events: Arc<Events>,
     state: Mutex<TransactionState>,
+    abort_cause: AbortCause,
 }
 
 impl Transactions {
-    pub(super) fn new(producer: Producer, events: Arc<Events>) -> Self {
-        Self { producer, events, state: Mutex::new(TransactionState::Init) }
+    pub(super) fn new(producer: Producer, events: Arc<Events>, abort_cause: AbortCause) -> Self {
+        Self { producer, events, abort_cause, state: Mutex::new(TransactionState::Init) }
     }
 
     pub(super) fn init(&self, deadline: Deadline) -> KafkaResult<()> {
@@ -55,7 +60,7 @@ impl Transactions {
             TransactionState::Init => {
                 self.wait(deadline, async || self.producer.init_transactions().await)?
             }
-            state => return Err(state.refusal()),
+            state => return Err(self.refusal(&state)),
         }
         self.enter(TransactionState::Ready);
         Ok(())
@@ -67,7 +72,7 @@ impl Transactions {
             TransactionState::Ready => {
                 Deadline::after(Timeout::Never).block_on(self.producer.begin())
             }
-            state => return Err(state.refusal()),
+            state => return Err(self.refusal(&state)),
         };
         self.enter(TransactionState::Open(Arc::new(self.outcome(transaction)?)));
         Ok(())
@@ -137,12 +142,24 @@ impl Transactions {
     fn open(&self) -> KafkaResult<Arc<Transaction>> {
         match self.state()? {
             TransactionState::Open(transaction) => Ok(transaction),
-            state => Err(state.refusal()),
+            state => Err(self.refusal(&state)),
         }
     }
 
     fn enter(&self, state: TransactionState) {
         *lock(&self.state) = state;
+        *lock(&self.abort_cause.0) = None;
+    }
+
+    /// The error for a call that is out of place.
+    fn refusal(&self, state: &TransactionState) -> KafkaError {
+        match (state, lock(&self.abort_cause.0).clone()) {
+            (TransactionState::Open(_), Some(cause)) => KafkaError::Transaction(cause),
+            _ => {
+                let text = format!("Operation not valid in state {}", state.name());
+                failure(Code::State, Recovery::None, &text)
+            }
+        }
     }
 
     fn wait(
@@ -159,6 +176,7 @@ impl Transactions {
             outcome.ok_or_else(|| failure(Code::OperationTimedOut, Recovery::Retry, text));
         outcome?.map_err(|error| {
             note_if_fatal(&self.events, &error);
+            self.abort_cause.note(&error);
             KafkaError::Transaction(RDKafkaError::from_native(&error))
         })
     }
