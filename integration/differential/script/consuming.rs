@@ -70,8 +70,9 @@ impl Call {
 }
 
 pub(super) fn script(rng: &mut Rng) -> Script {
+    let reset = pick(rng, &["earliest", "earliest", "latest"]);
     let mut properties = vec![
-        ("auto.offset.reset", pick(rng, &["earliest", "earliest", "latest"])),
+        ("auto.offset.reset", reset),
         ("enable.auto.commit", pick(rng, &["true", "false"])),
         ("enable.auto.offset.store", pick(rng, &["true", "true", "false"])),
         ("isolation.level", pick(rng, &["read_committed", "read_uncommitted"])),
@@ -94,6 +95,11 @@ pub(super) fn script(rng: &mut Rng) -> Script {
     }
     for _ in 0..rng.u8(5..10) {
         rounds.push(round(rng, subscribes));
+        // Where a tail or a remembered beginning has been deleted, librdkafka resets, and with
+        // `latest` it then skips what the drop-in reads.
+        rounds.pop_if(|it| {
+            reset == "latest" && matches!(it.change, Some(Change::DeleteRecords { .. }))
+        });
         // With a leader that is out of date, librdkafka fails a query for offsets.
         if let Some(Change::MoveLeader { .. }) = rounds.last().and_then(|it| it.change) {
             rounds.push(Round { calls: vec![Call::Metadata], ..Round::default() });
@@ -154,7 +160,7 @@ fn change(rng: &mut Rng) -> Change {
     match rng.u8(..5) {
         0 => Change::MoveLeader { partition, broker },
         1 => Change::MoveGroupCoordinator(broker),
-        2 => Change::DeleteRecords { partition, before: rng.i64(1..3) },
+        2 => Change::DeleteRecords { partition, before: rng.i64(1..6) },
         _ => Change::AppendTransaction { partition, commits: rng.bool() },
     }
 }
@@ -213,8 +219,7 @@ fn starts(rng: &mut Rng) -> Vec<(i32, Start)> {
 }
 
 fn start(rng: &mut Rng) -> Start {
-    // A tail that is longer than the log starts at its beginning. librdkafka resets instead.
-    let (tail, at) = (Start::Tail(rng.i64(1..4)), Start::At(rng.i64(0..7)));
+    let (tail, at) = (Start::Tail(rng.i64(1..9)), Start::At(rng.i64(0..7)));
     pick(
         rng,
         &[

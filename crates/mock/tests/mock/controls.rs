@@ -204,3 +204,14 @@ fn it_runs_without_a_runtime_follows_a_move_and_stops_when_dropped() {
         assert!(peer.receive_frame().await.is_err());
     });
 }
+
+#[tokio::test]
+async fn a_port_that_is_not_listening_refuses_connections_until_it_is_again() {
+    let cluster = MockCluster::start(1).unwrap();
+    let address = cluster.address(1).unwrap();
+    let dial = || std::net::TcpStream::connect(&address).map(drop).map_err(|error| error.kind());
+    cluster.set_listening(1, false).unwrap();
+    assert_eq!(dial(), Err(ErrorKind::ConnectionRefused));
+    cluster.set_listening(1, true).unwrap();
+    assert_eq!(dial(), Ok(()));
+}

@@ -47,8 +47,7 @@ impl ClientInner {
                 ticks.tick().await;
                 loop {
                     ticks.tick().await;
-                    let statistics = collector.collect(events.len(), &mut complete);
-                    if let Ok(json) = serde_json::to_vec(&statistics) {
+                    if let Ok(json) = collector.report(events.len(), &mut complete) {
                         events.push(Event::Statistics(json));
                     }
                 }

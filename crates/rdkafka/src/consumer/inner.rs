@@ -173,15 +173,12 @@ impl ConsumerInner {
             it.consumer_lag_stored = lag(stored).unwrap_or(-1);
         }
 
-        let is_connected = statistics.brokers.values().any(|broker| broker.state == "UP");
         let join_state = match state.last_rebalance {
             _ if !state.is_subscribed() => "init",
             Some((super::rebalance::ASSIGN, _)) => "steady",
             _ => "wait-join",
         };
         statistics.cgrp = self.has_group.then(|| ConsumerGroup {
-            state: if is_connected { "up" } else { "query-coord" }.to_owned(),
-            stateage: 0,
             join_state: join_state.to_owned(),
             rebalance_age: state
                 .last_rebalance
@@ -189,6 +186,8 @@ impl ConsumerInner {
             rebalance_cnt: state.rebalances,
             rebalance_reason: state.last_rebalance.map_or("", |(reason, _)| reason).to_owned(),
             assignment_size: state.all().count() as i32,
+            // The collector knows the brokers, and so fills in the state.
+            ..ConsumerGroup::default()
         });
     }
 }

@@ -74,11 +74,27 @@ impl Collector {
         Self { kafka, blank, scheme, started, redial_time, ages, before }
     }
 
-    pub(crate) fn collect(
+    /// The report as JSON, which has a few more fields than the structs.
+    pub(crate) fn report(
         &mut self,
         unserved: usize,
         complete: impl FnOnce(&mut Statistics),
-    ) -> Statistics {
+    ) -> serde_json::Result<Vec<u8>> {
+        let mut json = serde_json::to_value(self.collect(unserved, complete))?;
+        for (name, topic) in json["topics"].as_object_mut().into_iter().flatten() {
+            topic["age"] = (self.ages.of(name, "topic", &"").as_millis() as u64).into();
+            for (_, partition) in topic["partitions"].as_object_mut().into_iter().flatten() {
+                // librdkafka keeps this misspelt twin for those who came to rely on it.
+                partition["commited_offset"] = partition["committed_offset"].clone();
+                for epoch in ["leader_epoch", "stored_leader_epoch", "committed_leader_epoch"] {
+                    partition[epoch] = (-1).into();
+                }
+            }
+        }
+        serde_json::to_vec(&json)
+    }
+
+    fn collect(&mut self, unserved: usize, complete: impl FnOnce(&mut Statistics)) -> Statistics {
         let metrics = self.kafka.metrics();
         let dialled = Vec::from_iter(metrics.brokers().iter().map(|broker| self.broker(broker)));
         let total = |metric: fn(&Broker) -> u64| dialled.iter().map(metric).sum::<u64>() as i64;
@@ -110,6 +126,8 @@ impl Collector {
 
         let mut millis = |field, state: &String| self.ages.of("", field, state).as_millis() as i64;
         if let Some(group) = &mut all.cgrp {
+            let is_connected = all.brokers.values().any(|broker| broker.state == "UP");
+            group.state = if is_connected { "up" } else { "query-coord" }.to_owned();
             group.stateage = millis("group", &group.state);
         }
         if let Some(eos) = &mut all.eos {

@@ -110,3 +110,12 @@ async fn a_wrong_password_is_reported_and_can_be_replaced() {
     let logs_in = async || consumer.fetch_metadata(None, Duration::from_secs(5)).is_ok();
     eventually("the new password to be used", logs_in).await;
 }
+
+#[tokio::test]
+async fn cipher_suites_may_be_named_as_openssl_names_them() {
+    let ca = path("ca.crt");
+    for suites in ["HIGH:!aNULL:!MD5", "ECDHE-RSA-AES256-GCM-SHA384:ECDHE-ECDSA-AES256-GCM-SHA384"]
+    {
+        assert_writes("TLS", &[SSL, ("ssl.ca.location", &ca), ("ssl.cipher.suites", suites)]).await;
+    }
+}

@@ -194,3 +194,13 @@ fn topics_on_the_blacklist_are_left_out_of_a_subscription() {
     assert_eq!(until("a message", || consumer.poll(POLL)?.ok()).topic(), wanted);
     assert_eq!(consumer.assignment().unwrap().count(), 1);
 }
+
+#[test]
+fn subscribing_again_starts_an_eager_member_from_its_commits() {
+    let topic = topic_holding(3);
+    let consumer = member(&topic);
+    expect_offsets(&consumer, 0..3);
+    consumer.commit(&at(&topic, Offset::Offset(1)), Sync).unwrap();
+    consumer.subscribe(&[&topic]).unwrap();
+    expect_offsets(&consumer, 1..3);
+}

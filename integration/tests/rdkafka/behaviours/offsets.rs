@@ -128,3 +128,36 @@ fn without_a_group_id_a_consumer_can_look_but_cannot_assign_subscribe_or_commit(
     let unknown_group = KafkaError::ConsumerCommit(RDKafkaErrorCode::UnknownGroup);
     assert_eq!(consumer.commit(&list, Sync), Err(unknown_group));
 }
+
+#[test]
+fn a_seek_leaves_the_stored_offset_until_the_next_message() {
+    let topic = topic_holding(10);
+    let consumer = assigned_to(&topic, &[MANUAL_COMMIT]);
+    expect_offsets(&consumer, 0..6);
+    consumer.seek(&topic, 0, Offset::Offset(2), PATIENCE).unwrap();
+    assert_eq!(only_offset(consumer.position()), Offset::Invalid);
+    assert_eq!(commit_stored(&consumer), Offset::Offset(6));
+}
+
+#[test]
+fn giving_up_a_partition_commits_a_position_that_is_behind_the_last_commit() {
+    let topic = topic_holding(10);
+    let consumer: BaseConsumer = in_group(&topic, &[]).create().unwrap();
+    consumer.assign(&at(&topic, Offset::Beginning)).unwrap();
+    expect_offsets(&consumer, 0..10);
+    consumer.commit(&at(&topic, Offset::Offset(10)), Sync).unwrap();
+    consumer.seek(&topic, 0, Offset::Offset(2), PATIENCE).unwrap();
+    expect_offsets(&consumer, 2..4);
+    consumer.unassign().unwrap();
+    drop(consumer);
+    assert_eq!(committed(&topic, &topic), Offset::Offset(4));
+}
+
+#[test]
+fn a_seek_to_the_stored_offset_is_refused() {
+    let topic = topic_holding(1);
+    let consumer = assigned_to(&topic, &[]);
+    expect_offsets(&consumer, 0..1);
+    let refusal = KafkaError::Seek("Local: Invalid argument or configuration".to_owned());
+    assert_eq!(consumer.seek(&topic, 0, Offset::Stored, PATIENCE), Err(refusal));
+}

@@ -2,14 +2,14 @@
 
 use integration::{Kafka, PATIENCE};
 use milena_mock::{Api, Fault};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext, Offset, Statistics};
 
 use super::faults::address_that_hangs_up;
 use super::support::{
     EVENTS, Notes, POLL, at, config, config_for, expect_offsets, faulty_cluster, in_group, topic,
-    until,
+    topic_holding, until,
 };
 
 const OFTEN: (&str, &str) = ("statistics.interval.ms", "50");
@@ -127,4 +127,36 @@ fn a_partition_has_many_batches_in_flight_without_idempotence() {
     assert_eq!((partition.msgs_inflight, partition.msgq_cnt + partition.xmit_msgq_cnt), (40, 0));
     held.release();
     producer.flush(PATIENCE).unwrap();
+}
+
+/// A context that keeps the JSON, as applications do that parse it themselves.
+type RawReports = Notes<serde_json::Value>;
+
+impl ClientContext for RawReports {
+    fn stats_raw(&self, json: &[u8]) {
+        self.push(serde_json::from_slice(json).unwrap());
+    }
+}
+
+impl ConsumerContext for RawReports {}
+
+#[test]
+fn a_member_of_a_group_is_up_and_its_json_has_the_fields_that_the_structs_lack() {
+    let topic = topic_holding(1);
+    let consumer: BaseConsumer<_> =
+        in_group(&topic, &[OFTEN]).create_with_context(RawReports::default()).unwrap();
+    consumer.subscribe(&[&topic]).unwrap();
+    expect_offsets(&consumer, 0..1);
+    consumer.commit_consumer_state(CommitMode::Sync).unwrap();
+    let json = until("the commit to show", || {
+        consumer.poll(POLL);
+        let json = consumer.context().all().pop()?;
+        (json["topics"][&topic]["partitions"]["0"]["commited_offset"] == 1).then_some(json)
+    });
+    assert_eq!([&json["cgrp"]["state"], &json["cgrp"]["join_state"]], ["up", "steady"]);
+    let topic = &json["topics"][&topic];
+    assert!(topic["age"].is_i64(), "{topic}");
+    for epoch in ["leader_epoch", "stored_leader_epoch", "committed_leader_epoch"] {
+        assert!(topic["partitions"]["0"][epoch].is_i64(), "{topic}");
+    }
 }

@@ -1,11 +1,14 @@
 //! Transactions whose coordinator forgets them or is slow.
 
-use integration::PATIENCE;
+use std::thread;
+use std::time::Duration;
+
+use integration::{Cluster, Kafka, PATIENCE};
 use milena_mock::{Api, Fault, MockCluster};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
-use super::support::{EVENTS, config_for, faulty_cluster, until};
+use super::support::{EVENTS, block_on, config_for, faulty_cluster, until};
 
 const INVALID_PRODUCER_ID_MAPPING: i16 = 49;
 const CONCURRENT_TRANSACTIONS: i16 = 51;
@@ -74,4 +77,33 @@ fn a_transaction_begins_at_once_after_an_abort_whatever_the_coordinator_is_doing
     unclear.release();
     producer.commit_transaction(PATIENCE).unwrap();
     assert_eq!(committed_values(&cluster), [b"kept"]);
+}
+
+#[test]
+fn a_producer_that_has_been_idle_until_kafka_forgot_it_goes_on_after_an_abort() {
+    const EXPIRY: Duration = Duration::from_secs(1);
+    let spec = || {
+        Cluster::spec()
+            .property("transactional.id.expiration.ms", &EXPIRY.as_millis().to_string())
+            .property("transaction.remove.expired.transaction.cleanup.interval.ms", "200")
+    };
+    let kafka = block_on(Kafka::named("forgetful", spec));
+    let topic = block_on(kafka.topic("idle", 1));
+    let producer: Transactional =
+        config_for(kafka.bootstrap(), &[("transactional.id", "idle")]).create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    let transact = || {
+        producer.begin_transaction()?;
+        producer.send(BaseRecord::to(&topic).key("k").payload("v")).map_err(|it| it.0)?;
+        producer.commit_transaction(PATIENCE)
+    };
+
+    // Only a transaction can tell that the id has expired, and each one renews it.
+    let refusal = until("the id to expire", || {
+        thread::sleep(2 * EXPIRY);
+        transact().err()
+    });
+    expect_abortable(Err(refusal), Code::InvalidProducerIdMapping);
+    producer.abort_transaction(PATIENCE).unwrap();
+    transact().unwrap();
 }
