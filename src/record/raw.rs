@@ -246,8 +246,8 @@ impl RawBatch {
         decompressor.decompress(compression, payload, max_size).map_err(|failure| {
             let (fault, cause) = match failure {
                 Failure::TooLarge => (
-                    "decompresses past the limit".to_owned(),
-                    io::Error::new(io::ErrorKind::OutOfMemory, format!("{max_size} bytes")),
+                    format!("decompresses past the limit of {max_size} bytes"),
+                    io::Error::new(io::ErrorKind::OutOfMemory, "its records were not read"),
                 ),
                 Failure::Malformed(cause) => (
                     format!("is not valid {}", codec::name(compression)),

@@ -205,7 +205,7 @@ fn a_bootstrap_address_that_hangs_up_is_no_error_while_another_works() {
     let first_polls = consumers.iter().map(|it| next(it).map(|message| message.offset()));
     let failed = first_polls.filter(|polled| *polled != Ok(0)).count();
     // On a busy machine, librdkafka now and then takes the hang-up for the end of all brokers.
-    assert!(failed <= if IS_DROPIN { 0 } else { 4 }, "{failed} consumers saw an error");
+    assert!(failed == 0 || (!IS_DROPIN && failed <= 4), "{failed} consumers saw an error");
     if IS_DROPIN {
         expect_silence(&consumers[0]);
         for consumer in &consumers {
