@@ -17,8 +17,9 @@ use crate::stage::Stage;
 
 /// How long the consumer is watched after the last thing that was expected of it.
 const AFTERMATH: Duration = Duration::from_millis(200);
-/// The same where an automatic commit may follow, which nothing announces.
-const AFTERMATH_OF_REVOKING: Duration = Duration::from_secs(1);
+/// The same where something may follow that nothing announces: an automatic commit, or a second
+/// member's search for the coordinator.
+const LONG_AFTERMATH: Duration = Duration::from_millis(1500);
 /// How long something that is expected may take, before the trace says that it never came.
 const EXPECTATION: Duration = Duration::from_secs(6);
 
@@ -123,8 +124,9 @@ impl Run<'_> {
             self.stage.note(call, result);
         }
         self.stage.cluster.clear_faults();
-        let revokes = round.calls.iter().any(Call::may_revoke);
-        self.poll_until(Self::is_done, if revokes { AFTERMATH_OF_REVOKING } else { AFTERMATH });
+        let is_long = round.calls.iter().any(Call::may_revoke)
+            || matches!(round.change, Some(Change::MoveGroupCoordinator(_)));
+        self.poll_until(Self::is_done, if is_long { LONG_AFTERMATH } else { AFTERMATH });
 
         self.stage.note("polled", std::mem::take(&mut self.seen));
         self.stage.note("told", std::mem::take(&mut *self.consumer.context().1.lock().unwrap()));

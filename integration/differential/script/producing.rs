@@ -129,12 +129,13 @@ fn common_properties(rng: &mut Rng) -> Properties {
 
 /// A transactional call, which may meet a coordinator that has moved or that refuses it.
 fn alone(rng: &mut Rng, call: Call, api: Api) -> Round {
-    // TRANSACTIONAL_ID_AUTHORIZATION_FAILED and INVALID_PRODUCER_EPOCH. The drop-in takes the second
-    // for the coordinator's own abort, at a timeout, and so its abort succeeds.
-    let refusals = if let Call::Abort = call { &[53][..] } else { &[53, 47] };
-    let codes = if rng.u8(..6) == 0 { refusals } else { &COORDINATOR_ERRORS };
+    let change = (rng.u8(..8) == 0).then(|| Change::MoveTransactionCoordinator(any_broker(rng)));
+    // INVALID_PRODUCER_EPOCH and TRANSACTIONAL_ID_AUTHORIZATION_FAILED. Only librdkafka believes
+    // the first from a former coordinator.
+    let refuses = change.is_none() && rng.u8(..6) == 0;
+    let codes = if refuses { &[47, 53][..] } else { &COORDINATOR_ERRORS };
     Round {
-        change: (rng.u8(..8) == 0).then(|| Change::MoveTransactionCoordinator(any_broker(rng))),
+        change,
         trouble: (rng.u8(..3) == 0).then(|| Trouble::among(rng, api, None, codes)),
         calls: vec![call],
     }
