@@ -23,22 +23,25 @@ const LONG_AFTERMATH: Duration = Duration::from_millis(1500);
 /// How long something that is expected may take, before the trace says that it never came.
 const EXPECTATION: Duration = Duration::from_secs(6);
 
-/// The rebalance callbacks in their order, and the others, whose order is up to timing.
 #[derive(Default)]
-struct Callbacks(Mutex<Vec<String>>, Mutex<BTreeSet<String>>);
+struct Callbacks {
+    rebalances: Mutex<Vec<String>>,
+    /// The order of these is up to timing.
+    others: Mutex<BTreeSet<String>>,
+}
 
 impl ClientContext for Callbacks {
     fn error(&self, error: KafkaError, _: &str) {
         let code = error.rdkafka_error_code();
         if !is_of_connection(&error) && code != Some(RDKafkaErrorCode::PartitionEOF) {
-            self.1.lock().unwrap().insert(format!("error {code:?}"));
+            self.others.lock().unwrap().insert(format!("error {code:?}"));
         }
     }
 }
 
 impl ConsumerContext for Callbacks {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        self.0.lock().unwrap().push(match rebalance {
+        self.rebalances.lock().unwrap().push(match rebalance {
             Rebalance::Assign(list) => format!("assign {:?}", entries(list)),
             Rebalance::Revoke(list) => {
                 format!("revoke {:?} lost={}", entries(list), consumer.assignment_lost())
@@ -48,7 +51,7 @@ impl ConsumerContext for Callbacks {
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
-        self.1.lock().unwrap().insert(format!("commit {result:?} {:?}", entries(offsets)));
+        self.others.lock().unwrap().insert(format!("commit {result:?} {:?}", entries(offsets)));
     }
 }
 
@@ -100,7 +103,8 @@ pub(super) fn run(stage: &mut Stage, config: &mut ClientConfig, rounds: &[Round]
 
     let callbacks = run.consumer.context().clone();
     drop((run.consumer, run.peer));
-    run.stage.note("close", (callbacks.0.lock().unwrap(), callbacks.1.lock().unwrap()));
+    run.stage
+        .note("close", (callbacks.rebalances.lock().unwrap(), callbacks.others.lock().unwrap()));
 }
 
 impl Run<'_> {
@@ -129,7 +133,8 @@ impl Run<'_> {
         self.poll_until(Self::is_done, if is_long { LONG_AFTERMATH } else { AFTERMATH });
 
         self.stage.note("polled", std::mem::take(&mut self.seen));
-        self.stage.note("told", std::mem::take(&mut *self.consumer.context().1.lock().unwrap()));
+        self.stage
+            .note("told", std::mem::take(&mut *self.consumer.context().others.lock().unwrap()));
         self.stage.note("position", self.consumer.position().map(|it| entries(&it)));
         self.stage.note("commits", self.stage.commits());
     }
@@ -178,7 +183,7 @@ impl Run<'_> {
     fn poll(&mut self) -> bool {
         while self.peer.as_ref().is_some_and(|peer| peer.poll(Duration::ZERO).is_some()) {}
         let polled = self.consumer.poll(Duration::from_millis(50));
-        let callbacks = std::mem::take(&mut *self.consumer.context().0.lock().unwrap());
+        let callbacks = std::mem::take(&mut *self.consumer.context().rebalances.lock().unwrap());
         let is_news = polled.is_some() || !callbacks.is_empty();
         if callbacks.iter().any(|it| it.starts_with("assign")) {
             self.behind.extend(0..PARTITIONS);
