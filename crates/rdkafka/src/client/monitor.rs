@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::oauth::Tokens;
 use super::{ClientInner, Event, Events};
 use crate::config::RDKafkaLogLevel;
-use crate::error::{RDKafkaErrorCode as Code, code_of};
+use crate::error::{RDKafkaErrorCode as Code, code_of, io_cause};
 use crate::statistics::{Collector, Statistics};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -146,8 +146,7 @@ impl BrokerErrors {
 fn code_of_failure(error: &milena::Error) -> Option<Code> {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotFound, UnexpectedEof};
 
-    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
-    match (error.kind(), cause) {
+    match (error.kind(), io_cause(error)) {
         (ErrorKind::Authentication | ErrorKind::Tls, _) => Some(code_of(error)),
         (ErrorKind::Connection, Some(NotFound)) => Some(Code::Resolve),
         (

@@ -4,7 +4,6 @@
 //! still damaged, it is reported and passed. A batch that cannot be decompressed may be sound, so it
 //! is never passed. As in librdkafka, it is fetched and reported again and again.
 
-use std::error::Error as _;
 use std::io;
 use std::sync::Arc;
 
@@ -12,12 +11,11 @@ use milena::consumer::Position;
 use milena::{Error, ErrorKind, TopicPartition};
 
 use super::inner::ConsumerInner;
-use crate::error::RDKafkaErrorCode as Code;
+use crate::error::{RDKafkaErrorCode as Code, io_cause};
 
 /// librdkafka's code for the error, if that is about an unreadable batch, and whether to pass it.
 fn classify(error: &Error) -> Option<(Code, bool)> {
-    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
-    match (error.kind(), cause) {
+    match (error.kind(), io_cause(error)) {
         (ErrorKind::CorruptData, None) => Some((Code::BadMessage, true)),
         (ErrorKind::CorruptData, Some(io::ErrorKind::Unsupported)) => {
             Some((Code::NotImplemented, true))

@@ -7,7 +7,7 @@ use std::ffi::NulError;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use translate::{CodeExt, code_of, delivery_code};
+pub(crate) use translate::{CodeExt, code_of, delivery_code, io_cause};
 
 pub use crate::types::RDKafkaErrorCode;
 use crate::types::{RDKafkaConfRes, RDKafkaRespErr};

@@ -1,5 +1,8 @@
 //! From milena's errors to librdkafka's codes.
 
+use std::error::Error as _;
+use std::io;
+
 use milena::{Error, ErrorKind};
 
 use super::{RDKafkaError, RDKafkaErrorCode as Code, Recovery};
@@ -15,6 +18,11 @@ pub(crate) fn code_of(error: &Error) -> Code {
         }
         (kind, None) => local_code(kind),
     }
+}
+
+/// The kind of I/O error behind it, which tells apart failures that have one kind in milena.
+pub(crate) fn io_cause(error: &Error) -> Option<io::ErrorKind> {
+    error.source()?.downcast_ref().map(io::Error::kind)
 }
 
 fn local_code(kind: ErrorKind) -> Code {
