@@ -108,6 +108,10 @@ fn under_the_gapless_guarantee_a_failed_message_ends_the_producer() {
     let (code, _) = until("the fatal error", || producer.client().fatal_error());
     assert_eq!(code, Code::GaplessGuarantee);
     // librdkafka can keep a message that it was about to retry, and then a flush never ends.
+    if IS_DROPIN {
+        producer.flush(PATIENCE).unwrap();
+        assert_eq!(reports.all().iter().filter(|it| it.error.is_some()).count(), 3);
+    }
     drop(producer);
     assert_eq!(reports.all()[0].error, None);
     assert_eq!(values(&cluster), ["a"]);
