@@ -21,11 +21,15 @@ use crate::workspace;
 /// The tests mostly wait, so more can run at once than a small machine has cores.
 const AT_ONCE: usize = 4;
 
-/// Tests that reach beyond loopback, each with the last series in which it does. The behaviour
-/// tests cover the same on a closed port.
+/// Tests that cannot be run here, each with the last series of which that holds.
 const LEFT_OUT: &[(&str, Series, &str)] = &[
+    // The behaviour tests cover these two on a closed port.
     ("admin::test_event_errors", Series::NEWEST, "it looks up a host name other than loopback"),
     ("::test_base_producer_timeout", Series::ALL[1], "it dials an address other than loopback"),
+    // It sends two records apart, and expects both to be fetched once one is. It also expects no
+    // wake-up at the start. On a busy machine the drop-in loses the first race, and rdkafka the
+    // second. The test of 0.40 has neither, and runs the same code.
+    ("_queue_nonempty_callback", Series::ALL[3], "it races with the consumer's fetches"),
 ];
 
 /// The loopback ports at which the tests expect to find nobody.
