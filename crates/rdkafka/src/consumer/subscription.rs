@@ -30,17 +30,17 @@ impl ConsumerInner {
         outcome.map_err(|error| code_of(&error))?;
         state.subscription = topics.iter().map(|&topic| topic.to_owned()).collect();
         if !client.config.flag("allow.auto.create.topics") {
-            self.report_missing_topics(client, names.into_iter().map(str::to_owned).collect());
+            self.report_missing_topics(names.into_iter().map(str::to_owned).collect());
         }
         Ok(())
     }
 
     /// Reports subscribed topics that do not exist. librdkafka does so at once, while milena first
     /// gives a new topic time to appear.
-    fn report_missing_topics(self: &Arc<Self>, client: &ClientInner, names: Vec<String>) {
-        let (inner, admin) = (self.clone(), client.admin.clone());
+    fn report_missing_topics(self: &Arc<Self>, names: Vec<String>) {
+        let inner = self.clone();
         self.runtime.spawn(async move {
-            for (name, outcome) in admin.describe_topics(names).await {
+            for (name, outcome) in inner.admin.describe_topics(names).await {
                 let mut state = inner.state();
                 if outcome.is_err_and(|error| error.kind() == ErrorKind::UnknownTopic)
                     && state.subscription.contains(&name)
