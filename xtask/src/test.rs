@@ -65,10 +65,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let left_out = left_out(&args.version)?;
     let deadline = deadline::cargo_option()?;
 
+    // The first binary that fails ends the run, so that the end of the log names the test.
+    //
     // Cargo unifies features across the packages of one command. Keeping `integration` in a command
     // of its own means that its C libraries cannot stand in for the pure-Rust code under test.
     if !args.kafka_only {
-        execute(cargo(&["test", &deadline, "--no-fail-fast", "--"]).args(&args.filters))?;
+        execute(cargo(&["test", &deadline, "--"]).args(&args.filters))?;
     }
 
     // `--tests` selects the same features as `cargo test`, so that nothing is compiled twice.
@@ -92,7 +94,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 /// Runs the `integration` package's tests. Further arguments go to the test binaries.
 pub(crate) fn kafka_tests(deadline: &str, targets: &[&str]) -> Command {
     let threads = env::var_os("RUST_TEST_THREADS").unwrap_or(KAFKA_TEST_THREADS.into());
-    let mut command = cargo(&["test", deadline, "--package", "integration", "--no-fail-fast"]);
+    let mut command = cargo(&["test", deadline, "--package", "integration"]);
     command.args(targets).arg("--").env("RUST_TEST_THREADS", threads);
     command
 }
