@@ -57,6 +57,11 @@ pub struct Child {
 impl Child {
     /// Starts the child. Call it from the test's own body, not from a spawned task.
     pub fn spawn(args: &[&str]) -> Self {
+        Self::spawn_with(args, &[])
+    }
+
+    /// Like [`spawn`](Self::spawn), with more variables in its environment.
+    pub fn spawn_with(args: &[&str], variables: &[(&str, &str)]) -> Self {
         assert!(env::var_os(ARGS_VARIABLE).is_none(), "a child must return at `child::args()`");
         // The harness names each thread after the test that it runs.
         let thread = thread::current();
@@ -64,6 +69,7 @@ impl Child {
         let mut process = Command::new(env::current_exe().expect("cannot find the test program"))
             .args([test.expect("this is not a test's own thread"), "--exact", "--nocapture"])
             .env(ARGS_VARIABLE, serde_json::json!(args).to_string())
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

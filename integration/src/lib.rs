@@ -10,7 +10,7 @@
 //! | run milena in a process that can be killed | [`child`], [`milena_command`] |
 //! | cut milena's connections | [`Cutter`] |
 //! | allow for an older broker | [`release`] |
-//! | wait | [`eventually`], [`in_time`] |
+//! | wait | [`eventually`], [`in_time`], [`output_of`] |
 
 pub mod child;
 pub mod java;
@@ -29,7 +29,7 @@ mod wait;
 use std::path::{Path, PathBuf};
 
 pub use cluster::Cluster;
-pub use command::milena_command;
+pub use command::{milena_command, output_of};
 pub use cutter::Cutter;
 pub use kafka::{Kafka, PartitionState, unique};
 pub use kafka_launcher::{Listener, Spec};

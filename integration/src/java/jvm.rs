@@ -100,6 +100,13 @@ fn dispatch(mut line: Value) {
     }
 }
 
+/// The folder of the compiled `integration/java`, for a broker that is to use a class from it.
+pub fn classes() -> PathBuf {
+    Distribution::get(DEFAULT_VERSION)
+        .and_then(|kafka| compile(&kafka))
+        .expect("cannot compile the Java peer")
+}
+
 fn launch(log: &Path) -> Result<Child> {
     // The newest client, whichever release the brokers run.
     let kafka = Distribution::get(DEFAULT_VERSION)?;

@@ -9,6 +9,7 @@ mod jvm;
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
+pub use jvm::classes;
 use serde_json::{Value, json};
 
 use crate::member::History;

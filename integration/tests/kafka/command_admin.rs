@@ -1,13 +1,13 @@
 //! The command's `topics`, `groups` and `cluster` on real Kafka.
 
-use integration::{Kafka, Message, eventually, in_time, java, milena_command, unique};
+use integration::{Kafka, Message, eventually, java, milena_command, output_of, unique};
 use serde_json::{Value, json};
 
 /// The one object that the command prints, or else its standard error.
 async fn milena(kafka: &Kafka, words: &str) -> Result<Value, String> {
     let mut command = milena_command();
     command.args(words.split_whitespace()).arg("--json").env("KAFKA_BROKERS", kafka.bootstrap());
-    let output = in_time("the command", command.output()).await.unwrap();
+    let output = output_of(&mut command).await;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into_owned());
     }

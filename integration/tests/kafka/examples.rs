@@ -188,7 +188,7 @@ async fn the_sink_has_each_record_once() {
 async fn the_join_has_no_miss() {
     if let Some(args) = child::args() {
         let kafka = impatient_client().build().unwrap();
-        let consumer = kafka.key_ordered_consumer(&args[0]).topics([&args[1]]).lanes(8);
+        let consumer = kafka.key_ordered_consumer(&args[0]).topics([&args[1]]).lanes(32);
         return drop(join::serve(&kafka, consumer, &args[2], &args[3]).await.unwrap());
     }
     const CLICKS: u64 = 40_000;
