@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Result;
 
+use crate::clock::command_ahead;
 use crate::{Listener, Spec, run};
 
 /// The extension that fits a certificate to a broker on loopback.
@@ -23,10 +23,18 @@ pub struct Certificates(PathBuf);
 pub struct Certificate<'a> {
     /// The name of the certificate that signs it. With none, it signs itself.
     pub issuer: Option<&'a str>,
-    /// As in an OpenSSL configuration file.
+    /// As `openssl req -subj` takes it. With none, the certificate's name is its common name.
+    pub subject: Option<&'a str>,
+    /// As in an OpenSSL configuration file. With none, OpenSSL before 3.2 writes X.509 v1.
     pub extensions: &'a str,
-    /// The size of its RSA key. With none, the key is on P-256.
+    /// The size of its RSA key. With none, `key` decides.
     pub rsa_bits: Option<u32>,
+    /// As `openssl req -newkey` takes it.
+    pub key: &'a str,
+    /// More options of `openssl x509`.
+    pub signing: &'a str,
+    /// How long ago it is issued.
+    pub age_in_days: i32,
     /// How long it lasts. With 0 it expires within a second.
     pub days: u32,
 }
@@ -34,7 +42,16 @@ pub struct Certificate<'a> {
 impl<'a> Certificate<'a> {
     /// A CA: a root, or an intermediate under `issuer`.
     pub fn authority(issuer: Option<&'a str>) -> Self {
-        Self { issuer, extensions: "basicConstraints=critical,CA:TRUE", rsa_bits: None, days: 2 }
+        Self {
+            issuer,
+            subject: None,
+            extensions: "basicConstraints=critical,CA:TRUE",
+            rsa_bits: None,
+            key: "ec -pkeyopt ec_paramgen_curve:P-256",
+            signing: "",
+            age_in_days: 0,
+            days: 2,
+        }
     }
 
     /// For a broker on loopback, or for a client.
@@ -59,17 +76,24 @@ impl Certificates {
 
     /// Runs a command, given as words, in the folder.
     pub fn run(&self, line: &str) -> Result<String> {
-        let mut words = line.split_whitespace();
-        run(Command::new(words.next().unwrap_or_default()).args(words).current_dir(&self.0))
+        self.run_days_ahead(0, line)
     }
 
-    /// Makes a key, and a certificate for it whose common name is `name`.
+    /// Like [`run`](Self::run), with a clock that is that many days ahead.
+    pub fn run_days_ahead(&self, days: i32, line: &str) -> Result<String> {
+        let mut words = line.split_whitespace();
+        let mut command = command_ahead(days * 24 * 3600, words.next().unwrap_or_default());
+        run(command.args(words).current_dir(&self.0))
+    }
+
+    /// Makes a key, and a certificate for it.
     pub fn issue(&self, name: &str, certificate: Certificate<'_>) -> Result<()> {
-        let Certificate { issuer, extensions, rsa_bits, days } = certificate;
-        let key = match rsa_bits {
-            Some(bits) => format!("rsa:{bits}"),
-            None => "ec -pkeyopt ec_paramgen_curve:P-256".to_owned(),
-        };
+        let Certificate { issuer, subject, extensions, rsa_bits, key, signing, age_in_days, days } =
+            certificate;
+        let key = rsa_bits.map_or(key.to_owned(), |bits| format!("rsa:{bits}"));
+        let subject = subject.map_or(format!("/CN={name}"), str::to_owned);
+        let extend =
+            if extensions.is_empty() { String::new() } else { format!("-extfile {name}.ext") };
         let signer = match issuer {
             Some(issuer) => format!("-CA {issuer}.crt -CAkey {issuer}.key"),
             None => format!("-signkey {name}.key"),
@@ -77,14 +101,17 @@ impl Certificates {
         let file = |extension: &str| self.0.join(format!("{name}.{extension}"));
         fs::write(file("ext"), extensions)?;
         self.run(&format!(
-            "openssl req -new -newkey {key} -nodes -subj /CN={name} -keyout {name}.key \
+            "openssl req -new -newkey {key} -nodes -subj {subject} -keyout {name}.key \
              -out {name}.csr"
         ))?;
-        self.run(&format!(
-            "openssl x509 -req -in {name}.csr {signer} -set_serial {} -days {days} \
-             -extfile {name}.ext -out {name}.crt",
-            fastrand::u32(1..)
-        ))?;
+        self.run_days_ahead(
+            -age_in_days,
+            &format!(
+                "openssl x509 -req -in {name}.csr {signer} -set_serial {} -days {days} \
+                 {signing} {extend} -out {name}.crt",
+                fastrand::u32(1..)
+            ),
+        )?;
 
         let chain = match issuer {
             Some(issuer) => {

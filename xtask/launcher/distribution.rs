@@ -37,7 +37,8 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// Finds a release in the cache, or fetches it there.
+    /// Finds a release in the cache, or fetches it there. It is fetched again if the list of jars
+    /// has changed.
     pub fn get(version: &str) -> Result<Self> {
         let release = Release::of(version)?;
         check_java()?;
@@ -48,7 +49,7 @@ impl Distribution {
         lock.lock()?;
 
         let jars = dir.join("jars");
-        if !jars.exists() {
+        if !fs::read_to_string(jars.join("pom.xml")).is_ok_and(|fetched| fetched == POM) {
             run(Command::new("mvn").arg("--version")).context(HOW_TO_INSTALL)?;
             eprintln!("fetching Apache Kafka {version} into {}", dir.display());
             fs::write(dir.join("pom.xml"), POM)?;
@@ -63,6 +64,10 @@ impl Distribution {
                 .arg(format!("-Dkafka.version={version}"))
                 .arg(format!("-DoutputDirectory={}", partial.display())))
             .with_context(|| format!("cannot fetch Apache Kafka {version} with Maven"))?;
+            fs::write(partial.join("pom.xml"), POM)?;
+            if jars.exists() {
+                fs::remove_dir_all(&jars)?;
+            }
             fs::rename(partial, &jars)?;
         }
         Ok(Self { jars, release })

@@ -10,8 +10,10 @@
 //! ```
 
 mod certificates;
+mod clock;
 mod cluster;
 mod distribution;
+mod kdc;
 mod kraft;
 mod node;
 mod port;
@@ -26,6 +28,7 @@ mod zookeeper;
 pub use certificates::{Certificate, Certificates, LOOPBACK};
 pub use cluster::{Cluster, stop_detached};
 pub use distribution::{Distribution, cache_dir};
+pub use kdc::{Kdc, Realm};
 pub use process::{run, signal};
 pub use release::Release;
 pub use spec::{Listener, Spec};

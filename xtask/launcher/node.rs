@@ -83,8 +83,9 @@ impl Node {
         };
         let is_zookeeper = kafka.release.uses_zookeeper() && !self.is_broker();
         let main = if is_zookeeper { zookeeper::MAIN_CLASS } else { "kafka.Kafka" };
-        java.args(LOGGING).args(zookeeper::JVM_OPTIONS);
-        java.args(["-cp", &kafka.class_path(), main]).arg(self.properties_file());
+        java.args(LOGGING).args(zookeeper::JVM_OPTIONS).args(&spec.jvm_options);
+        java.args(["-cp", &(kafka.class_path() + &spec.more_class_path), main])
+            .arg(self.properties_file());
 
         let child = self.process.insert(process::spawn(&java, &self.log_file(), life)?);
         Ok(fs::write(self.dir.join(PID_FILE), child.id().to_string())?)

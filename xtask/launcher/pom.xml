@@ -28,6 +28,12 @@
           <artifactId>kafka-tools</artifactId>
           <version>${kafka.version}</version>
         </dependency>
+        <!-- The Java peer logs in with Strimzi's handler beside milena. -->
+        <dependency>
+          <groupId>io.strimzi</groupId>
+          <artifactId>kafka-oauth-client</artifactId>
+          <version>0.17.1</version>
+        </dependency>
       </dependencies>
     </profile>
     <!-- The ZooKeeper client of Kafka before 2.4 cannot resolve an address under Java 14 or later. -->

@@ -22,6 +22,9 @@ pub struct Spec {
     pub(crate) features: Vec<String>,
     /// Each SCRAM user's name and password.
     pub(crate) users: Vec<(String, String)>,
+    /// What follows Kafka's own jars, with a colon in front of each entry.
+    pub(crate) more_class_path: String,
+    pub(crate) jvm_options: Vec<String>,
     pub(crate) for_throughput: bool,
     /// The first broker's id and plaintext port, if they are not left to the launcher.
     pub(crate) first: Option<(i32, u16)>,
@@ -45,6 +48,8 @@ impl Spec {
             listeners: Vec::new(),
             features: Vec::new(),
             users: Vec::new(),
+            more_class_path: String::new(),
+            jvm_options: Vec::new(),
             for_throughput: false,
             first: None,
         }
@@ -71,6 +76,12 @@ impl Spec {
     /// Adds a listener on a free port. Configure it with `listener.name.NAME.*` properties.
     pub fn listener(mut self, listener: Listener) -> Self {
         self.listeners.push(listener);
+        self
+    }
+
+    /// Lets the brokers load classes from this folder too.
+    pub fn class_path(mut self, folder: &Path) -> Self {
+        self.more_class_path += &format!(":{}", folder.display());
         self
     }
 
