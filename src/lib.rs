@@ -51,6 +51,7 @@ mod cluster;
 mod config;
 mod copy_to;
 mod error;
+mod file;
 mod group_metadata;
 mod group_offset;
 mod net;

@@ -173,7 +173,8 @@ impl Refresher {
         if let Err(error) = &update {
             // Once per outage, since the refresh is retried every second or so.
             if self.context.metadata().last_error.is_none() {
-                tracing::warn!(%error, "cannot read the cluster's metadata; retrying");
+                let next = if error.is_retriable() { "; retrying" } else { "" };
+                tracing::warn!(%error, "cannot read the cluster's metadata{next}");
             }
         } else {
             self.context.dialer.meters().metadata_read(Instant::now());

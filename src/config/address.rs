@@ -15,8 +15,12 @@ pub(crate) struct Address {
 impl Address {
     /// Reads `host`, `host:port`, `[::1]:port` or a bare IPv6 literal.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_or(text, DEFAULT_PORT)
+    }
+
+    pub(crate) fn parse_or(text: &str, default_port: u16) -> Result<Self, String> {
         if text.parse::<Ipv6Addr>().is_ok() {
-            return Ok(Self { host: text.to_owned(), port: DEFAULT_PORT });
+            return Ok(Self { host: text.to_owned(), port: default_port });
         }
         // The error does not quote the text, which may hold a password.
         if text.contains('@') {
@@ -27,7 +31,7 @@ impl Address {
             Some((host, port)) if !text.ends_with(']') => {
                 (host, port.parse().ok().filter(|&port| port != 0).ok_or_else(invalid)?)
             }
-            _ => (text, DEFAULT_PORT),
+            _ => (text, default_port),
         };
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(literal) if literal.contains(':') => literal,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Key;
 use super::address::BrokerList;
+use super::{Key, bounded};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -167,8 +167,13 @@ pub(super) const KEYS: &[Key<ClientSettings>] = &[
     Key {
         names: &["metadata.max.age.ms", "topic.metadata.refresh.interval.ms"],
         default: "300000",
-        about: "How often metadata is read when nothing fails, to find new topics and partitions.",
-        apply: |s, v| v.millis().map(|time| s.metadata_max_age = time),
+        about: "How often metadata is read when nothing fails, to find new topics and partitions. \
+                -1 is never.",
+        apply: |s, v| {
+            s.metadata_max_age =
+                if v.text() == "-1" { bounded(Duration::MAX) } else { v.millis()? };
+            Ok(())
+        },
     },
     Key {
         names: &["topic.metadata.propagation.max.ms"],

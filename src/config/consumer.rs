@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use regex_lite::Regex;
 
-use super::Key;
+use super::{Key, Value};
 use crate::error::{Error, Result};
 
 /// Where a consumer starts when a partition has no committed offset, or its position is outside
@@ -279,5 +279,17 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
         default: "false",
         about: "Send an event whenever the consumer reaches the end of a partition.",
         apply: |settings, value| value.bool().map(|on| settings.end_of_partition_events = on),
+    },
+    Key {
+        names: &["topic.blacklist"],
+        default: "",
+        about: "Comma-separated regular expressions. A subscription leaves out each topic in whose \
+                name one of them is found.",
+        apply: |settings, value| {
+            let patterns = Vec::from_iter(value.list().map(Value::text));
+            let regex = (!patterns.is_empty()).then(|| Regex::new(&patterns.join("|")));
+            settings.excluded_topics = regex.transpose().map_err(|error| error.to_string())?;
+            Ok(())
+        },
     },
 ];

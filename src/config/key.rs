@@ -36,10 +36,15 @@ pub(super) fn names<S>(keys: &'static [Key<S>]) -> impl Iterator<Item = &'static
 }
 
 pub(super) fn unknown(name: &str, known: impl Iterator<Item = &'static str>) -> Error {
+    let max_edits = name.len().min(100).div_ceil(3);
+    unknown_like(name, nearest(&dotted(name), known, max_edits))
+}
+
+pub(super) fn unknown_like(name: &str, known: Option<&str>) -> Error {
     let name: String = name.chars().take(100).collect();
     let error = Error::config(format!("unknown property {name:?}"));
-    match nearest(&dotted(&name), known, name.len().div_ceil(3)) {
-        Some(nearest) => error.advise(format_args!("did you mean {nearest:?}?")),
+    match known {
+        Some(known) => error.advise(format_args!("did you mean {known:?}?")),
         None => error,
     }
 }
@@ -121,9 +126,15 @@ impl<'a> Value<'a> {
     }
 
     fn expected(self, what: impl Display) -> String {
-        let shown: String = self.text().chars().take(100).collect();
-        format!("expected {what}, not {shown:?}")
+        format!("expected {what}, not {}", quoted_start(self.text()))
     }
+}
+
+/// Only a value's first word is shown. Where a line has lost its end, the next may hold a secret.
+pub(crate) fn quoted_start(text: &str) -> String {
+    let start: String =
+        text.chars().take(100).take_while(|c| !c.is_whitespace() && *c != '=').collect();
+    format!("{start:?}{}", if start.len() < text.len() { " and more" } else { "" })
 }
 
 /// Cuts a caller's time to the 24 days that the protocol's milliseconds can hold, which also keeps

@@ -4,13 +4,16 @@ mod address;
 mod client;
 mod compression;
 mod consumer;
+mod foreign;
 mod group;
 mod ignored;
 mod key;
 mod producer;
 mod properties;
 mod reference;
+mod secret;
 mod security;
+mod security_keys;
 mod sources;
 
 pub(crate) use address::Address;
@@ -20,10 +23,12 @@ pub(crate) use consumer::ConsumerSettings;
 pub use consumer::{Guarantee, Isolation, ResetPolicy};
 pub use group::GroupProtocol;
 pub(crate) use group::{GroupSettings, Strategy};
-pub(crate) use key::{Key, Value, bounded, wire_millis};
+pub(crate) use key::{Key, Value, bounded, quoted_start, wire_millis};
 pub(crate) use producer::ProducerSettings;
 pub use producer::{Acks, KeyHash, Unkeyed};
-pub(crate) use security::{Properties, Secret};
+pub(crate) use properties::decode as decode_text;
+pub(crate) use secret::Secret;
+pub(crate) use security::Properties;
 
 use crate::error::{Error, Result};
 
@@ -82,13 +87,28 @@ impl Config {
         self.set(key, value)
     }
 
+    fn knows(key: &str) -> bool {
+        let key = without_topic_prefix(key);
+        Self::names().any(|name| name == key)
+    }
+
     /// Sets one property. An unknown key or a bad value is an error that says what is accepted.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.trim();
-        match self.apply(key, Value::new(value)) {
+        match self.apply(without_topic_prefix(key), Value::new(value)) {
             Ok(true) => Ok(()),
             Ok(false) => Err(key::unknown(key, Self::names())),
             Err(problem) => Err(Error::config(format!("{key}: {problem}"))),
         }
     }
+}
+
+/// librdkafka lets the properties that it keeps for each topic be written with `topic.` in front.
+fn without_topic_prefix(key: &str) -> &str {
+    const FOR_EACH_TOPIC: &str = "acks auto.commit.enable auto.offset.reset compression.codec \
+        compression.level compression.type consume.callback.max.messages delivery.timeout.ms \
+        message.timeout.ms offset.store.method offset.store.path offset.store.sync.interval.ms \
+        partitioner produce.offset.report queuing.strategy request.required.acks";
+    let is_for_each_topic = |rest: &&str| FOR_EACH_TOPIC.split(' ').any(|name| name == *rest);
+    key.strip_prefix("topic.").filter(is_for_each_topic).unwrap_or(key)
 }

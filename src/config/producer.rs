@@ -239,6 +239,12 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
         apply: |s, v| v.bool().map(|on| s.allow_reordering = on),
     },
     Key {
+        names: &["enable.gapless.guarantee"],
+        default: "false",
+        about: "A batch that fails ends the producer, so that nothing is written behind the gap.",
+        apply: |s, v| v.bool().map(|on| s.gapless = on),
+    },
+    Key {
         names: &["compression.type", "compression.codec"],
         default: "none",
         about: "`none`, `gzip`, `snappy`, `lz4` or `zstd`.",
@@ -246,6 +252,10 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
             use Compression::{Gzip, Lz4, None, Snappy, Zstd};
             let codecs =
                 [("none", None), ("gzip", Gzip), ("snappy", Snappy), ("lz4", Lz4), ("zstd", Zstd)];
+            // With this, a topic in librdkafka takes the client's codec.
+            if v.text() == "inherit" {
+                return Ok(());
+            }
             v.choice(&codecs).map(|codec| s.compression = codec)
         },
     },
@@ -362,6 +372,25 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
         apply: |s, v| v.choice(PARTITIONERS).map(|rule| (s.key_hash, s.unkeyed) = rule),
     },
     Key {
+        names: &["partitioner.class"],
+        default: "",
+        about: "Java's `RoundRobinPartitioner`, `UniformStickyPartitioner` or \
+                `DefaultPartitioner`. Another class is an error, as it would place records elsewhere.",
+        apply: |s, v| {
+            let class = v.text().strip_prefix("org.apache.kafka.clients.producer.");
+            (s.key_hash, s.unkeyed) = match class {
+                _ if v.text().is_empty() => return Ok(()),
+                Some("RoundRobinPartitioner") => (KeyHash::Ignore, Unkeyed::RoundRobin),
+                Some("UniformStickyPartitioner") => (KeyHash::Ignore, Unkeyed::Sticky),
+                Some("internals.DefaultPartitioner") => (KeyHash::Murmur2, Unkeyed::Sticky),
+                _ => {
+                    return Err("that Java class cannot run here; write it as a Partitioner".into());
+                }
+            };
+            Ok(())
+        },
+    },
+    Key {
         names: &["partitioner.ignore.keys"],
         default: "false",
         about: "Places every record as if it had no key.",
@@ -400,5 +429,13 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
         default: "60000",
         about: "How long a transaction may stay open before its coordinator aborts it.",
         apply: |s, v| v.millis().map(|time| s.transaction_timeout = time),
+    },
+    Key {
+        names: &["transaction.two.phase.commit.enable"],
+        default: "false",
+        about: "Only `false` is accepted: there is no two-phase commit.",
+        apply: |_, v| {
+            if v.bool()? { Err("two-phase commit is not supported".into()) } else { Ok(()) }
+        },
     },
 ];

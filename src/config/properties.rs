@@ -14,8 +14,9 @@ pub(super) struct Entry {
 /// Java has no such keys, so their values were not written with its escapes.
 const VERBATIM_KEYS: [&str; 2] = ["sasl.username", "sasl.password"];
 
-/// Reads UTF-8, UTF-16 behind a byte order mark, or else Latin-1, which is Java's own.
-pub(super) fn decode(bytes: &[u8]) -> String {
+/// Reads UTF-8, UTF-16 behind a byte order mark, or else Latin-1, which is Java's own. The mark
+/// is left out.
+pub(crate) fn decode(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
         String::from_utf16_lossy(&units)
@@ -24,14 +25,14 @@ pub(super) fn decode(bytes: &[u8]) -> String {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
         _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
+            Ok(text) => text.trim_start_matches('\u{feff}').to_owned(),
             Err(_) => bytes.iter().copied().map(char::from).collect(),
         },
     }
 }
 
-/// The error is the number of a line that is no entry. Its text may be part of a secret.
-pub(super) fn parse(text: &str) -> Result<Vec<Entry>, usize> {
+/// An error is the number of a line that is no entry. Its text may be part of a secret.
+pub(super) fn parse(text: &str) -> Vec<Result<Entry, usize>> {
     let text = text.replace("\r\n", "\n");
     // Joined files have byte order marks in the middle, and DOS tools end a file with Ctrl-Z.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}');
@@ -42,7 +43,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, usize> {
         if line.is_empty() || line.starts_with(['#', '!']) {
             continue;
         }
-        let (key, value) = split(line).ok_or(number)?;
+        let Some((key, value)) = split(line) else {
+            entries.push(Err(number));
+            continue;
+        };
         let mut value = value.to_owned();
         if !VERBATIM_KEYS.contains(&key) && !is_windows_path(&value) {
             let mut last = value.as_str();
@@ -54,9 +58,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, usize> {
             joined.push_str(last);
             value = unescape(&joined).unwrap_or(joined);
         }
-        entries.push(Entry { line: number, key: key.to_owned(), value });
+        entries.push(Ok(Entry { line: number, key: key.to_owned(), value }));
     }
-    Ok(entries)
+    entries
 }
 
 /// Java also allows `key: value` and `key value`.
@@ -110,7 +114,11 @@ mod tests {
     use super::*;
 
     fn pairs(text: &str) -> Vec<String> {
-        parse(text).unwrap().iter().map(|entry| format!("{}={}", entry.key, entry.value)).collect()
+        parse(text)
+            .into_iter()
+            .map(Result::unwrap)
+            .map(|entry| format!("{}={}", entry.key, entry.value))
+            .collect()
     }
 
     #[test]
@@ -118,7 +126,7 @@ mod tests {
         let text =
             "\u{feff}# note\r\n\r\n a.b = 1 \r\n! note\\\r\nc: x \\ \r\n   y\r\nd.e 3\rf=\r\n";
         assert_eq!(pairs(text), ["a.b=1", "c=x y", "d.e=3", "f="]);
-        assert_eq!(parse(text).unwrap()[2].line, 7);
+        assert_eq!(parse(text)[2].as_ref().unwrap().line, 7);
     }
 
     #[test]
@@ -151,8 +159,7 @@ mod tests {
 
     #[test]
     fn a_line_that_is_no_entry_is_named() {
-        assert_eq!(parse("a=1\nhunter2\n"), Err(2));
-        assert_eq!(parse("=1"), Err(1));
+        assert_eq!(parse("a=1\nhunter2\n=1")[1..], [Err(2), Err(3)]);
     }
 
     proptest::proptest! {
@@ -160,9 +167,8 @@ mod tests {
         fn any_bytes_parse_or_fail(bytes: Vec<u8>, text in r"[a.=:\\u0-9 \n\ré#]*") {
             for text in [decode(&bytes), text] {
                 let lines = text.matches(['\n', '\r']).count() + 1;
-                match parse(&text) {
-                    Ok(entries) => assert!(entries.len() <= lines),
-                    Err(line) => assert!(line <= lines),
+                for entry in parse(&text) {
+                    assert!(entry.map_or_else(|line| line, |entry| entry.line) <= lines);
                 }
             }
         }

@@ -204,7 +204,7 @@ impl Dialer {
         let (versions, version) = negotiate(&mut channel, attempt, version).await?;
         self.brokers_check_ids.store(versions.pick::<IdentityRequest>().is_ok(), Relaxed);
 
-        attempt.stage = "authenticating";
+        attempt.stage = "authenticating, or getting the credentials for it";
         let session = match &self.security.sasl {
             Some(sasl) => {
                 let rng = lock(&self.rng).fork();
@@ -262,14 +262,21 @@ impl Dialer {
     async fn encrypt(&self, stream: Stream, attempt: &mut Attempt<'_>) -> Result<Stream> {
         let Some(tls) = &self.security.tls else { return Ok(stream) };
         attempt.stage = "setting up TLS";
-        let outcome = tls.connect(&attempt.endpoint.address.host, stream).await;
-        if let Err(error) = &outcome
-            && self.mismatch_detector.may_be_mismatch(error)
-            && let Ok(stream) = self.open(attempt).await
-        {
+        let host = &attempt.endpoint.address.host;
+        let error = match tls.connect(host, stream).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => error,
+        };
+        let was_closed = self.mismatch_detector.may_be_mismatch(&error);
+        if was_closed && let Ok(stream) = self.open(attempt).await {
             super::mismatch::check_not_plaintext(stream, attempt.meter).await?;
         }
-        outcome
+        if (was_closed || super::tls::is_disagreement(&error))
+            && let Ok(stream) = self.open(attempt).await
+        {
+            tls.check_algorithm(host, stream).await?;
+        }
+        Err(error)
     }
 }
 

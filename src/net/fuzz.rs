@@ -70,5 +70,6 @@ fn files() -> Vec<Vec<u8>> {
 
 fn configure(file: &[u8]) -> bool {
     let mut config = Config::new();
-    config.load_bytes(file).is_ok() && SecurityChoices::default().resolve(&config).is_ok()
+    config.load_bytes(file, "fuzz".as_ref()).is_ok()
+        && SecurityChoices::default().resolve(&config).is_ok()
 }

@@ -14,6 +14,8 @@ mod connector;
 mod dialer;
 mod driver;
 mod frames;
+#[cfg(feature = "oidc")]
+mod http;
 mod identity;
 mod mismatch;
 mod monitor;

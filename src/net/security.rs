@@ -65,9 +65,21 @@ impl Protocol {
 impl SecurityChoices {
     pub(crate) fn resolve(self, config: &Config) -> Result<Security> {
         let mut properties = config.security.clone();
-        let protocol = self.protocol(properties.take_text("security.protocol"))?;
+        let stated = properties.take_text("security.protocol");
+        let (is_stated, protocol) = (stated.is_some(), self.protocol(stated)?);
         for prefix in &config.client.bootstrap.schemes {
             protocol.check_prefix(prefix)?;
+        }
+        if let Some((setting, protection)) = properties.unmet(protocol.tls, protocol.sasl) {
+            let conflict = format!(
+                "{setting} asks for {protection}, but security.protocol is {}",
+                protocol.name()
+            );
+            if !is_stated {
+                return Err(Error::config(conflict)
+                    .advise("set that, since no Kafka client reads the other"));
+            }
+            tracing::warn!("{conflict}");
         }
 
         #[cfg(not(feature = "tls"))]
@@ -79,7 +91,9 @@ impl SecurityChoices {
         let tls = (protocol.tls)
             .then(|| self.tls.unwrap_or_default().with_properties(&mut properties))
             .transpose()?;
-        let sasl = protocol.sasl.then(|| Sasl::resolve(self.sasl, &mut properties)).transpose()?;
+        let brokers = &config.client.bootstrap.addresses;
+        let sasl = protocol.sasl.then(|| Sasl::resolve(self.sasl, &mut properties, brokers));
+        let sasl = sasl.transpose()?;
 
         if let Some(name) = properties.left_over() {
             return Err(unused(name, protocol, sasl.as_ref()));
@@ -116,7 +130,8 @@ fn unused(name: &str, protocol: Protocol, sasl: Option<&Sasl>) -> Error {
         _ if needed != protocol => format!(
             "security.protocol is {}; set that to {}, or remove it",
             protocol.name(),
-            needed.name()
+            // The choice that sends a password in the clear does not come first.
+            if needed.tls { needed.name() } else { "SASL_SSL or SASL_PLAINTEXT" }
         ),
         Some(sasl) if !is_for_tls => format!("{} as it is set up would not use it", sasl.name()),
         _ => "the file or key that it belongs to is not".to_owned(),

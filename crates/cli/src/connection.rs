@@ -1,18 +1,21 @@
 //! The options that every subcommand needs to reach a cluster, and the watch on whether it still can.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::TypedValueParser;
 use milena::{Client, ClientBuilder, Config};
 use tokio::time::{sleep, timeout};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A file is often an application's own. With these the command would fence its instances, or print
-/// and commit other records than it says. Each has the value that applies instead.
-const NOT_FROM_FILES: [(&str, &str); 6] = [
+/// A file or an environment is often an application's own. With these the command would fence its
+/// instances, or print and commit other records than it says. Each has the value that applies
+/// instead.
+const NOT_INHERITED: [(&str, &str); 6] = [
     ("group.id", ""),
     ("group.instance.id", ""),
     ("transactional.id", ""),
@@ -20,6 +23,9 @@ const NOT_FROM_FILES: [(&str, &str); 6] = [
     ("enable.auto.commit", "true"),
     ("commit.guarantee", "at_least_once"),
 ];
+
+const BROKER_VARIABLES: [&str; 3] =
+    ["KAFKA_BROKERS", "KAFKA_BOOTSTRAP_SERVERS", "KAFKA_METADATA_BROKER_LIST"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -33,7 +39,7 @@ pub(crate) struct ConnectionArgs {
     file: Option<PathBuf>,
 
     /// Set a property, by its Java or librdkafka name; may be repeated
-    #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = property)]
+    #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = PropertyParser)]
     properties: Vec<(String, String)>,
 
     /// Give up when no broker has answered for this long; 0 waits for ever
@@ -46,6 +52,26 @@ pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().to_owned(), value.to_owned()))
 }
 
+/// Unlike a plain function, it keeps clap from repeating a value, which may be a password.
+#[derive(Clone)]
+struct PropertyParser;
+
+impl TypedValueParser for PropertyParser {
+    type Value = (String, String);
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        let parsed = value.to_str().ok_or("expected UTF-8").and_then(property);
+        parsed.map_err(|why| {
+            command.clone().error(clap::error::ErrorKind::ValueValidation, format!("-X: {why}"))
+        })
+    }
+}
+
 impl ConnectionArgs {
     pub(crate) fn waits_for_ever(&self) -> bool {
         self.timeout == 0
@@ -56,14 +82,23 @@ impl ConnectionArgs {
         self.properties.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.trim())
     }
 
+    /// Such a variable is not even checked, since an application may give it a form of its own.
+    fn overrides(&self, variable: &OsStr) -> bool {
+        let names =
+            |key: &str| *variable == *format!("KAFKA_{}", key.replace('.', "_").to_uppercase());
+        NOT_INHERITED.iter().any(|(key, _)| names(key))
+            || self.properties.iter().any(|(key, _)| names(key))
+            || self.brokers.is_some() && BROKER_VARIABLES.iter().any(|name| variable == *name)
+    }
+
     /// Does no I/O on the network. From weakest to strongest, the sources are the subcommand's
     /// `defaults`, the environment, the file, `-X` and `-b`.
     pub(crate) fn build(&self, defaults: &[(&str, &str)]) -> Result<Connection> {
-        let inherited = std::env::var("KAFKA_BROKERS").ok().filter(|list| !list.trim().is_empty());
+        let is_inherited = |name| std::env::var(name).is_ok_and(|list| !list.trim().is_empty());
         let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
         ensure!(
             self.brokers.is_some()
-                || inherited.is_some()
+                || BROKER_VARIABLES.into_iter().any(is_inherited)
                 || by_property.is_some()
                 || self.file.is_some(),
             "no brokers are given; pass -b HOST:PORT or set KAFKA_BROKERS"
@@ -72,12 +107,10 @@ impl ConnectionArgs {
         for (key, value) in defaults {
             config.set(key, value)?;
         }
-        if let (None, Some(brokers)) = (&self.brokers, inherited) {
-            config.set("bootstrap.servers", &brokers).context("KAFKA_BROKERS")?;
-        }
+        config.load_variables(std::env::vars_os().filter(|(name, _)| !self.overrides(name)))?;
         if let Some(file) = &self.file {
             config.load_file(file)?;
-            for (key, usual) in NOT_FROM_FILES {
+            for (key, usual) in NOT_INHERITED {
                 let default = defaults.iter().find(|(name, _)| *name == key);
                 config.set(key, default.map_or(usual, |(_, value)| value))?;
             }

@@ -1,11 +1,16 @@
 //! TLS and SASL on real listeners, with certificates and stores from OpenSSL and keytool.
 
 mod certificates;
+mod chains;
 mod dropin;
+mod feed;
 mod iam;
 mod keys;
+mod oauth_flows;
 mod oidc;
+mod old_certificates;
 pub(crate) mod rig;
+mod stand_in;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -25,6 +25,10 @@ impl Token {
         self
     }
 
+    pub(super) fn with_extensions(self, extensions: &[(String, String)]) -> Self {
+        extensions.iter().fold(self, |token, (name, value)| token.extension(name, value))
+    }
+
     fn message(&self) -> Result<String> {
         let token = self.value.expose();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {

@@ -59,7 +59,8 @@ impl Words<'_> {
 
     fn value(&mut self) -> Option<String> {
         let Some(quote) = ['"', '\''].into_iter().find(|&quote| self.eat(quote)) else {
-            return self.word();
+            // A word processor's quotes would become part of the password.
+            return self.word().filter(|word| !word.starts_with(['“', '‘']));
         };
         let mut value = String::new();
         loop {
@@ -103,6 +104,7 @@ mod tests {
     fn a_broken_line_is_refused_without_being_quoted() {
         for line in [
             "hunter2",
+            "M required password=“hunter2”;",
             "M password=\"hunter2\";",
             "M required password=\"hunter2;",
             "M required password \"hunter2\";",

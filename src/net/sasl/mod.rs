@@ -2,17 +2,19 @@
 
 mod bearer;
 #[cfg(feature = "oidc")]
-mod http;
+mod cache;
 mod jaas;
 mod login;
 mod mechanism;
 #[cfg(feature = "aws-msk-iam")]
 mod msk;
+mod oauth_properties;
 #[cfg(feature = "oidc")]
 mod oidc;
 mod properties;
 pub(crate) mod scram;
 mod session;
+mod token_source;
 
 use std::fmt;
 use std::sync::Arc;

@@ -2,10 +2,10 @@
 
 use super::jaas::Jaas;
 use super::{Login, Method, Password, PasswordScheme, Sasl};
-use crate::config::{Properties, Secret};
-use crate::error::{Error, ErrorKind, Result};
+use crate::config::{Address, Properties, Secret, quoted_start};
+use crate::error::{Error, Result};
 
-const MECHANISMS: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM";
+const MECHANISMS: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM or GSSAPI";
 const HANDLER: &str = "sasl.login.callback.handler.class";
 
 impl Sasl {
@@ -13,6 +13,7 @@ impl Sasl {
     pub(in crate::net) fn resolve(
         chosen: Option<Self>,
         properties: &mut Properties,
+        brokers: &[Address],
     ) -> Result<Self> {
         let named = properties.take_text("sasl.mechanism").map(|name| name.to_ascii_uppercase());
         let sasl = match (chosen, named) {
@@ -30,13 +31,7 @@ impl Sasl {
                 }
                 sasl
             }
-            (None, Some(name)) => Sources::new(properties)?.into_sasl(&name)?,
-            (None, None) => {
-                return Err(Error::config(
-                    "security.protocol has SASL, but sasl.mechanism is not set",
-                )
-                .advise(format_args!("set it to {MECHANISMS}")));
-            }
+            (None, name) => Sources::new(properties, brokers)?.into_sasl(name)?,
         };
         sasl.login().map_or(Ok(()), Login::check)?;
         Ok(sasl)
@@ -47,26 +42,34 @@ impl Sasl {
 pub(super) struct Sources<'a> {
     pub(super) properties: &'a mut Properties,
     pub(super) jaas: Jaas,
+    #[cfg_attr(not(feature = "aws-msk-iam"), expect(dead_code))]
+    pub(super) brokers: &'a [Address],
 }
 
 impl<'a> Sources<'a> {
-    fn new(properties: &'a mut Properties) -> Result<Self> {
+    fn new(properties: &'a mut Properties, brokers: &'a [Address]) -> Result<Self> {
         let jaas = properties.take("sasl.jaas.config").map(|line| Jaas::parse(line.expose()));
-        Ok(Self { properties, jaas: jaas.transpose()?.unwrap_or_default() })
+        Ok(Self { properties, jaas: jaas.transpose()?.unwrap_or_default(), brokers })
     }
 
-    fn into_sasl(mut self, mechanism: &str) -> Result<Sasl> {
+    fn into_sasl(mut self, named: Option<String>) -> Result<Sasl> {
+        // Both other clients default to Kerberos, so its files often leave the mechanism out.
+        let is_for_kerberos = self.jaas.module.as_deref() == Some("Krb5LoginModule")
+            || self.properties.has_any_under("sasl.kerberos.");
+        let mechanism =
+            named.as_deref().or(is_for_kerberos.then_some("GSSAPI")).ok_or_else(|| {
+                Error::config("security.protocol has SASL, but sasl.mechanism is not set")
+                    .advise(format_args!("set it to {MECHANISMS}"))
+            })?;
         let sasl = match mechanism {
             "PLAIN" => self.password(PasswordScheme::Plain),
             "SCRAM-SHA-256" => self.password(PasswordScheme::Scram256),
             "SCRAM-SHA-512" => self.password(PasswordScheme::Scram512),
             "OAUTHBEARER" | "AWS_MSK_IAM" => self.bearer(mechanism),
-            "GSSAPI" => {
-                Err(Error::new(ErrorKind::Unsupported, "Kerberos (GSSAPI) is not supported")
-                    .advise(format_args!("set sasl.mechanism to {MECHANISMS}")))
-            }
+            "GSSAPI" => self.kerberos(),
             _ => Err(Error::config(format!(
-                "sasl.mechanism: expected {MECHANISMS}, not {mechanism:?}"
+                "sasl.mechanism: expected {MECHANISMS}, not {}",
+                quoted_start(mechanism)
             ))),
         }?;
         match self.jaas.options.keys().next() {
@@ -95,35 +98,26 @@ impl<'a> Sources<'a> {
             None if mechanism == "AWS_MSK_IAM" => self.iam(),
             Some("IAMClientCallbackHandler" | "IAMOAuthBearerLoginCallbackHandler") => self.iam(),
             None | Some("OAuthBearerLoginCallbackHandler") if mechanism == "OAUTHBEARER" => {
-                self.oidc()
+                self.expect_module(&["OAuthBearerLoginModule"]).and_then(|()| self.oauth())
             }
-            _ => Err(Error::config(format!("{HANDLER} names a Java class that cannot run here"))
-                .advise("write it as a token provider for Sasl::oauth_bearer")),
-        }
-    }
-
-    fn oidc(&mut self) -> Result<Sasl> {
-        self.expect_module(&["OAuthBearerLoginModule"])?;
-        let method = self.properties.take_text("sasl.oauthbearer.method");
-        let url = self.properties.take_text("sasl.oauthbearer.token.endpoint.url");
-        match url.filter(|_| method.as_deref() != Some("default")) {
-            #[cfg(feature = "oidc")]
-            Some(url) => super::Oidc::from_sources(&url, self).map(Sasl::oauth_bearer),
-            #[cfg(not(feature = "oidc"))]
-            Some(_) => Err(needs_feature("fetching tokens", "oidc")),
-            None => Err(Error::config("OAUTHBEARER has no source of tokens").advise(
-                "set sasl.oauthbearer.token.endpoint.url, with sasl.oauthbearer.method unset or \
-                 oidc, or give a token provider to Sasl::oauth_bearer",
-            )),
+            Some("JaasClientOauthLoginCallbackHandler") if mechanism == "OAUTHBEARER" => {
+                self.expect_module(&["OAuthBearerLoginModule"]).and_then(|()| self.strimzi_oauth())
+            }
+            _ => Err(java_class(HANDLER)),
         }
     }
 
     fn iam(&mut self) -> Result<Sasl> {
         self.expect_module(&["IAMLoginModule", "OAuthBearerLoginModule"])?;
         #[cfg(feature = "aws-msk-iam")]
-        return super::MskIam::from_env().map(Sasl::oauth_bearer);
+        return super::MskIam::from_sources(self).map(Sasl::oauth_bearer);
         #[cfg(not(feature = "aws-msk-iam"))]
-        Err(needs_feature("MSK's IAM", "aws-msk-iam"))
+        Err(needs_feature("MSK's IAM", "aws-credentials"))
+    }
+
+    fn kerberos(&mut self) -> Result<Sasl> {
+        self.expect_module(&["Krb5LoginModule"])?;
+        Err(needs_feature("Kerberos (GSSAPI)", "kerberos"))
     }
 
     fn expect_module(&self, modules: &[&str]) -> Result<()> {
@@ -152,7 +146,11 @@ impl<'a> Sources<'a> {
     }
 }
 
-#[cfg(not(all(feature = "oidc", feature = "aws-msk-iam")))]
-fn needs_feature(what: &str, feature: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("{what} needs milena's `{feature}` feature"))
+pub(super) fn java_class(property: &str) -> Error {
+    Error::config(format!("{property} names a Java class that cannot run here"))
+        .advise("write it as a token provider for Sasl::oauth_bearer")
+}
+
+pub(super) fn needs_feature(what: &str, feature: &str) -> Error {
+    Error::new(crate::ErrorKind::Unsupported, format!("{what} needs milena's `{feature}` feature"))
 }

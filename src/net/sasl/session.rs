@@ -85,7 +85,11 @@ impl SaslSession {
         let in_context = |error: Error| error.context(format_args!("SASL {name}"));
         self.agree_on_mechanism(channel).await.map_err(in_context)?;
         let exchange = Exchange::new(channel, &self.address, self.authenticate_version);
-        let lifetime = exchange.run(self.sasl.mechanism()).await.map_err(in_context)?;
+        let lifetime = exchange
+            .run(self.sasl.mechanism())
+            .await
+            .map_err(unless_throttled)
+            .map_err(in_context)?;
         self.renew_at = lifetime.map(|all| Instant::now() + usable(all, &mut self.rng));
         Ok(())
     }
@@ -100,6 +104,16 @@ impl SaslSession {
             _ => error,
         })
     }
+}
+
+/// MSK limits the rate of new connections, and refuses the rest as if their credentials were wrong.
+fn unless_throttled(error: Error) -> Error {
+    let text = error.to_string();
+    if error.kind() != ErrorKind::Authentication || !text.contains("Too many connects") {
+        return error;
+    }
+    // As text, so that the broker's code does not make it look final.
+    Error::new(ErrorKind::Connection, "the broker is throttling new connections").caused_by(text)
 }
 
 /// The part of a lifetime before the renewal. The jitter keeps connections from renewing together.

@@ -1,25 +1,28 @@
 //! What rustls reports, put as what is wrong and what to change.
 
-use std::io;
+use std::sync::Arc;
+use std::{fmt, io};
 
-use rustls::{AlertDescription as Alert, CertificateError};
+use rustls::{AlertDescription as Alert, CertificateError, OtherError};
 
+use super::x509::Fault;
 use crate::error::{Error, ErrorKind};
 
 const SET_CA: &str = "set ssl.ca.location to the certificate of the CA that signed it";
 
-pub(super) fn of_handshake(cause: io::Error) -> Error {
+pub(in crate::net) fn of_handshake(cause: io::Error) -> Error {
     if let Some(refusal) = refusal_of_client(&cause) {
         return refusal;
     }
     let tls = |message| Error::new(ErrorKind::Tls, message);
     match rustls_cause(&cause) {
-        Some(rustls::Error::InvalidCertificate(fault)) => of_certificate(fault),
+        Some(error @ rustls::Error::InvalidCertificate(_)) => tls_error(&error.into()),
         Some(rustls::Error::InvalidMessage(_)) => tls("the peer does not speak TLS")
             .advise("use a TLS listener's port, or set security.protocol to match this one"),
         Some(rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)) => {
-            tls("the peer refused the TLS handshake (it may want a client certificate, or other \
-                 versions or cipher suites)")
+            tls("the peer refused the TLS handshake (it may want a client certificate, or have \
+                 only what no feature of milena has, such as a DSA key, TLS before 1.2, or \
+                 cipher suites with CBC or without ECDHE)")
             .caused_by(cause)
         }
         // A broker that is shutting down says these.
@@ -48,50 +51,123 @@ pub(in crate::net) fn refusal_of_client(cause: &io::Error) -> Option<Error> {
         return None;
     };
     let message = format!("the peer wants a client certificate that it trusts ({alert:?})");
-    Some(
-        Error::new(ErrorKind::Tls, message).advise(
-            "check ssl.certificate.location and ssl.key.location, or ssl.keystore.location",
-        ),
-    )
+    Some(Error::new(ErrorKind::Tls, message).advise(
+        "check ssl.certificate.location and ssl.key.location, or ssl.keystore.location; one is \
+             sent only if the peer lists an issuer in its chain",
+    ))
 }
 
-fn of_certificate(fault: &CertificateError) -> Error {
-    use CertificateError as Fault;
-    let (problem, advice) = match (fault, webpki_cause(fault)) {
-        (Fault::UnknownIssuer, _) => ("is signed by an unknown CA".to_owned(), SET_CA),
-        (Fault::BadSignature, _) => (
-            "is not signed by the trusted CA of that name, or the key is too weak".to_owned(),
-            SET_CA,
-        ),
-        (Fault::Expired | Fault::ExpiredContext { .. }, _) => {
-            (format!("has expired ({fault})"), "renew it, or check this machine's clock")
-        }
-        (Fault::NotValidYet | Fault::NotValidYetContext { .. }, _) => {
-            (format!("is not valid yet ({fault})"), "check this machine's clock")
-        }
-        (Fault::NotValidForName | Fault::NotValidForNameContext { .. }, _) => (
-            format!("does not fit the host name ({fault})"),
-            "the host that is dialled must be among its subject alternative names",
-        ),
-        (Fault::Revoked, _) => ("has been revoked".to_owned(), "replace it"),
-        (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            ("is self-signed or a CA's".to_owned(), "set ssl.ca.location to it, if you trust it")
-        }
-        (_, Some(webpki::Error::UnsupportedCertVersion)) => {
-            ("is not X.509 v3".to_owned(), "issue it again with subject alternative names")
-        }
-        _ => (format!("is refused ({fault})"), "check it, its chain and any revocation lists"),
-    };
-    Error::new(ErrorKind::Tls, format!("the peer's certificate {problem}")).advise(advice)
+/// Whether the peer's alert, which caused this error, says only that the two could not agree.
+pub(in crate::net) fn is_disagreement(error: &Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|source| source.downcast_ref());
+    cause.and_then(rustls_cause) == Some(&rustls::Error::AlertReceived(Alert::HandshakeFailure))
+}
+
+/// The error, if this handshake failed over an algorithm that the client lacks.
+pub(super) fn of_lacking_algorithm(cause: &io::Error) -> Option<Error> {
+    let fault = Fault::from(rustls_cause(cause)?);
+    matches!(fault, Fault::Lacking(_)).then(|| tls_error(&fault))
 }
 
 fn rustls_cause(cause: &io::Error) -> Option<&rustls::Error> {
     cause.get_ref()?.downcast_ref()
 }
 
-pub(super) fn webpki_cause(fault: &CertificateError) -> Option<&webpki::Error> {
-    match fault {
-        CertificateError::Other(other) => other.0.downcast_ref(),
-        _ => None,
+fn tls_error(fault: &Fault) -> Error {
+    Error::new(ErrorKind::Tls, format!("the peer's certificate {fault}"))
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable => {
+                write!(f, "is malformed, or has constraints that cannot be checked")
+            }
+            Self::UnknownIssuer => write!(f, "is signed by an unknown CA; {SET_CA}"),
+            Self::SelfSigned => write!(
+                f,
+                "is self-signed, or has the name of its CA; set ssl.ca.location to it, if you trust it"
+            ),
+            Self::BadSignature => {
+                write!(f, "is not signed by the trusted CA of that name; {SET_CA}")
+            }
+            Self::Lacking(lacking) => write!(f, "or its chain uses {lacking}"),
+            Self::Expired { details } => {
+                write!(
+                    f,
+                    "or its CA has expired ({details}); renew it, or check this machine's clock"
+                )
+            }
+            Self::NotValidYet { details } => {
+                write!(f, "or its CA is not valid yet ({details}); check this machine's clock")
+            }
+            Self::NotACa(name) => write!(f, "is under {name}, which may not sign certificates"),
+            Self::PathTooLong(name) => write!(f, "is under more CAs than {name} allows"),
+            Self::OutsideNameConstraints(name) => {
+                write!(f, "has a name that {name} may not sign for")
+            }
+            Self::NotTheIssuerNamed(name) => {
+                write!(f, "is tied to another certificate of {name} than the one at hand; {SET_CA}")
+            }
+            Self::NotForServers(name) => {
+                write!(f, "is not for TLS servers, by the usage of {name}")
+            }
+            Self::UnknownCriticalExtension { oid } => {
+                write!(f, "or its chain has the critical extension {oid}, which is unknown")
+            }
+            Self::WrongHost { details } => write!(
+                f,
+                "does not fit the host name ({details}); the host that is dialled must be among \
+                 its subject alternative names, or, if it has none, be a name that is its common name"
+            ),
+            Self::Revoked => write!(f, "has been revoked; replace it"),
+            Self::NoCurrentRevocationList => {
+                write!(f, "is covered by no current revocation list; check ssl.crl.location")
+            }
+            Self::OldForm { details } => write!(
+                f,
+                "has an old or self-signed form ({details}), which is taken only under a private \
+                 CA that ssl.ca.location names, and never with ssl.strict.verification"
+            ),
+            Self::Other { details } => {
+                write!(f, "is refused ({details}); check it, its chain and any revocation lists")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// A fault passes through rustls inside its error, and comes out again below.
+impl From<Fault> for rustls::Error {
+    fn from(fault: Fault) -> Self {
+        CertificateError::Other(OtherError(Arc::new(fault))).into()
+    }
+}
+
+impl From<&rustls::Error> for Fault {
+    fn from(error: &rustls::Error) -> Self {
+        use CertificateError as Found;
+        let rustls::Error::InvalidCertificate(found) = error else {
+            return Self::Other { details: error.to_string() };
+        };
+        let details = found.to_string();
+        match found {
+            Found::UnknownIssuer => Self::UnknownIssuer,
+            Found::BadSignature => Self::BadSignature,
+            Found::Expired | Found::ExpiredContext { .. } => Self::Expired { details },
+            Found::NotValidYet | Found::NotValidYetContext { .. } => Self::NotValidYet { details },
+            Found::NotValidForName | Found::NotValidForNameContext { .. } => {
+                Self::WrongHost { details }
+            }
+            Found::Revoked => Self::Revoked,
+            Found::UnknownRevocationStatus => Self::NoCurrentRevocationList,
+            Found::Other(other) => other
+                .0
+                .downcast_ref()
+                .cloned()
+                .unwrap_or(Self::Other { details: other.0.to_string() }),
+            _ => Self::Other { details },
+        }
     }
 }

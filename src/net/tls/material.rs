@@ -1,22 +1,23 @@
 //! Certificates and keys, in whichever form they are kept.
 
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 
-use super::{pem, pkcs12};
-use crate::config::Secret;
+use super::{jks, pbe, pem, pkcs7, pkcs12};
+use crate::config::{Secret, decode_text};
 use crate::error::{Error, Result};
+use crate::file;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub(super) enum Material {
-    /// The password is a PKCS#12 store's.
+    /// The password is a store's.
     File {
         path: PathBuf,
         password: Option<Secret>,
@@ -31,7 +32,14 @@ pub(super) struct Contents {
     /// Those in a key store that are no part of its key's chain.
     pub(super) other_certificates: Vec<CertificateDer<'static>>,
     pub(super) keys: Vec<PrivateKeyDer<'static>>,
+    /// In place of `keys`, where a store says which certificates go with each.
+    pub(super) entries: Vec<KeyEntry>,
     pub(super) revocations: Vec<CertificateRevocationListDer<'static>>,
+}
+
+pub(super) struct KeyEntry {
+    pub(super) key: PrivateKeyDer<'static>,
+    pub(super) chain: Vec<CertificateDer<'static>>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +82,10 @@ impl fmt::Display for Material {
             Some(path) if path.to_string_lossy().contains("-----BEGIN") => {
                 f.write_str("PEM text that is given as a file's name")
             }
+            // So long a name is more likely a store in base64.
+            Some(path) if path.as_os_str().len() > 1000 => {
+                f.write_str("a long text that is given as a file's name")
+            }
             Some(path) => path.display().fmt(f),
             None => f.write_str("the PEM text"),
         }
@@ -88,52 +100,41 @@ impl fmt::Debug for Material {
 }
 
 fn read_file(path: &Path, password: Option<&str>, wanted: Wanted<'_>) -> Result<Contents> {
-    let bytes = read_bytes(path).map_err(|cause| {
-        let is_called_jks = path.extension().is_some_and(|e| e.eq_ignore_ascii_case("jks"));
-        let error = Error::config(format!("cannot read it: {cause}"));
-        if is_called_jks { error.advise(convert_jks(path)) } else { error }
-    })?;
-    let text = String::from_utf8_lossy(&bytes);
+    let bytes = file::read(path, MAX_FILE_BYTES)
+        .map_err(|cause| Error::config(format!("cannot read it: {cause}")))?;
+    if jks::is_store(&bytes) {
+        return jks::read(&bytes, password, wanted);
+    }
+    if pkcs12::is_store(&bytes) {
+        return pkcs12::read(&bytes, password.unwrap_or_default(), wanted);
+    }
+    // With a PEM key store, Java's files often give the key's password as the store's.
+    let wanted = match wanted {
+        Wanted::Keys { password: own } => Wanted::Keys { password: own.or(password) },
+        other => other,
+    };
+    let text = decode_text(&bytes);
+    if text.contains("-----BEGIN ") { pem::read(&text, wanted) } else { read_der(bytes, wanted) }
+}
+
+fn read_der(bytes: Vec<u8>, wanted: Wanted<'_>) -> Result<Contents> {
+    let unknown = || Error::config("it is neither PEM nor PKCS#12, JKS or DER");
+    let mut contents = Contents::default();
     match (&bytes[..], wanted) {
-        ([0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..], _) => {
-            Err(Error::config(convert_jks(path)))
+        ([0x30, 0x80..=0x84, ..], Wanted::Certificates) => {
+            contents.certificates = pkcs7::certificates(&bytes).unwrap_or(vec![bytes.into()]);
         }
-        _ if pkcs12::is_store(&bytes) => pkcs12::read(&bytes, password.unwrap_or_default(), wanted),
-        _ if text.contains("-----BEGIN ") => match wanted {
-            // With a PEM key store, Java's files often give the key's password as the store's.
-            Wanted::Keys { password: None } => pem::read(&text, Wanted::Keys { password }),
-            _ => pem::read(&text, wanted),
-        },
-        ([0x30, 0x82..=0x84, ..], Wanted::Certificates) => {
-            Ok(Contents { certificates: vec![bytes.into()], ..Contents::default() })
+        ([0x30, ..], Wanted::Revocations) => contents.revocations.push(bytes.into()),
+        ([0x30, ..], Wanted::Keys { password }) => {
+            let key = match (PrivateKeyDer::try_from(&bytes[..]), password) {
+                (Err(_), Some(password)) => pbe::decrypt_pkcs8(&bytes, password)?,
+                _ => bytes,
+            };
+            contents.keys.push(key.try_into().map_err(|_| unknown())?);
         }
-        ([0x30, ..], Wanted::Revocations) => {
-            Ok(Contents { revocations: vec![bytes.into()], ..Contents::default() })
-        }
-        _ => Err(Error::config("it is neither PEM nor PKCS#12")),
+        _ => return Err(unknown()),
     }
-}
-
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 == MAX_FILE_BYTES {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    Ok(bytes)
-}
-
-fn convert_jks(path: &Path) -> String {
-    format!(
-        "JKS stores are not supported, so convert it with: keytool -importkeystore \
-         -srckeystore {:?} -destkeystore {:?} -deststoretype PKCS12",
-        path,
-        path.with_extension(if path.extension().is_some_and(|e| e == "p12") {
-            "pfx"
-        } else {
-            "p12"
-        })
-    )
+    Ok(contents)
 }
 
 /// A folder of CAs holds other things too, so what is not a PEM certificate is passed over.
@@ -141,7 +142,7 @@ fn read_folder(folder: &Path) -> Result<Contents> {
     let files =
         files_in(folder).map_err(|cause| Error::config("cannot read it").caused_by(cause))?;
     let read = |path: &PathBuf| {
-        pem::read(&String::from_utf8_lossy(&read_bytes(path).ok()?), Wanted::Certificates).ok()
+        pem::read(&decode_text(&file::read(path, MAX_FILE_BYTES).ok()?), Wanted::Certificates).ok()
     };
     let certificates = files.iter().filter_map(read).flat_map(|pem| pem.certificates).collect();
     Ok(Contents { certificates, ..Contents::default() })

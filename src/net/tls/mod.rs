@@ -2,24 +2,36 @@
 
 mod errors;
 mod identity;
+mod jks;
 mod material;
+#[cfg(feature = "oidc")]
+pub(super) mod no_crypto;
 mod pbe;
 mod pem;
 mod pkcs12;
+mod pkcs7;
+#[cfg(feature = "oidc")]
+mod private_key;
+mod probe;
 mod properties;
 mod provider;
+mod roots;
 #[cfg(feature = "rustcrypto")]
 mod rustcrypto;
 mod settings;
-mod trust;
+mod verifier;
+mod x509;
 
 use std::sync::{Arc, Mutex};
 
-pub(super) use errors::refusal_of_client;
+#[cfg(feature = "oidc")]
+pub(super) use errors::of_handshake;
+pub(super) use errors::{is_disagreement, refusal_of_client};
 use material::FileVersion;
+#[cfg(feature = "oidc")]
+pub(super) use private_key::PrivateKey;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::sign::SingleCertAndKey;
 pub use settings::Tls;
 use tokio::io::BufReader;
 
@@ -54,13 +66,26 @@ impl TlsConnector {
 
     pub(super) async fn connect(&self, host: &str, stream: Stream) -> Result<Stream> {
         let name = self.server_name(host)?;
+        let connector = tokio_rustls::TlsConnector::from(self.current_config().await?);
+        let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
+        Ok(Box::new(connector.connect(name, stream).await.map_err(errors::of_handshake)?))
+    }
+
+    pub(super) async fn current_config(&self) -> Result<Arc<ClientConfig>> {
         if self.settings.files().next().is_some() {
             let this = self.clone();
             (tokio::task::spawn_blocking(move || this.reload()).await).map_err(Error::from_join)?;
         }
-        let connector = tokio_rustls::TlsConnector::from(lock(&self.loaded).config.clone());
-        let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
-        Ok(Box::new(connector.connect(name, stream).await.map_err(errors::of_handshake)?))
+        Ok(lock(&self.loaded).config.clone())
+    }
+
+    /// Fails if a peer that broke off a handshake has a key of an algorithm that the client lacks.
+    pub(super) async fn check_algorithm(&self, host: &str, stream: Stream) -> Result<()> {
+        let config = probe::config(lock(&self.loaded).config.crypto_provider());
+        let Some(config) = config else { return Ok(()) };
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+        let cause = connector.connect(self.server_name(host)?, stream).await.err();
+        cause.as_ref().and_then(errors::of_lacking_algorithm).map_or(Ok(()), Err)
     }
 
     fn server_name(&self, host: &str) -> Result<ServerName<'static>> {
@@ -97,9 +122,9 @@ fn configure(settings: &Tls) -> Result<Arc<ClientConfig>> {
             Error::config("no cipher suite fits the allowed versions of TLS").caused_by(cause)
         })?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(trust::Verifier::new(settings, &provider)?));
+        .with_custom_certificate_verifier(Arc::new(verifier::Verifier::new(settings, &provider)?));
     Ok(Arc::new(match identity::load(settings, &provider)? {
-        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+        Some(identities) => builder.with_client_cert_resolver(Arc::new(identities)),
         None => builder.with_no_client_auth(),
     }))
 }

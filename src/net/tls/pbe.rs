@@ -39,22 +39,54 @@ impl Algorithm {
     pub(super) fn decrypt(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
         let cipher = match &*self.oid {
             "1.2.840.113549.1.5.13" => return self.decrypt_pbes2(data, password),
+            "1.2.840.113549.1.5.3" => return self.decrypt_md5_des(data, password),
+            "1.3.6.1.4.1.42.2.17.1.1" => return decrypt_jks(data, password),
+            "1.3.6.1.4.1.42.2.19.1" => return self.decrypt_jceks(data, password),
             "1.2.840.113549.1.12.1.3" => Cipher::TripleDes,
+            "1.2.840.113549.1.12.1.5" => Cipher::Rc2With128Bits,
             "1.2.840.113549.1.12.1.6" => Cipher::Rc2With40Bits,
             _ => return Err(self.unsupported()),
         };
+        let kdf = self.kdf_params()?;
+        let attempt = |password: &Vec<u8>| {
+            let key = kdf.pkcs12::<Sha1>(password, Purpose::Key, cipher.key_size());
+            cipher.decrypt(&key, &kdf.pkcs12::<Sha1>(password, Purpose::Iv, 8), data)
+        };
+        pkcs12_passwords(password).iter().find_map(attempt).ok_or_else(wrong_password)
+    }
+
+    fn kdf_params(&self) -> Result<KdfParams> {
         let kdf = yasna::parse_ber(&self.parameters, |reader| {
             reader.read_sequence(|fields| {
                 let salt = fields.next().read_bytes()?;
                 Ok(KdfParams { salt, iterations: fields.next().read_u32()? })
             })
         });
-        let kdf = kdf.map_err(damaged)?.checked()?;
-        let attempt = |password: &Vec<u8>| {
-            let key = kdf.pkcs12::<Sha1>(password, Purpose::Key, cipher.key_size());
-            cipher.decrypt(&key, &kdf.pkcs12::<Sha1>(password, Purpose::Iv, 8), data)
+        kdf.map_err(damaged)?.checked()
+    }
+
+    /// What `openssl pkcs8` wrote before version 1.1.
+    fn decrypt_md5_des(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
+        let KdfParams { salt, iterations } = self.kdf_params()?;
+        let first = Md5::digest([password.as_bytes(), &salt].concat());
+        let derived = (1..iterations).fold(first, |hash, _| Md5::digest(hash));
+        let (key, iv) = derived.split_at(8);
+        // With one key three times over, 3DES is DES.
+        Cipher::TripleDes.decrypt(&key.repeat(3), iv, data).ok_or_else(wrong_password)
+    }
+
+    /// Each half of the salt is hashed with the password into half of the key and the IV.
+    fn decrypt_jceks(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
+        let KdfParams { salt, iterations } = self.kdf_params()?;
+        let derive = |half: &[u8]| {
+            let step =
+                |hash: Vec<u8>, _| Md5::digest([&hash, password.as_bytes()].concat()).to_vec();
+            (0..iterations).fold(half.to_vec(), step)
         };
-        pkcs12_passwords(password).iter().find_map(attempt).ok_or_else(wrong_password)
+        let (first, second) = salt.split_at(salt.len() / 2);
+        let derived = [derive(first), derive(second)].concat();
+        let (key, iv) = derived.split_at(Cipher::TripleDes.key_size());
+        Cipher::TripleDes.decrypt(key, iv, data).ok_or_else(wrong_password)
     }
 
     fn decrypt_pbes2(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
@@ -130,6 +162,25 @@ pub(super) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>> {
     algorithm.decrypt(&data, password).map_err(|error| error.context("the private key"))
 }
 
+/// With the key's own password, or else the store's: keytool ignores the first for PKCS#12.
+pub(super) fn decrypt_stored_key(der: &[u8], own: Option<&str>, stores: &str) -> Result<Vec<u8>> {
+    match own.map(|own| decrypt_pkcs8(der, own)) {
+        Some(Ok(key)) => Ok(key),
+        _ => decrypt_pkcs8(der, stores),
+    }
+}
+
+/// JKS keeps a salt, the key under a stream of SHA-1 hashes, and a checksum.
+fn decrypt_jks(data: &[u8], password: &str) -> Result<Vec<u8>> {
+    let (salt, rest) = data.split_first_chunk::<20>().ok_or_else(wrong_password)?;
+    let (encrypted, checksum) = rest.split_last_chunk::<20>().ok_or_else(wrong_password)?;
+    let password = utf16(password);
+    let hash = |bytes: &[u8]| Sha1::new().chain_update(&password).chain_update(bytes).finalize();
+    let stream = std::iter::successors(Some(hash(salt)), |last| Some(hash(last))).flatten();
+    let key = Vec::from_iter(encrypted.iter().zip(stream).map(|(byte, mask)| byte ^ mask));
+    if hash(&key)[..] == checksum[..] { Ok(key) } else { Err(wrong_password()) }
+}
+
 /// Decrypts a key in OpenSSL's older form, whose `DEK-Info` header gives `CIPHER,IV`.
 pub(super) fn decrypt_openssl(scheme: &str, data: &[u8], password: &str) -> Result<Vec<u8>> {
     let (name, iv) = scheme.split_once(',').unwrap_or((scheme, ""));
@@ -156,12 +207,13 @@ enum Cipher {
     Aes256,
     TripleDes,
     Rc2With40Bits,
+    Rc2With128Bits,
 }
 
 impl Cipher {
     fn key_size(self) -> usize {
         match self {
-            Self::Aes128 => 16,
+            Self::Aes128 | Self::Rc2With128Bits => 16,
             Self::Aes192 | Self::TripleDes => 24,
             Self::Aes256 => 32,
             Self::Rc2With40Bits => 5,
@@ -182,7 +234,7 @@ impl Cipher {
             Self::Aes192 => cbc::<Aes192>(key, iv, data),
             Self::Aes256 => cbc::<Aes256>(key, iv, data),
             Self::TripleDes => cbc::<TdesEde3>(key, iv, data),
-            Self::Rc2With40Bits => cbc::<Rc2>(key, iv, data),
+            Self::Rc2With40Bits | Self::Rc2With128Bits => cbc::<Rc2>(key, iv, data),
         };
         // One wrong password in 256 gives good padding.
         plain.filter(|plain| yasna::parse_ber(plain, |reader| reader.read_der()).is_ok())
@@ -245,8 +297,12 @@ impl KdfParams {
 
 /// UTF-16 with a terminator, which some tools leave out of an empty password.
 fn pkcs12_passwords(password: &str) -> Vec<Vec<u8>> {
-    let encoded = password.encode_utf16().chain([0]).flat_map(u16::to_be_bytes).collect();
+    let encoded = [utf16(password), vec![0, 0]].concat();
     if password.is_empty() { vec![encoded, Vec::new()] } else { vec![encoded] }
+}
+
+pub(super) fn utf16(password: &str) -> Vec<u8> {
+    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
 pub(super) fn damaged(_: ASN1Error) -> Error {

@@ -1,10 +1,11 @@
 //! PKCS#12 stores (RFC 7292), as far as their certificates and private keys.
 
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use yasna::{ASN1Result, BERReader, Tag};
 
-use super::material::{Contents, Wanted};
+use super::material::{Contents, KeyEntry, Wanted};
 use super::pbe::{self, Algorithm, KdfParams, damaged};
+use super::x509::Certificate;
 use crate::error::{Error, Result};
 
 const DATA: &str = "1.2.840.113549.1.7.1";
@@ -26,37 +27,61 @@ pub(super) fn is_store(bytes: &[u8]) -> bool {
 
 pub(super) fn read(bytes: &[u8], password: &str, wanted: Wanted<'_>) -> Result<Contents> {
     let mut contents = Contents::default();
+    let (mut keys, mut leaves) = (Vec::new(), Vec::new());
     for part in TypedValue::list(&checked_payload(bytes, password)?)? {
         for bag in TypedValue::list(&part.payload(password)?)? {
+            let id = bag.attribute(LOCAL_KEY_ID).cloned();
             match (&*bag.kind, wanted) {
                 (CERTIFICATE_BAG, _) => {
                     let wrapper =
                         yasna::parse_ber(&bag.value, TypedValue::read).map_err(damaged)?;
-                    let certificate = wrapper.octets()?.into();
-                    if bag.has(LOCAL_KEY_ID) {
+                    let certificate = CertificateDer::from(wrapper.octets()?);
+                    if id.is_some() {
+                        leaves.push((id, certificate.clone()));
                         contents.certificates.insert(0, certificate);
-                    } else if bag.has(TRUSTED) {
+                    } else if bag.attribute(TRUSTED).is_some() {
                         contents.other_certificates.push(certificate);
                     } else {
                         contents.certificates.push(certificate);
                     }
                 }
-                (KEY_BAG, Wanted::Keys { .. }) => {
-                    contents.keys.push(PrivateKeyDer::Pkcs8(bag.value.into()));
-                }
+                (KEY_BAG, Wanted::Keys { .. }) => keys.push((id, bag.value)),
                 (ENCRYPTED_KEY_BAG, Wanted::Keys { password: own }) => {
-                    // keytool ignores a key's own password when it writes PKCS#12.
-                    let key = match own.map(|own| pbe::decrypt_pkcs8(&bag.value, own)) {
-                        Some(Ok(key)) => key,
-                        _ => pbe::decrypt_pkcs8(&bag.value, password)?,
-                    };
-                    contents.keys.push(PrivateKeyDer::Pkcs8(key.into()));
+                    keys.push((id, pbe::decrypt_stored_key(&bag.value, own, password)?));
                 }
                 _ => {}
             }
         }
     }
+
+    let has_several_keys = keys.len() > 1;
+    for (id, key) in keys {
+        let key = PrivateKeyDer::Pkcs8(key.into());
+        match leaves.iter().find(|(leaf_id, _)| has_several_keys && *leaf_id == id) {
+            Some((_, leaf)) => {
+                let chain = chain_from(leaf, &contents);
+                contents.entries.push(KeyEntry { key, chain });
+            }
+            None => contents.keys.push(key),
+        }
+    }
     Ok(contents)
+}
+
+/// A store keeps the certificates of all its keys in one heap, so they are sorted out by name.
+fn chain_from(leaf: &CertificateDer<'static>, store: &Contents) -> Vec<CertificateDer<'static>> {
+    let all = store.certificates.iter().chain(&store.other_certificates).filter(|it| *it != leaf);
+    let mut unused =
+        Vec::from_iter(all.filter_map(|der| Some((der, Certificate::parse(der).ok()?))));
+    let (mut chain, mut last) = (vec![leaf.clone()], Certificate::parse(leaf).ok());
+    while let Some(below) = last.filter(|it| !it.is_self_issued())
+        && let Some(at) = unused.iter().position(|(_, it)| it.subject() == below.issuer())
+    {
+        let (der, issuer) = unused.remove(at);
+        chain.push(der.clone());
+        last = Some(issuer);
+    }
+    chain
 }
 
 /// The store's list of parts, once its MAC, if it has one, has shown the password to be right.
@@ -88,7 +113,7 @@ fn checked_payload(bytes: &[u8], password: &str) -> Result<Vec<u8>> {
 struct TypedValue {
     kind: String,
     value: Vec<u8>,
-    attributes: Vec<String>,
+    attributes: Vec<(String, Vec<u8>)>,
 }
 
 impl TypedValue {
@@ -96,7 +121,7 @@ impl TypedValue {
         let attribute = |reader: BERReader<'_, '_>| {
             reader.read_sequence(|fields| {
                 let name = fields.next().read_oid()?.to_string();
-                fields.next().read_der().map(|_values| name)
+                fields.next().read_der().map(|values| (name, values))
             })
         };
         reader.read_sequence(|fields| {
@@ -111,8 +136,8 @@ impl TypedValue {
         yasna::parse_ber(bytes, |reader| reader.collect_sequence_of(Self::read)).map_err(damaged)
     }
 
-    fn has(&self, attribute: &str) -> bool {
-        self.attributes.iter().any(|name| name == attribute)
+    fn attribute(&self, wanted: &str) -> Option<&Vec<u8>> {
+        self.attributes.iter().find(|(name, _)| name == wanted).map(|(_, values)| values)
     }
 
     fn octets(&self) -> Result<Vec<u8>> {

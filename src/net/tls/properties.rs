@@ -14,9 +14,6 @@ impl Tls {
         self.read_trust(properties)?;
         self.read_identity(properties)?;
         self.read_limits(properties)?;
-        // A file's content tells its type, as it does in Java for a PKCS#12 store that is called JKS.
-        properties.take("ssl.truststore.type");
-        properties.take("ssl.keystore.type");
         Ok(self)
     }
 
@@ -27,6 +24,7 @@ impl Tls {
             self.trust_store(path.into(), properties.take("ssl.truststore.password"));
         }
         self.revocations.extend(properties.take_text("ssl.crl.location").map(Material::file));
+        self.is_strict |= properties.take_parsed("ssl.strict.verification") == Some(true);
 
         for (name, off, skips) in [
             ("ssl.endpoint.identification.algorithm", "none", &mut self.skips_host_name),

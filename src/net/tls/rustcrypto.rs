@@ -10,8 +10,8 @@ use rustls::sign::SigningKey;
 use rustls::{CipherSuite, CipherSuiteCommon, SupportedCipherSuite, Tls13CipherSuite};
 use yasna::Tag;
 
-/// The least that the other providers accept.
-const MIN_RSA_BITS: usize = 2048;
+use super::x509::RsaKey;
+
 /// How many records the other providers encrypt under one AES-GCM key before they change it.
 const RECORDS_PER_KEY: u64 = 1 << 24;
 
@@ -75,7 +75,7 @@ impl SignatureVerificationAlgorithm for MinRsaKeySize {
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
         let is_rsa = self.public_key_alg_id() == alg_id::RSA_ENCRYPTION;
-        if is_rsa && modulus_bits(public_key).is_none_or(|bits| bits < MIN_RSA_BITS) {
+        if is_rsa && RsaKey::parse(public_key).is_none_or(|key| key.is_too_short()) {
             return Err(InvalidSignature);
         }
         self.0.verify_signature(public_key, message, signature)
@@ -88,17 +88,6 @@ impl SignatureVerificationAlgorithm for MinRsaKeySize {
     fn signature_alg_id(&self) -> AlgorithmIdentifier {
         self.0.signature_alg_id()
     }
-}
-
-fn modulus_bits(public_key: &[u8]) -> Option<usize> {
-    let (modulus, _) = yasna::parse_der(public_key, |reader| {
-        reader.read_sequence(|fields| {
-            let modulus = fields.next().read_bigint_bytes()?;
-            fields.next().read_der().map(|_exponent| modulus)
-        })
-    })
-    .ok()?;
-    Some(modulus.len() * 8 - modulus.first()?.leading_zeros() as usize)
 }
 
 /// Also loads `EC PRIVATE KEY`s, by putting them in the PKCS#8 wrapper that the provider wants.

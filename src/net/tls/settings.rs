@@ -25,6 +25,7 @@ pub struct Tls {
     pub(super) key_password: Option<Secret>,
     pub(super) skips_host_name: bool,
     pub(super) skips_verification: bool,
+    pub(super) is_strict: bool,
     pub(super) versions: Option<Vec<&'static SupportedProtocolVersion>>,
     pub(super) cipher_suites: Option<Vec<String>>,
     pub(super) provider: Option<Arc<CryptoProvider>>,
@@ -62,7 +63,7 @@ impl Tls {
         self
     }
 
-    /// Trusts every certificate in a PKCS#12 store.
+    /// Trusts every certificate in a PKCS#12 or JKS store.
     pub fn ca_pkcs12(mut self, path: impl Into<PathBuf>, password: impl AsRef<str>) -> Self {
         self.trust_store(path.into(), Some(Secret::new(password)));
         self
@@ -90,7 +91,8 @@ impl Tls {
         self.identity(Material::Text(Secret::new(chain)), Some(Material::Text(Secret::new(key))))
     }
 
-    /// Shows the certificate in a PKCS#12 store, which must hold one private key.
+    /// Shows a certificate from a PKCS#12 or JKS store. Of several, each broker gets one from a CA
+    /// that it lists.
     pub fn identity_pkcs12(self, path: impl Into<PathBuf>, password: impl AsRef<str>) -> Self {
         let password = Some(Secret::new(password));
         self.identity(Material::File { path: path.into(), password }, None)
@@ -104,6 +106,12 @@ impl Tls {
     /// Uses this crypto, in place of the process's default or the one that the features choose.
     pub fn provider(self, provider: impl Into<Arc<CryptoProvider>>) -> Self {
         Self { provider: Some(provider.into()), ..self }
+    }
+
+    /// Holds private CAs to the rules of public ones. Without it, a CA that is named may sign the
+    /// older forms that Java and OpenSSL take, such as X.509 v1 with the host as its common name.
+    pub fn strict_verification(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     /// Accepts a certificate for any host. Anyone who has one from a trusted CA can then pose as a
@@ -154,6 +162,7 @@ impl Tls {
             || self.key_password.is_some()
             || self.skips_host_name
             || self.skips_verification
+            || self.is_strict
             || self.versions.is_some()
             || self.cipher_suites.is_some()
             || self.provider.is_some();

@@ -16,7 +16,12 @@ pub(crate) fn cluster(partitions: i32) -> MockCluster {
 /// The command with these words as its arguments, and with all three streams piped.
 pub(crate) fn command(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_milena"));
-    command.args(words.split_whitespace()).env_remove("KAFKA_BROKERS").kill_on_drop(true);
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KAFKA_"))
+    {
+        command.env_remove(name);
+    }
+    command.args(words.split_whitespace()).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

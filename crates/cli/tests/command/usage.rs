@@ -82,3 +82,32 @@ async fn an_applications_file_lends_neither_its_identity_nor_its_positions() {
     assert!(cluster.requests(milena_mock::Api::EndTxn).is_empty());
     assert_eq!(cluster.requests(milena_mock::Api::LeaveGroup).len(), 1);
 }
+
+#[tokio::test]
+async fn the_environment_is_read_as_the_library_reads_it() {
+    let cluster = cluster(1);
+    for (name, value, phrase) in [
+        ("KAFKA_SECURITY_PROTOCOL", "SSL", "TLS"),
+        ("KAFKA_SSL", "true", "KAFKA_SSL asks for TLS"),
+        ("KAFKA_SASL_PASWORD", "hunter2", "sasl.password"),
+    ] {
+        feed(milena(&cluster, "produce t").env(name, value), "secret\n")
+            .await
+            .failure(1, &[phrase]);
+    }
+
+    run(&cluster, "produce t -X sasl.password:hunter2", "").await.failure(2, &["-X: expected"]);
+
+    // None of these may fence the application whose environment it is, or hide its records.
+    let applications = [
+        ("KAFKA_BROKERS", r#"["a:1"]"#),
+        ("KAFKA_TRANSACTIONAL_ID", "billing"),
+        ("KAFKA_AUTO_OFFSET_RESET", "its own word"),
+        ("KAFKA_SSL_ENABLED", "false"),
+        ("KAFKA_SSL_SERVICE_HOST", "10.0.0.1"),
+    ];
+    for (words, input, output) in [("produce t", "plain\n", ""), ("consume t -e", "", "plain\n")] {
+        let mut command = command(&format!("{words} -b {}", cluster.bootstrap()));
+        assert_eq!(feed(command.envs(applications), input).await.text(), output);
+    }
+}

@@ -64,7 +64,7 @@ pub(super) fn find(name: &str) -> Option<&'static Key> {
 }
 
 macro_rules! keys {
-    ($($($name:literal)|+, $kind:expr, $default:literal, $support:expr;)*) => {
+    ($($($name:literal)|+, $kind:expr, $default:expr, $support:expr;)*) => {
         &[$(Key { names: &[$($name),+], kind: $kind, default: $default, support: $support },)*]
     };
 }
@@ -83,11 +83,13 @@ const SHARE: Support = Harmless("It belongs to share consumers, which rdkafka do
 const SOFTWARE: Support = Harmless("Brokers are told `milena` and its version.");
 const C_ONLY: Support = Refused("It takes a C pointer.");
 const OPENSSL: Support = Refused("It belongs to OpenSSL.");
-const ASSERTION: Support = Refused("Get such tokens in `generate_oauth_token`.");
-const NO_KERBEROS: Support = Refused("Kerberos is not supported.");
 
+#[cfg(not(feature = "gssapi"))]
 const FEATURES: &str =
-    "gzip snappy ssl sasl regex lz4 sasl_plain sasl_scram zstd sasl_oauthbearer http oidc";
+    "gzip,snappy,ssl,sasl,regex,lz4,sasl_plain,sasl_scram,zstd,sasl_oauthbearer,http,oidc";
+#[cfg(feature = "gssapi")]
+const FEATURES: &str = "gzip,snappy,ssl,sasl,regex,lz4,sasl_gssapi,sasl_plain,sasl_scram,zstd,\
+    sasl_oauthbearer,http,oidc";
 const DEBUG_CONTEXTS: &str = "generic broker topic metadata feature queue msg protocol cgrp \
     security fetch interceptor plugin consumer admin eos mock assignor conf telemetry all";
 
@@ -102,11 +104,11 @@ const ALL: &[Key] = keys! {
     "broker.address.family", OneOf("any v4 v6"), "any", Passed;
     "broker.address.ttl", Int(0, DAY), "1000", Harmless("Hosts are resolved at every dial.");
     "broker.version.fallback", Text, "0.10.0", VERSIONS;
-    "builtin.features", Flags(FEATURES),
-        "gzip,snappy,ssl,sasl,regex,lz4,sasl_plain,sasl_scram,zstd,sasl_oauthbearer,http,oidc",
-        Honoured("Asking for `sasl_gssapi` or `plugins` is an error.");
+    "builtin.features", Flags(FEATURES), FEATURES,
+        Honoured("It has `sasl_gssapi` with the `gssapi` feature, and never `plugins`.");
     "client.dns.lookup", OneOf("use_all_dns_ips resolve_canonical_bootstrap_servers_only"),
-        "use_all_dns_ips", Harmless("Every address is tried. Canonical names serve Kerberos.");
+        "use_all_dns_ips",
+        Harmless("Every address is tried, and Kerberos finds canonical names itself.");
     "client.id", Text, "rdkafka", Passed;
     "client.rack", Text, "", Passed;
     "client.software.name", Text, "", SOFTWARE;
@@ -147,7 +149,7 @@ const ALL: &[Key] = keys! {
     "retry.backoff.max.ms", Int(1, 300_000), "1000", Passed;
     "retry.backoff.ms", Int(1, 300_000), "100", Passed;
     "sasl.mechanisms" | "sasl.mechanism", Text, "GSSAPI",
-        Honoured("`GSSAPI` is refused when `security.protocol` has SASL.");
+        Honoured("`GSSAPI` needs the `gssapi` feature. `aws-credentials` adds `AWS_MSK_IAM`.");
     "security.protocol", OneOf("plaintext ssl sasl_plaintext sasl_ssl"), "plaintext", Passed;
     "socket.blocking.max.ms", Int(1, 60_000), "1000", OBSOLETE;
     "socket.connection.setup.timeout.ms", Int(1000, MAX), "30000", Passed;
@@ -163,7 +165,7 @@ const ALL: &[Key] = keys! {
     "test.mock.broker.rtt", Int(0, HOUR), "0", AS_LIBRDKAFKA;
     "test.mock.num.brokers", Int(0, 10_000), "0", AS_LIBRDKAFKA;
     "throttle_cb", Pointer, "", C_ONLY;
-    "topic.blacklist", Text, "", Honoured("It applies to subscriptions.");
+    "topic.blacklist", Text, "", Passed;
     "topic.metadata.propagation.max.ms", Int(0, HOUR), "30000", Passed;
     "topic.metadata.refresh.fast.cnt", Int(0, 1000), "10", OBSOLETE;
     "topic.metadata.refresh.fast.interval.ms", Int(1, 60_000), "100",
@@ -297,18 +299,18 @@ const BEARER: &[Key] = keys! {
 const OIDC: &[Key] = keys! {
     "https.ca.location", Text, "", Passed;
     "https.ca.pem", Text, "", Passed;
-    "sasl.oauthbearer.assertion.algorithm", OneOf("RS256 ES256"), "RS256", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.aud", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.exp.seconds", Int(1, MAX), "300", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.iss", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.jti.include", Bool, "false", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.nbf.seconds", Int(0, MAX), "60", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.sub", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.file", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.jwt.template.file", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.file", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.passphrase", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.pem", Text, "", ASSERTION;
+    "sasl.oauthbearer.assertion.algorithm", OneOf("RS256 ES256"), "RS256", Passed;
+    "sasl.oauthbearer.assertion.claim.aud", Text, "", Passed;
+    "sasl.oauthbearer.assertion.claim.exp.seconds", Int(1, MAX), "300", Passed;
+    "sasl.oauthbearer.assertion.claim.iss", Text, "", Passed;
+    "sasl.oauthbearer.assertion.claim.jti.include", Bool, "false", Passed;
+    "sasl.oauthbearer.assertion.claim.nbf.seconds", Int(0, MAX), "60", Passed;
+    "sasl.oauthbearer.assertion.claim.sub", Text, "", Passed;
+    "sasl.oauthbearer.assertion.file", Text, "", Passed;
+    "sasl.oauthbearer.assertion.jwt.template.file", Text, "", Passed;
+    "sasl.oauthbearer.assertion.private.key.file", Text, "", Passed;
+    "sasl.oauthbearer.assertion.private.key.passphrase", Text, "", Passed;
+    "sasl.oauthbearer.assertion.private.key.pem", Text, "", Passed;
     "sasl.oauthbearer.client.id" | "sasl.oauthbearer.client.credentials.client.id", Text, "",
         Passed;
     "sasl.oauthbearer.client.secret" | "sasl.oauthbearer.client.credentials.client.secret", Text,
@@ -316,18 +318,20 @@ const OIDC: &[Key] = keys! {
     "sasl.oauthbearer.extensions", Text, "", Passed;
     "sasl.oauthbearer.grant.type",
         OneOf("client_credentials urn:ietf:params:oauth:grant-type:jwt-bearer"),
-        "client_credentials", ASSERTION;
+        "client_credentials", Passed;
     "sasl.oauthbearer.metadata.authentication.type", OneOf("none azure_imds aws_iam"), "none",
-        ASSERTION;
+        Passed;
     "sasl.oauthbearer.scope", Text, "", Passed;
     "sasl.oauthbearer.sub.claim.name", Text, "sub", Harmless("Only the broker reads the subject.");
     "sasl.oauthbearer.token.endpoint.url", Text, "", Passed;
 };
 
 const KERBEROS: &[Key] = keys! {
-    "sasl.kerberos.keytab", Text, "", NO_KERBEROS;
-    "sasl.kerberos.kinit.cmd", Text, "", NO_KERBEROS;
-    "sasl.kerberos.min.time.before.relogin", Int(0, DAY), "60000", NO_KERBEROS;
-    "sasl.kerberos.principal", Text, "kafkaclient", NO_KERBEROS;
-    "sasl.kerberos.service.name", Text, "kafka", NO_KERBEROS;
+    "sasl.kerberos.keytab", Text, "", Passed;
+    "sasl.kerberos.kinit.cmd", Text, "",
+        Harmless("No command is run. Tickets come from the keytab, or else the credential cache.");
+    "sasl.kerberos.min.time.before.relogin", Int(0, DAY), "60000",
+        Harmless("Tickets are renewed before they end.");
+    "sasl.kerberos.principal", Text, "kafkaclient", Passed;
+    "sasl.kerberos.service.name", Text, "kafka", Passed;
 };

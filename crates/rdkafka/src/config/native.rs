@@ -64,13 +64,6 @@ impl NativeClientConfig {
         u64::try_from(self.number(name)).ok().filter(|&ms| ms > 0).map(Duration::from_millis)
     }
 
-    /// `topic.blacklist` as one pattern for whole names. Each of its own may match anywhere.
-    pub(crate) fn blacklist(&self) -> Option<String> {
-        let patterns = self.text("topic.blacklist").split(',').map(str::trim);
-        let patterns = Vec::from_iter(patterns.filter(|pattern| !pattern.is_empty()));
-        (!patterns.is_empty()).then(|| format!(".*(?:{}).*", patterns.join("|")))
-    }
-
     pub(super) fn is_set(&self, name: &str) -> bool {
         self.values.contains_key(known(name).names[0])
     }

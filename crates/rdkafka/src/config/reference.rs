@@ -33,6 +33,7 @@ fn row(key: &Key) -> String {
         Support::Harmless(note) => ("harmless", note),
         Support::Refused(note) => ("refused", note),
     };
-    let default = key.default.replace(',', ", ");
+    // The page is the same whichever features are on.
+    let default = key.default.replace("sasl_gssapi,", "").replace(',', ", ");
     format!("| `{}` | {default} | {class} | {note} |\n", key.names.join("`, `"))
 }

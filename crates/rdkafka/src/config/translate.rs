@@ -79,6 +79,7 @@ impl Setup {
         let mut scopes = Vec::new();
         if protocol.ends_with("ssl") {
             scopes.push(Scope::Tls);
+            self.keep_one_identity();
             self.pass_key_passwords()?;
             self.translate_ciphers()?;
         }
@@ -93,6 +94,13 @@ impl Setup {
             "OAUTHBEARER" if self.config.text("sasl.oauthbearer.method") == "oidc" => {
                 scopes.extend([Scope::Bearer, Scope::Oidc]);
                 self.copy("sasl.oauthbearer.method")?;
+                if self.config.text("sasl.oauthbearer.metadata.authentication.type") != "none" {
+                    self.copy("sasl.oauthbearer.config")?;
+                    self.leave_out(&[
+                        "sasl.oauthbearer.client.id",
+                        "sasl.oauthbearer.client.secret",
+                    ]);
+                }
             }
             "OAUTHBEARER" => {
                 scopes.push(Scope::Bearer);
@@ -102,12 +110,18 @@ impl Setup {
                         false => TokenSource::Context,
                     });
             }
+            "GSSAPI" if cfg!(feature = "gssapi") => scopes.push(Scope::Kerberos),
             "GSSAPI" => {
                 return Err(KafkaError::ClientCreation(
-                    "No provider for SASL mechanism GSSAPI: Kerberos is not supported. Set \
+                    "No provider for SASL mechanism GSSAPI: turn on the `gssapi` feature, or set \
                      sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
                         .to_owned(),
                 ));
+            }
+            "AWS_MSK_IAM" => {
+                scopes.push(Scope::Bearer);
+                let options = self.config.text("sasl.oauthbearer.config");
+                self.set("sasl.jaas.config", format!("IAMLoginModule required {options}"))?;
             }
             _ => {
                 let text = format!("Unsupported SASL mechanism: {mechanism}");
@@ -118,7 +132,32 @@ impl Setup {
         Ok(scopes)
     }
 
-    /// milena refuses a key password without a key or key store, while librdkafka ignores it.
+    /// milena refuses two client certificates. In librdkafka a store wins, and then PEM text.
+    fn keep_one_identity(&mut self) {
+        let (files, texts) = (
+            ["ssl.certificate.location", "ssl.key.location"],
+            ["ssl.certificate.pem", "ssl.key.pem"],
+        );
+        if !self.config.text("ssl.keystore.location").is_empty() {
+            self.leave_out(&[files, texts].concat());
+        }
+        for (file, text) in files.into_iter().zip(texts) {
+            if !self.config.text(text).is_empty() {
+                self.leave_out(&[file]);
+            }
+        }
+    }
+
+    fn leave_out(&mut self, names: &[&str]) {
+        for name in names {
+            if !self.config.text(name).is_empty() {
+                self.warn_of(name);
+                self.config.put(name, "");
+            }
+        }
+    }
+
+    /// A password without its key or key store gets a warning in the context's log.
     fn pass_key_passwords(&mut self) -> KafkaResult<()> {
         let keys = ["ssl.keystore.location", "ssl.key.location", "ssl.key.pem"];
         for (password, key_sources) in

@@ -10,7 +10,7 @@ pub(super) enum Kind {
     Float(f64, f64),
     /// One of these space-separated choices. `a|b` are two spellings of one.
     OneOf(&'static str),
-    /// A comma-separated list of any of these space-separated choices.
+    /// A comma-separated list of any of these choices, which spaces or commas separate.
     Flags(&'static str),
     /// Only C code can set it.
     Pointer,
@@ -63,7 +63,7 @@ impl Kind {
 
 fn choose(choices: &'static str, value: &str) -> Option<&'static str> {
     let matches = |choice: &&str| choice.split('|').any(|name| name.eq_ignore_ascii_case(value));
-    choices.split(' ').find(matches)?.split('|').next()
+    choices.split([' ', ',']).find(matches)?.split('|').next()
 }
 
 /// As C's `strtol`: the prefix chooses the base, and whatever follows the digits is ignored.

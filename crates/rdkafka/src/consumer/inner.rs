@@ -58,10 +58,7 @@ pub(crate) struct ConsumerInner {
 impl ConsumerInner {
     pub(super) fn start(client: &ClientInner) -> KafkaResult<Arc<Self>> {
         let config = &client.config;
-        let mut builder = client.kafka.consumer().librdkafka_rules(true);
-        if let Some(blacklist) = config.blacklist() {
-            builder = builder.exclude(&blacklist);
-        }
+        let builder = client.kafka.consumer().librdkafka_rules(true);
         let native = builder.build().map_err(creation)?;
         let has_group = !config.text("group.id").is_empty();
         let inner = Arc::new(Self {

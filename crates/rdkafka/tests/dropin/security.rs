@@ -32,6 +32,7 @@ fn a_security_property_that_has_no_effect_is_logged() {
 }
 
 #[test]
+#[cfg(not(feature = "gssapi"))]
 fn the_default_mechanism_is_refused_with_what_to_use_instead() {
     let error = config(&[SASL]).create::<BaseProducer>().unwrap_err();
     let KafkaError::ClientCreation(text) = error else { panic!("{error}") };

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use integration::output_of;
 use kafka_launcher::Certificate;
 use milena::security::Tls;
 use milena::security::rustls::pki_types::CertificateDer;
@@ -11,10 +12,12 @@ use milena::{Client, ClientBuilder, ErrorKind};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::rig::{acceptor, assert_refused, broker, issue, path, patient, run, to, trust};
+use super::rig::{
+    acceptor, assert_refused, broker, certificates, issue, path, patient, run, text, to, trust,
+};
 
 /// Whatever host is dialled, it reaches the plaintext listener through TLS that shows `name`.
-async fn showing(name: &str, host: &str) -> ClientBuilder {
+pub(super) async fn showing(name: &str, host: &str) -> ClientBuilder {
     let has_chain = fs::metadata(path(&format!("{name}.chain"))).unwrap().len() > 0;
     let chain = format!("{name}.{}", if has_chain { "chain" } else { "crt" });
     let acceptor = acceptor(&chain, &format!("{name}.key"));
@@ -68,6 +71,30 @@ async fn a_certificate_that_is_itself_trusted_needs_no_ca_but_is_still_checked()
 }
 
 #[tokio::test]
+async fn a_common_name_counts_only_without_alternative_names_and_never_for_an_address() {
+    for (name, subject, extensions, host) in [
+        ("beside-an-address", "/CN=localhost", "subjectAltName=IP:127.0.0.9", "localhost"),
+        ("of-an-address", "/CN=127.0.0.1", "", "127.0.0.1"),
+    ] {
+        issue(name, Certificate { subject: Some(subject), extensions, ..Certificate::leaf("ca") });
+        assert_refused(showing(name, host).await.tls(trust()), ErrorKind::Tls, "host name").await;
+    }
+}
+
+#[tokio::test]
+async fn a_copy_of_an_old_certificate_is_of_no_use_without_its_key() {
+    issue(
+        "copied",
+        Certificate { subject: Some("/CN=localhost"), extensions: "", ..Certificate::leaf("ca") },
+    );
+    fs::copy(path("client.key"), path("copied.key")).unwrap();
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let builder = showing("copied", "localhost").await.set("ssl.enabled.protocols", version);
+        assert_refused(builder.tls(trust()), ErrorKind::Tls, "not signed").await;
+    }
+}
+
+#[tokio::test]
 async fn a_revoked_certificate_is_refused() {
     let settings = "[ca]\ndefault_ca=main\n[main]\ndatabase=revoked.txt\ncrlnumber=crl.number\n\
                     certificate=intermediate.crt\nprivate_key=intermediate.key\ndefault_md=sha256\n\
@@ -76,12 +103,34 @@ async fn a_revoked_certificate_is_refused() {
         fs::write(path(file), text).unwrap();
     }
     run("openssl ca -config crl.cnf -gencrl -out empty.crl");
+    certificates().run_days_ahead(-3, "openssl ca -config crl.cnf -gencrl -out old.crl").unwrap();
+    fs::write(path("appended.crl"), text("old.crl") + &text("empty.crl")).unwrap();
+    let bare = Certificate {
+        extensions: "",
+        subject: Some("/CN=localhost"),
+        ..Certificate::leaf("intermediate")
+    };
+    issue("revoked-bare", bare);
     run("openssl ca -config crl.cnf -revoke broker.crt");
+    run("openssl ca -config crl.cnf -revoke revoked-bare.crt");
     run("openssl ca -config crl.cnf -gencrl -out broker.crl");
 
-    to("TLS").await.tls(trust().crl_file(path("empty.crl"))).connect().await.unwrap();
+    let with_lists = async |file| to("TLS").await.tls(trust().crl_file(path(file)));
+    with_lists("empty.crl").await.connect().await.unwrap();
+    with_lists("appended.crl").await.connect().await.unwrap();
+    assert_refused(with_lists("old.crl").await, ErrorKind::Tls, "no current").await;
     let builder = to("TLS").await.tls(trust()).set("ssl.crl.location", path("broker.crl"));
     assert_refused(builder, ErrorKind::Tls, "revoked").await;
+
+    let old_form =
+        async |name, list| showing(name, "localhost").await.tls(trust().crl_file(path(list)));
+    old_form("revoked-bare", "empty.crl").await.connect().await.unwrap();
+    assert_refused(old_form("revoked-bare", "broker.crl").await, ErrorKind::Tls, "revoked").await;
+    certificates().run_days_ahead(1, "openssl ca -config crl.cnf -gencrl -out future.crl").unwrap();
+    assert_refused(old_form("client", "future.crl").await, ErrorKind::Tls, "no current").await;
+    issue("unlisted-bare", Certificate { issuer: Some("ca"), ..bare });
+    assert_refused(old_form("unlisted-bare", "empty.crl").await, ErrorKind::Tls, "no current")
+        .await;
 }
 
 #[tokio::test]
@@ -129,7 +178,7 @@ async fn the_systems_store_is_trusted_when_no_ca_is_named() {
         let mut command = integration::milena_command();
         command.args(["consume", &topic, "-e", "-b", kafka.bootstrap_for("TLS")]);
         command.args(["-X", "security.protocol=SSL"]).env("SSL_CERT_FILE", path(store));
-        let output = command.env_remove("SSL_CERT_DIR").output().await.unwrap();
+        let output = output_of(command.env_remove("SSL_CERT_DIR")).await;
         assert_eq!(output.status.success(), is_trusted, "{output:?}");
     }
 }

@@ -58,7 +58,13 @@ async fn an_identity_comes_from_files_text_an_encrypted_key_or_a_key_store() {
          -out dropin.p12 -passout pass:secret");
     let (ca, chain) = (path("ca.crt"), path("client.chain"));
     let chain = ("ssl.certificate.location", chain.as_str());
-    let identities: [Properties<'_>; 4] = [
+    let identities: [Properties<'_>; 5] = [
+        // The text wins over the file.
+        &[
+            ("ssl.certificate.location", &path("expired.chain")),
+            ("ssl.certificate.pem", &text("client.chain")),
+            ("ssl.key.location", &path("client.key")),
+        ],
         &[chain, ("ssl.key.location", &path("client.key"))],
         &[("ssl.certificate.pem", &text("client.chain")), ("ssl.key.pem", &text("client.key"))],
         &[chain, ("ssl.key.location", &path("dropin.key")), ("ssl.key.password", "secret")],

@@ -3,10 +3,13 @@
 use std::fs;
 
 use integration::in_time;
+use kafka_launcher::Certificate;
 use milena::security::Tls;
 use milena::{Client, ErrorKind};
 
-use super::rig::{assert_refused, path, run, text, to, trust};
+use super::rig::{
+    assert_refused, broker, issue, java_connects, path, patient, run, text, to, trust,
+};
 
 async fn assert_admitted(what: &str, tls: Tls) {
     to("MUTUAL").await.tls(tls).connect().await.unwrap_or_else(|error| panic!("{what}: {error}"));
@@ -34,6 +37,7 @@ async fn private_keys_are_read_in_every_form_that_openssl_writes() {
         ("client", "pkcs8 -topk8 -v2 aes192 -v2prf hmacWithSHA512"),
         ("client", "pkcs8 -topk8 -v2 des3 -v2prf hmacWithSHA1"),
         ("client", "pkcs8 -topk8 -v1 PBE-SHA1-3DES"),
+        ("client", "pkcs8 -topk8 -v1 PBE-MD5-DES -provider legacy -provider default"),
         ("rsa", "rsa -traditional"),
         ("rsa", "rsa -traditional -des3"),
         ("rsa", "rsa -traditional -aes256"),
@@ -59,6 +63,7 @@ async fn pkcs12_stores_are_read_in_every_form_that_openssl_writes() {
         ("", ""),
         ("-legacy", "sécret"),
         ("-legacy", ""),
+        ("-legacy -certpbe PBE-SHA1-RC2-128", "secret"),
         ("-macalg sha512 -certpbe AES-128-CBC -noiter -nomaciter", "secret"),
         ("-nomac -certpbe NONE -keypbe NONE", ""),
     ]
@@ -75,29 +80,78 @@ async fn pkcs12_stores_are_read_in_every_form_that_openssl_writes() {
 }
 
 #[tokio::test]
-async fn a_jks_store_gets_a_command_that_makes_it_usable() {
-    let passwords = "-srcstorepass secret -deststorepass secret -noprompt";
-    export("source.p12", "-passout pass:secret");
-    run(&format!(
-        "keytool -importkeystore -srckeystore source.p12 -destkeystore java.jks \
-         -deststoretype JKS {passwords}"
-    ));
-    run("keytool -importcert -file ca.crt -keystore java.jks -storepass secret -noprompt");
-    let with_store = async |file: &str| {
-        let mut builder = to("MUTUAL").await.set("security.protocol", "SSL");
-        for store in ["ssl.truststore", "ssl.keystore"] {
-            builder = builder
-                .set(format!("{store}.type"), "JKS")
-                .set(format!("{store}.location"), path(file))
-                .set(format!("{store}.password"), "secret");
+async fn of_several_keys_in_a_java_store_the_one_from_a_listed_issuer_is_shown() {
+    issue("bare-client", Certificate { extensions: "", ..Certificate::leaf("intermediate") });
+    for kind in ["JKS", "JCEKS", "PKCS12"] {
+        let (file, key_password) =
+            (format!("several.{kind}"), if kind == "PKCS12" { "secret" } else { "another" });
+        let store =
+            format!("-destkeystore {file} -deststoretype {kind} -deststorepass secret -noprompt");
+        for owner in ["foreign", "bare-client"] {
+            run(&format!(
+                "keytool -J-XX:TieredStopAtLevel=1 -importkeystore -srckeystore {owner}.store \
+                 -srcstorepass throwaway \
+                 -srcalias 1 -destalias {owner} -destkeypass {key_password} {store}"
+            ));
         }
-        builder.set("ssl.key.password", "secret")
-    };
+        run(&format!(
+            "keytool -importcert -file ca.crt -keystore {file} -storetype {kind} -storepass \
+             secret -noprompt"
+        ));
+        let mut settings = vec![
+            ("bootstrap.servers".to_owned(), broker().await.bootstrap_for("MUTUAL").to_owned()),
+            ("security.protocol".to_owned(), "SSL".to_owned()),
+            ("ssl.key.password".to_owned(), key_password.to_owned()),
+        ];
+        for store in ["ssl.truststore", "ssl.keystore"] {
+            let values = [("type", kind), ("location", &path(&file)), ("password", "secret")];
+            settings
+                .extend(values.map(|(key, value)| (format!("{store}.{key}"), value.to_owned())));
+        }
+        java_connects(&settings, &[]).await.unwrap();
+        patient(Client::builder().set_all(settings)).connect().await.expect(kind);
+        assert_unusable(Tls::new().ca_pkcs12(path(&file), "hunter2"), "password is wrong");
+    }
+    // Only keys are encrypted in a JKS store.
+    to("TLS").await.tls(Tls::new().ca_file(path("several.JKS"))).connect().await.unwrap();
+    assert_unusable(trust().identity_pkcs12(path("several.JKS"), "secret"), "set ssl.key.password");
+    for kind in ["JKS", "JCEKS"] {
+        let whole = fs::read(path(&format!("several.{kind}"))).unwrap();
+        for cut in (4..whole.len()).step_by(7) {
+            fs::write(path("cut.jks"), &whole[..cut]).unwrap();
+            assert_unusable(Tls::new().ca_file(path("cut.jks")), "damaged");
+        }
+    }
+}
 
-    let error = with_store("java.jks").await.build().unwrap_err().to_string();
-    let command = &error[error.find("keytool").expect(&error)..];
-    run(&format!("{} {passwords}", command.replace('"', "")));
-    with_store("java.p12").await.connect().await.unwrap();
+#[tokio::test]
+async fn a_certificate_from_an_issuer_that_the_broker_does_not_list_is_not_shown() {
+    let tls = trust().identity_files(path("foreign.chain"), path("foreign.key"));
+    to("OPTIONAL").await.tls(tls.clone()).connect().await.unwrap().ping().await.unwrap();
+    assert_refused(to("MUTUAL").await.tls(tls), ErrorKind::Tls, "only if the peer lists an issuer")
+        .await;
+}
+
+#[tokio::test]
+async fn every_usual_label_and_encoding_is_read() {
+    run("openssl x509 -in ca.crt -trustout -addtrust serverAuth -setalias mine -out ca.trusted");
+    run("openssl x509 -in ca.crt -trustout -addreject serverAuth -out ca.rejected");
+    run("openssl crl2pkcs7 -nocrl -certfile stranger.crt -certfile ca.crt -out ca.p7b");
+    run("openssl pkcs7 -in ca.p7b -outform DER -out ca.p7c");
+    run("openssl pkcs8 -topk8 -in client.key -outform DER -out client.pk8 -passout pass:secret");
+    let utf16 = format!("\u{feff}{}", text("ca.crt"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect::<Vec<_>>();
+    fs::write(path("ca.utf16"), utf16).unwrap();
+    fs::write(path("ca.old"), text("ca.crt").replace("CERTIFICATE", "X.509 CERTIFICATE")).unwrap();
+    for file in ["ca.trusted", "ca.p7b", "ca.p7c", "ca.utf16", "ca.old"] {
+        let tls =
+            Tls::new().ca_file(path(file)).identity_files(path("client.chain"), path("client.pk8"));
+        assert_admitted(file, tls.key_password("secret")).await;
+    }
+    fs::write(path("ca.rejected"), text("ca.rejected") + &text("ca.crt")).unwrap();
+    assert_unusable(Tls::new().ca_file(path("ca.rejected")), "holds no certificate to trust");
 }
 
 #[tokio::test]

@@ -35,6 +35,8 @@ pub(super) struct State {
     pub(super) sends_null: bool,
     /// A message with this in it is refused.
     pub(super) refused_text: Option<&'static str>,
+    /// How many more logins are refused as MSK refuses them when they come too fast.
+    pub(super) throttled: usize,
     /// Every SASL message so far.
     pub(super) messages: Vec<String>,
     pub(super) connections: usize,
@@ -137,6 +139,13 @@ impl Gate {
     fn judge(&self, message: &[u8], is_renewal: bool) -> SaslAuthenticateResponse {
         let message = String::from_utf8_lossy(message).into_owned();
         let mut state = self.state();
+        if state.throttled > 0 {
+            state.throttled -= 1;
+            let reason = Some("[0d5e3c1a]: Too many connects".into());
+            return SaslAuthenticateResponse::default()
+                .with_error_code(58)
+                .with_error_message(reason);
+        }
         let refused = state.refused_text.is_some_and(|text| message.contains(text))
             || (is_renewal && state.refuses_renewals);
         let challenge = match message.split_once(",r=") {

@@ -135,3 +135,14 @@ async fn the_broker_is_named_after_the_login_where_kafka_checks_it() {
     assert_eq!(cluster.all_requests().last().unwrap().version(), 5);
     assert!(gate.state().offences.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_login_that_msk_throttles_is_tried_again() {
+    let bearer = Sasl::oauth_bearer(|| async { Ok::<_, BoxError>(Token::new("signed")) });
+    for sasl in [bearer, Sasl::plain("u", "p")] {
+        let gate = gate();
+        gate.state().throttled = 3;
+        gate.client_builder().sasl(sasl).connect().await.unwrap();
+        assert_eq!(gate.state().throttled, 0);
+    }
+}

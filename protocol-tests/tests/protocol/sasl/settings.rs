@@ -23,17 +23,58 @@ fn assert_refused(builder: ClientBuilder, reason: &str) {
 }
 
 #[tokio::test]
-async fn no_property_of_tls_or_sasl_is_accepted_on_plaintext() {
-    let reference = Config::reference();
-    let section = reference.split("## ").find(|section| section.starts_with("Security")).unwrap();
-    let rows = section.lines().filter_map(|row| row.strip_prefix("| `")?.split(" | ").next());
-    let names: Vec<&str> =
-        rows.flat_map(|row| row.split(", ")).map(|n| n.trim_matches('`')).collect();
-    assert!(names.len() > 50, "{names:?}");
-    for name in names.into_iter().filter(|&name| name != "security.protocol") {
-        for value in ["x", "true", "PEM", "https", "TLS", "oidc", "client_credentials"] {
+async fn no_wish_for_tls_or_a_login_is_accepted_on_plaintext() {
+    let wishes = "ssl.ca.location ssl.ca.pem ssl.truststore.location ssl.crl.location \
+        ssl.strict.verification ssl.certificate.location ssl.certificate.pem ssl.key.location \
+        ssl.key.pem ssl.keystore.location ssl.cipher.suites sasl.mechanism sasl.username \
+        sasl.password sasl.jaas.config sasl.login.callback.handler.class sasl.oauthbearer.method \
+        sasl.oauthbearer.token.endpoint.url sasl.oauthbearer.client.id \
+        sasl.oauthbearer.client.secret sasl.oauthbearer.assertion.file sasl.kerberos.keytab \
+        sasl.kerberos.principal ssl.provider ssl.engine.location ssl.trustmanager.algorithm ssl_ca";
+    for name in wishes.split(' ') {
+        Config::new().set(name, "").unwrap();
+        for value in ["x", "true", "oidc"] {
             assert!(builder("").set(name, value).build().is_err(), "{name}={value} was ignored");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_security_line_that_asks_for_nothing_is_harmless_with_any_protocol() {
+    let idle = "ssl.keymanager.algorithm=SunX509|ssl.trustmanager.algorithm=PKIX|ssl.protocol=TLSv1.2|\
+        ssl.endpoint.identification.algorithm=|ssl.truststore.type=PKCS12|ssl.key.password=x|\
+        ssl.client.auth=required|ssl.providers=default,legacy|sasl.kerberos.service.name=kafka|\
+        sasl.login.refresh.window.factor=0.9|sasl.oauthbearer.method=default";
+    for base in ["sasl.mechanism=GSSAPI", SSL, PLAIN] {
+        builder(&format!("{base}|{idle}")).build().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn another_programs_switch_for_tls_or_sasl_is_never_passed_over() {
+    for (name, value, protected) in [
+        ("KAFKA_SSL", "true", SSL),
+        ("KAFKA_SSL_ENABLED", "1", SSL),
+        ("KAFKA_USE_TLS", "Yes", SSL),
+        ("KAFKA_CONSUMER_SECURITY_PROTOCOL", "SSL", SSL),
+        ("KAFKA_CFG_SECURITY_PROTOCOL", "SSL", SSL),
+        ("KAFKA_SECURTY_PROTOCOL", "SSL", SSL),
+        ("KAFKA_TLS_MODE", "verify-full", SSL),
+        ("KAFKA_SASL", "scram-sha-512", PLAIN),
+        ("KAFKA_SASL_ENABLE", "true", "security.protocol=PLAINTEXT"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let key = format!("spring.{}", name.to_lowercase().replace('_', "."))
+            .replace("cfg", "binder")
+            .replace("securty", "security");
+        std::fs::write(&file, format!("{key}={value}")).unwrap();
+        assert_refused(builder("").load_file(&file), &format!("{key} (line 1) asks for"));
+
+        let mut config = Config::new();
+        config.load_variables([(name, value), ("KAFKA_BROKERS", "kafka.test")]).unwrap();
+        assert_refused(config.clone().into(), &format!("{name} asks for"));
+        let pairs = protected.split('|').filter_map(|pair| pair.split_once('='));
+        ClientBuilder::from(config).set_all(pairs).build().unwrap();
     }
 }
 
@@ -42,14 +83,20 @@ async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
     let jaas = "security.protocol=SASL_SSL|sasl.mechanism=PLAIN|sasl.jaas.config=";
     let bearer = "security.protocol=SASL_PLAINTEXT|sasl.mechanism=OAUTHBEARER";
     for (base, more, reason) in [
-        ("", "sasl.password=hunter2", "set that to SASL_PLAINTEXT"),
+        ("", "sasl.password=hunter2", "set that to SASL_SSL or SASL_PLAINTEXT"),
         (PLAIN, "|ssl.ca.location=ca.pem", "set that to SASL_SSL"),
         (PLAIN, "|sasl.oauthbearer.client.secret=hunter2", "PLAIN as it is set up would not use"),
+        (
+            PLAIN,
+            "|security.protocol=|ssl.ca.location=ca.pem",
+            "security.protocol is SASL_PLAINTEXT",
+        ),
+        (PLAIN, "|sasl.mechanism=PLAIN sasl.password=hunter2", "\"PLAIN\" and more"),
         (PLAIN, "|sasl.password=", "set sasl.password"),
         (PLAIN, "|sasl.mechanism=", "sasl.mechanism is not set"),
-        (PLAIN, "|sasl.mechanism=GSSAPI", "Kerberos"),
+        (jaas, "PlainLoginModule required;|sasl.mechanism=GSSAPI", "takes Krb5LoginModule"),
         (PLAIN, "|sasl.mechanism=SCRAM-SHA-1", "SCRAM-SHA-256"),
-        (PLAIN, "|sasl.kerberos.keytab=k", "Kerberos"),
+        (PLAIN, "|sasl.kerberos.keytab=k", "PLAIN as it is set up would not use"),
         (PLAIN, "|sasl.jaas.config=PlainLoginModule required username=v;", "differs"),
         (jaas, "Krb5LoginModule required;", "names Krb5LoginModule"),
         (jaas, "PlainLoginModule required username=u password=hunter2 x=y;", "option \"x\""),
@@ -57,8 +104,9 @@ async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
         (bearer, "", "no source of tokens"),
         (bearer, "|sasl.login.callback.handler.class=a.Mine", "Java class"),
         (SSL, "|sasl.username=u", "set that to SASL_SSL"),
-        (SSL, "|ssl.key.password=hunter2", "ssl.key.password is set"),
-        (SSL, "|ssl.truststore.password=hunter2", "ssl.truststore.password is set"),
+        (bearer, "|sasl.oauthbearer.jwt.retriever.class=a.Mine", "Java class"),
+        (SSL, "|ssl.strict.verification=true", "verification is off"),
+        (SSL, "|ssl.keystore.type=PKCS11", "in hardware"),
         (SSL, "|ssl.key.pem=hunter2", "not its certificate"),
         (SSL, "|ssl.certificate.pem=a|ssl.keystore.location=b", "more than one"),
         (SSL, "|ssl.key.location=-----BEGIN hunter2|ssl.certificate.pem=a", "given as a file"),

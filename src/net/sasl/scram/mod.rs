@@ -120,11 +120,11 @@ impl ClientFinal {
     }
 }
 
-fn mac<H: EagerHash>(key: &[u8], text: &str) -> Hmac<H> {
+fn mac<H: EagerHash>(key: &[u8], text: impl AsRef<[u8]>) -> Hmac<H> {
     Hmac::<H>::new_from_slice(key).expect("HMAC takes a key of any length").chain_update(text)
 }
 
-pub(super) fn sign<H: EagerHash>(key: &[u8], text: &str) -> Vec<u8> {
+pub(super) fn sign<H: EagerHash>(key: &[u8], text: impl AsRef<[u8]>) -> Vec<u8> {
     mac::<H>(key, text).finalize().into_bytes().to_vec()
 }
 

@@ -1,5 +1,7 @@
 //! Amazon MSK's IAM access control. Its token is a URL, signed with AWS Signature Version 4.
 
+mod properties;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,6 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
+use x509_cert::der::DateTime;
 
 use super::scram::sign;
 use super::{BoxError, Token, TokenProvider, url_encode};
@@ -48,16 +51,20 @@ impl AwsCredentials {
     }
 }
 
-type Source = dyn Fn() -> BoxFuture<'static, Result<AwsCredentials, BoxError>> + Send + Sync;
+/// Gives the cluster's region, and the credentials.
+type Source =
+    dyn Fn() -> BoxFuture<'static, Result<(String, AwsCredentials), BoxError>> + Send + Sync;
 
 /// A [`TokenProvider`] for Amazon MSK. It signs locally, and contacts no AWS service.
+///
+/// With the `aws-credentials` feature, setting `sasl.mechanism` to `AWS_MSK_IAM` does without it, and
+/// finds credentials as the AWS SDK does.
 ///
 /// MSK refuses to renew a session whose role session name has changed, so keep that name fixed.
 /// Otherwise each renewal costs a new connection.
 #[derive(Clone)]
 pub struct MskIam {
-    region: String,
-    credentials: Arc<Source>,
+    source: Arc<Source>,
 }
 
 impl MskIam {
@@ -69,32 +76,39 @@ impl MskIam {
         Fut: Future<Output = Result<AwsCredentials, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let credentials: Arc<Source> = Arc::new(move || {
-            let pending = credentials();
-            Box::pin(async move { pending.await.map_err(Into::into) })
+        let region = region.into();
+        let source: Arc<Source> = Arc::new(move || {
+            let (region, pending) = (region.clone(), credentials());
+            Box::pin(async move { Ok((region, pending.await.map_err(Into::into)?)) })
         });
-        Self { region: region.into(), credentials }
+        Self { source }
     }
 
     /// Takes the region from `AWS_REGION` or `AWS_DEFAULT_REGION`, and the credentials from
     /// `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN`.
     pub fn from_env() -> Result<Self> {
-        let region = required("AWS_REGION").or_else(|e| variable("AWS_DEFAULT_REGION").ok_or(e))?;
+        Self::from_env_in(None)
+    }
+
+    fn from_env_in(region: Option<String>) -> Result<Self> {
+        let region = match region.or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION")) {
+            Some(region) => region,
+            None => required("AWS_REGION")?,
+        };
         AwsCredentials::from_env()?;
         Ok(Self::new(region, || async { AwsCredentials::from_env() }))
     }
 
-    fn signed_url(&self, credentials: &AwsCredentials, unix_seconds: u64) -> String {
-        let time = timestamp(unix_seconds);
-        let scope = [&time[..8], &self.region, SERVICE, "aws4_request"];
-        let host = format!("kafka.{}.amazonaws.com", self.region);
+    fn signed_url(region: &str, credentials: &AwsCredentials, time: &str) -> String {
+        let scope = [&time[..8], region, SERVICE, "aws4_request"];
+        let host = format!("kafka.{region}.amazonaws.com");
         let credential = format!("{}/{}", credentials.access_key_id, scope.join("/"));
         // In the order of their names, as the signature needs.
         let parameters = [
             ("Action", Some("kafka-cluster:Connect")),
             ("X-Amz-Algorithm", Some(ALGORITHM)),
             ("X-Amz-Credential", Some(&credential)),
-            ("X-Amz-Date", Some(&time)),
+            ("X-Amz-Date", Some(time)),
             ("X-Amz-Expires", Some("900")),
             ("X-Amz-Security-Token", credentials.session_token.as_ref().map(Secret::expose)),
             ("X-Amz-SignedHeaders", Some("host")),
@@ -116,15 +130,18 @@ impl MskIam {
 
 impl TokenProvider for MskIam {
     async fn token(&self) -> Result<Token, BoxError> {
-        let credentials = (self.credentials)().await?;
-        let url = self.signed_url(&credentials, SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+        let (region, credentials) = (self.source)().await?;
+        // As in `20240229T235959Z`.
+        let time =
+            DateTime::from_system_time(SystemTime::now())?.to_string().replace(['-', ':'], "");
+        let url = Self::signed_url(&region, &credentials, &time);
         Ok(Token::new(BASE64_URL_SAFE_NO_PAD.encode(url)))
     }
 }
 
 impl fmt::Debug for MskIam {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MskIam").field("region", &self.region).finish_non_exhaustive()
+        f.debug_struct("MskIam").finish_non_exhaustive()
     }
 }
 
@@ -135,42 +152,10 @@ fn variable(name: &str) -> Option<String> {
 fn required(name: &str) -> Result<String> {
     variable(name).ok_or_else(|| {
         Error::config(format!("MSK's IAM needs {name} in the environment"))
-            .advise("roles and profiles are reached through MskIam::new")
+            .advise("roles and profiles need milena's `aws-credentials` feature, or MskIam::new")
     })
 }
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// As in `20240229T235959Z`.
-fn timestamp(unix_seconds: u64) -> String {
-    let (mut days, seconds) = (unix_seconds / 86_400, unix_seconds % 86_400);
-    let (mut year, mut month) = (1970_u64, 1);
-    loop {
-        let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-        let length = match month {
-            2 => 28 + u64::from(is_leap),
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        let Some(left) = days.checked_sub(length) else { break };
-        days = left;
-        (year, month) = if month == 12 { (year + 1, 1) } else { (year, month + 1) };
-    }
-    let (hour, minute, second) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
-    format!("{year}{month:02}{:02}T{hour:02}{minute:02}{second:02}Z", days + 1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn timestamps_follow_the_calendar() {
-        assert_eq!(timestamp(0), "19700101T000000Z");
-        assert_eq!(timestamp(1_709_251_199), "20240229T235959Z");
-        assert_eq!(timestamp(1_735_689_599), "20241231T235959Z");
-        assert_eq!(timestamp(4_107_542_400), "21000301T000000Z");
-    }
 }
