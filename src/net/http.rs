@@ -38,7 +38,7 @@ enum Transport {
 
 pub(super) struct Response {
     pub(super) status: u16,
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "aws-credentials"), expect(dead_code))]
     pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
 }

@@ -14,7 +14,7 @@ mod connector;
 mod dialer;
 mod driver;
 mod frames;
-#[cfg(feature = "oidc")]
+#[cfg(any(feature = "oidc", feature = "aws-credentials"))]
 mod http;
 mod identity;
 mod mismatch;

@@ -1,5 +1,6 @@
 //! TLS and SASL on real listeners, with certificates and stores from OpenSSL and keytool.
 
+mod aws;
 mod certificates;
 mod chains;
 mod dropin;

@@ -1,7 +1,7 @@
 //! SASL: the mechanisms, and the session that they open and renew.
 
 mod bearer;
-#[cfg(feature = "oidc")]
+#[cfg(any(feature = "oidc", feature = "aws-credentials"))]
 mod cache;
 mod jaas;
 mod login;

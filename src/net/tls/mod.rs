@@ -24,7 +24,7 @@ mod x509;
 
 use std::sync::{Arc, Mutex};
 
-#[cfg(feature = "oidc")]
+#[cfg(any(feature = "oidc", feature = "aws-credentials"))]
 pub(super) use errors::of_handshake;
 pub(super) use errors::{is_disagreement, refusal_of_client};
 use material::FileVersion;

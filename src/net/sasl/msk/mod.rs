@@ -1,6 +1,10 @@
 //! Amazon MSK's IAM access control. Its token is a URL, signed with AWS Signature Version 4.
 
 mod properties;
+#[cfg(feature = "aws-credentials")]
+mod sdk;
+#[cfg(feature = "aws-credentials")]
+mod sdk_http;
 
 use std::fmt;
 use std::sync::Arc;
@@ -97,6 +101,16 @@ impl MskIam {
         };
         AwsCredentials::from_env()?;
         Ok(Self::new(region, || async { AwsCredentials::from_env() }))
+    }
+
+    #[cfg(feature = "aws-credentials")]
+    fn from_sdk(sdk: sdk::Sdk) -> Self {
+        let sdk = Arc::new(sdk);
+        let source: Arc<Source> = Arc::new(move || {
+            let sdk = sdk.clone();
+            Box::pin(async move { Ok(sdk.current().await?) })
+        });
+        Self { source }
     }
 
     fn signed_url(region: &str, credentials: &AwsCredentials, time: &str) -> String {

@@ -12,6 +12,9 @@ impl MskIam {
     pub(in crate::net::sasl) fn from_sources(sources: &mut Sources<'_>) -> Result<Self> {
         sources.jaas.options.retain(|name, _| !IDLE_OPTIONS.contains(&&**name));
         let region = sources.brokers.iter().find_map(|broker| region_in(&broker.host));
+        #[cfg(feature = "aws-credentials")]
+        return super::sdk::Sdk::from_sources(sources, region).map(Self::from_sdk);
+        #[cfg(not(feature = "aws-credentials"))]
         match sources.jaas.options.keys().find(|name| name.starts_with("aws")) {
             Some(name) => Err(crate::net::sasl::properties::needs_feature(name, "aws-credentials")),
             None => Self::from_env_in(region),
