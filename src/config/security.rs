@@ -63,7 +63,7 @@ impl Properties {
     }
 
     /// For a flag or a number, which was checked when it was set.
-    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "tls", feature = "kerberos")), expect(dead_code))]
     pub(crate) fn take_parsed<T: FromStr>(&mut self, name: &str) -> Option<T> {
         self.take(name)?.expose().parse().ok()
     }

@@ -9,15 +9,28 @@ use serde_json::Value;
 use crate::scratch::{Scratch, feature_names};
 use crate::workspace::{self, execute};
 
-/// They need a C compiler, and are not what a lock file of rdkafka's time meets.
-const FEATURES_WITH_C: [&str; 3] = ["aws-lc-rs", "c-zstd", "ring"];
+/// The last three need a C compiler. The others bring crates that need a newer tokio or uuid than
+/// milena does, to which cargo then moves by itself.
+const FEATURES_LEFT_OUT: [&str; 8] = [
+    "aws-credentials",
+    "kerberos",
+    "gssapi",
+    "gssapi-vendored",
+    "sasl",
+    "aws-lc-rs",
+    "c-zstd",
+    "ring",
+];
+/// How the names of those features' crates begin.
+const CRATES_LEFT_OUT: [&str; 3] = ["aws-", "picky-", "zstd-safe"];
 
 /// Builds the published libraries with each of their own dependencies held at its minimum, and with
-/// all features. Then sends records through every codec, since a minimum may be there for a bug.
+/// the other features. Then sends records through every codec, since a minimum may be there for a bug.
 pub(crate) fn run() -> Result<()> {
     let mut lines = BTreeMap::new();
     for package in workspace::published_libraries()? {
-        let features = feature_names(&package).filter(|it| !FEATURES_WITH_C.contains(&it.as_str()));
+        let features =
+            feature_names(&package).filter(|it| !FEATURES_LEFT_OUT.contains(&it.as_str()));
         let (name, dir) = (text(&package["name"])?, workspace::dir_of(&package)?);
         let line = format!("path = {dir:?}, features = {:?}", Vec::from_iter(features));
         lines.insert(name.to_owned(), line);
@@ -26,7 +39,8 @@ pub(crate) fn run() -> Result<()> {
             package["dependencies"].as_array().context("cargo listed no dependency")?
         {
             let name = text(&dependency["name"])?;
-            if dependency["kind"].is_null() && dependency["path"].is_null() && name != "zstd-safe" {
+            let is_left_out = CRATES_LEFT_OUT.iter().any(|start| name.starts_with(start));
+            if dependency["kind"].is_null() && dependency["path"].is_null() && !is_left_out {
                 let oldest = oldest(text(&dependency["req"])?);
                 let line = format!("version = \"={oldest}\", default-features = false");
                 let earlier = lines.insert(name.to_owned(), line.clone());

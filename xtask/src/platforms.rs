@@ -14,12 +14,13 @@ const LINUX: &str = "x86_64-unknown-linux-gnu";
 const OTHER_SYSTEMS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
 /// A release for which conda-forge has the standard libraries of both.
 const RECENT: &str = "1.96.0";
-const PURE_RUST: &str = "--features=aws-msk-iam,oidc,opentelemetry,rustcrypto,test-util,tower";
+const PURE_RUST: &str =
+    "--features=aws-credentials,kerberos,oidc,opentelemetry,rustcrypto,test-util,tower";
 
 pub(crate) fn run() -> Result<()> {
     let oldest = format!("{}.0", env!("CARGO_PKG_RUST_VERSION"));
     check(&oldest, &[LINUX], &["--no-default-features", PURE_RUST])?;
-    check(RECENT, &OTHER_SYSTEMS, &["--features=aws-msk-iam,oidc"])
+    check(RECENT, &OTHER_SYSTEMS, &["--features=aws-credentials,kerberos,oidc"])
 }
 
 fn check(version: &str, targets: &[&str], feature_sets: &[&str]) -> Result<()> {

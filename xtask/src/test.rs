@@ -14,7 +14,11 @@ const KAFKA_TEST_THREADS: &str = "4";
 
 /// Parts of the names of the tests that need something of the broker, and since when it has that.
 const NEEDS: &[(Release, &str, &[&str])] = &[
-    (Release(2, 2), "renewing a session", &["while_tokens_expire"]),
+    (
+        Release(2, 2),
+        "renewing a session",
+        &["while_tokens_expire", "oauth_flows::", "aws::", "expiry_of_tickets", "that_is_late"],
+    ),
     (Release(2, 3), "static members", &["static_", "one_instance_id", "a_killed_process"]),
     (Release(2, 3), "incremental configs", &["configs_are_changed"]),
     (Release(2, 4), "fetching from followers", &["nearest_replica"]),
@@ -33,7 +37,14 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (
         Release(3, 2),
         "alerts for refused TLS handshakes",
-        &["expired_client_certificate", "own_rustls", "renewed_files", "the_allowed_versions"],
+        &[
+            "expired_client_certificate",
+            "own_rustls",
+            "renewed_files",
+            "the_allowed_versions",
+            "that_is_lacking",
+            "does_not_list",
+        ],
     ),
     // The tests run older releases with ZooKeeper, which refuses that.
     (Release(3, 5), "moves to a stopped broker", &["a_move_to_a_stopped_broker"]),

@@ -6,6 +6,7 @@ mod chains;
 mod dropin;
 mod feed;
 mod iam;
+mod kerberos;
 mod keys;
 mod oauth_flows;
 mod oidc;

@@ -115,9 +115,16 @@ impl<T: Clone + Send + 'static> Cache<T> {
         Ok(kept.value)
     }
 
-    #[cfg(feature = "oidc")]
+    #[cfg(any(feature = "oidc", feature = "kerberos"))]
     pub(super) fn forget_if(&self, is_refused: impl FnOnce(&T) -> bool) {
         lock(&self.kept).take_if(|kept| is_refused(&kept.value));
+    }
+
+    /// `None` when nothing that is kept is still valid.
+    #[cfg(feature = "kerberos")]
+    pub(super) fn stale_at(&self) -> Option<Instant> {
+        let kept = lock(&self.kept);
+        kept.as_ref().filter(|kept| Instant::now() < kept.expires_at).map(|kept| kept.stale_at)
     }
 
     async fn shared_fetch(

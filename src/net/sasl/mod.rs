@@ -1,9 +1,11 @@
 //! SASL: the mechanisms, and the session that they open and renew.
 
 mod bearer;
-#[cfg(any(feature = "oidc", feature = "aws-credentials"))]
+#[cfg(any(feature = "oidc", feature = "aws-credentials", feature = "kerberos"))]
 mod cache;
 mod jaas;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod login;
 mod mechanism;
 #[cfg(feature = "aws-msk-iam")]

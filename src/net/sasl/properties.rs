@@ -117,6 +117,9 @@ impl<'a> Sources<'a> {
 
     fn kerberos(&mut self) -> Result<Sasl> {
         self.expect_module(&["Krb5LoginModule"])?;
+        #[cfg(feature = "kerberos")]
+        return super::kerberos::Kerberos::from_sources(self).map(Sasl::custom);
+        #[cfg(not(feature = "kerberos"))]
         Err(needs_feature("Kerberos (GSSAPI)", "kerberos"))
     }
 
@@ -151,6 +154,7 @@ pub(super) fn java_class(property: &str) -> Error {
         .advise("write it as a token provider for Sasl::oauth_bearer")
 }
 
+#[cfg(not(all(feature = "oidc", feature = "aws-credentials", feature = "kerberos")))]
 pub(super) fn needs_feature(what: &str, feature: &str) -> Error {
     Error::new(crate::ErrorKind::Unsupported, format!("{what} needs milena's `{feature}` feature"))
 }
