@@ -20,7 +20,7 @@ use crate::workspace::{self, execute};
 pub(crate) struct Args {
     /// The targets to build. The default is all three.
     targets: Vec<Target>,
-    /// Then run each binary against real Kafka, over SASL_SSL with zstd. It needs x86_64 Linux.
+    /// Then run each binary against real Kafka, with TLS, zstd and Kerberos. It needs x86_64 Linux.
     #[arg(long)]
     test: bool,
 }

@@ -1,12 +1,13 @@
 //! Running a static binary against real Kafka.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kafka_launcher::{Certificate, Certificates, Cluster, Spec, run, wait_for};
+use kafka_launcher::{Certificate, Certificates, Cluster, Realm, Spec, run, wait_for};
 use tempfile::TempDir;
 
 use super::{Target, debian};
@@ -20,6 +21,7 @@ pub(super) const PASSWORD: &str = "made-up";
 pub(super) struct Trial {
     kafka: Cluster,
     certificates: Certificates,
+    realm: Realm,
     dir: TempDir,
 }
 
@@ -38,15 +40,19 @@ impl Trial {
         certificates.issue("weak", rsa(1024))?;
         certificates.issue("client", Certificate::leaf("ca"))?;
         certificates.run("openssl ec -in client.key -out client.sec1")?;
+        let realm = Realm::new(&dir.path().join("realm"), "TRIAL.TEST")?;
         let kafka = Spec::new()
             .tls_listener("SECURE", "SASL_SSL", &certificates, "broker")
             .tls_listener("MUTUAL", "SSL", &certificates, "broker")
             .tls_listener("WEAK", "SSL", &certificates, "weak")
             .property("listener.name.mutual.ssl.client.auth", "required")
             .property("listener.name.mutual.ssl.enabled.protocols", "TLSv1.2")
+            .tls_listener("KERBEROS", "SASL_SSL", &certificates, "broker")
+            .property("listener.name.kerberos.connections.max.reauth.ms", "4000")
             .sasl_user(USER, PASSWORD)
+            .kerberos_on("KERBEROS", &realm)
             .start(&workspace::kafka_home())?;
-        Ok(Self { kafka, certificates, dir })
+        Ok(Self { kafka, certificates, realm, dir })
     }
 
     pub(super) fn secure_address(&self) -> String {
@@ -96,10 +102,47 @@ impl Trial {
         let again = Running::new(milena(&format!("consume {secure} -g trial -e"))?)?.succeed()?;
         ensure!(again.is_empty(), "SIGTERM left {} lines uncommitted", again.lines().count());
 
+        self.try_kerberos(&root, &milena)?;
         if target != Target::X86_64 {
             self.try_other_keys(&milena)?;
         }
-        println!("{}: produced and consumed over SASL_SSL with zstd", target.triple());
+        println!(
+            "{}: produced and consumed over SASL_SSL, with SCRAM and Kerberos",
+            target.triple()
+        );
+        Ok(())
+    }
+
+    /// Produces until its first ticket has expired, and reads it all back.
+    fn try_kerberos(&self, root: &Path, milena: &dyn Fn(&str) -> Result<Command>) -> Result<()> {
+        let kdc = self.realm.serve(0)?;
+        self.realm.add(USER, "-maxlife 10s +requires_preauth", "trial.keytab")?;
+        fs::copy(self.realm.path("trial.keytab"), root.join("trial.keytab"))?;
+        fs::write(root.join("krb5.conf"), self.realm.client_conf(&kdc.address()))?;
+        let with_kerberos = |words: &str| -> Result<Command> {
+            let mut command = milena(&format!(
+                "{words} -b {} -X security.protocol=SASL_SSL -X sasl.kerberos.keytab=trial.keytab",
+                self.address("KERBEROS")
+            ))?;
+            command.env("KRB5_CONFIG", "krb5.conf");
+            Ok(command)
+        };
+
+        let mut producer = Running::start(&mut with_kerberos("produce tickets")?, Stdio::piped())?;
+        let (mut input, mut lines) =
+            (producer.child.stdin.take().context("no input")?, String::new());
+        wait_for(PATIENCE, || {
+            let logins = self.realm.issued("AS_REQ", USER, "krbtgt/TRIAL.TEST");
+            let line = format!("{}\n", lines.len());
+            input.write_all(line.as_bytes()).with_context(|| producer.errors())?;
+            lines += &line;
+            Ok((logins > 2).then_some(()))
+        })?
+        .with_context(|| format!("it did not log in again: {}", producer.errors()))?;
+        drop(input);
+        producer.succeed()?;
+        let read = Running::new(with_kerberos("consume tickets -e")?)?.succeed()?;
+        ensure!(read == lines, "what was read over Kerberos differs");
         Ok(())
     }
 
