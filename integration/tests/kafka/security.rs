@@ -5,6 +5,7 @@ mod certificates;
 mod chains;
 mod dropin;
 mod feed;
+mod files;
 mod iam;
 mod kerberos;
 mod keys;
