@@ -65,7 +65,7 @@ keys! {
         "The versions of TLS that are allowed. Those before 1.2 are never offered.";
     "ssl.cipher.suites", Text, Asks, "",
         "The cipher suites that are allowed, by their standard names, such as \
-         `TLS_AES_256_GCM_SHA384`.";
+         `TLS_AES_256_GCM_SHA384`, or in OpenSSL's language, which leaves TLS 1.3 on.";
 
     "sasl.mechanism" | "sasl.mechanisms", Text, Asks, "GSSAPI",
         "`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER`, `AWS_MSK_IAM` or `GSSAPI`. The \

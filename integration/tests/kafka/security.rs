@@ -255,6 +255,7 @@ async fn the_allowed_versions_and_cipher_suites_are_kept_to() {
             "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
             "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
         ),
+        ("ssl.cipher.suites", "ECDHE-RSA-AES256-GCM-SHA384:AES256-SHA", "HIGH:!aRSA"),
     ] {
         old(key, fits).await.connect().await.unwrap();
         assert_refused(old(key, does_not).await, ErrorKind::Tls, "refused the TLS handshake").await;

@@ -1,5 +1,6 @@
 //! TLS on rustls.
 
+mod ciphers;
 mod errors;
 mod identity;
 mod jks;

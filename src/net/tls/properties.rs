@@ -2,9 +2,9 @@
 
 use rustls::version::{TLS12, TLS13};
 
-use super::Tls;
 use super::material::Material;
 use super::settings::Identity;
+use super::{Tls, ciphers};
 use crate::config::Properties;
 use crate::error::{Error, Result};
 
@@ -85,13 +85,9 @@ impl Tls {
             }
         }
 
-        self.cipher_suites = properties.take_text("ssl.cipher.suites").map(|text| list(&text));
-        match self.cipher_suites.iter().flatten().find(|name| !name.starts_with("TLS_")) {
-            Some(name) => Err(Error::config(format!(
-                "ssl.cipher.suites: expected names such as TLS_AES_256_GCM_SHA384, not {name:?}"
-            ))),
-            None => Ok(()),
-        }
+        let suites = properties.take_text("ssl.cipher.suites");
+        self.cipher_suites = suites.map(|list| ciphers::allowed(&list));
+        Ok(())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Configuration, by librdkafka's property names.
 
 mod checks;
-mod ciphers;
 mod keys;
 mod native;
 mod reference;

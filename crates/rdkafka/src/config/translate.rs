@@ -1,7 +1,7 @@
 //! From librdkafka's properties to milena's.
 
+use super::NativeClientConfig;
 use super::keys::{SECTIONS, Scope, Support};
-use super::{NativeClientConfig, ciphers};
 use crate::error::{KafkaError, KafkaResult};
 use crate::types::{RDKafkaConfRes, RDKafkaType};
 
@@ -177,15 +177,9 @@ impl Setup {
         if list.is_empty() {
             return Ok(());
         }
-        let suites = ciphers::select(list);
-        if suites.tls12.is_empty() && !suites.names_tls13 {
-            self.warnings.push(
-                "`ssl.cipher.suites` has no suite with ECDHE and AES-GCM or ChaCha20, so only TLS \
-                 1.3 can be used"
-                    .to_owned(),
-            );
-        }
-        self.set("ssl.cipher.suites", [suites.tls13, suites.tls12].concat().join(","))
+        // milena would read standard names alone as Java does, and turn TLS 1.3 off with them. This
+        // word bans nothing that rustls has, and makes any list one of OpenSSL's.
+        self.set("ssl.cipher.suites", format!("{list}:!aNULL"))
     }
 
     fn pass_on(&mut self, scopes: &[Scope]) -> KafkaResult<()> {

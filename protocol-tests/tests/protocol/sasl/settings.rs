@@ -112,7 +112,6 @@ async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
         (SSL, "|ssl.key.location=-----BEGIN hunter2|ssl.certificate.pem=a", "given as a file"),
         (SSL, "|ssl.crl.location=crl.pem", "verification is off"),
         (SSL, "|ssl.enabled.protocols=TLSv1,TLSv1.1", "neither TLSv1.2 nor TLSv1.3"),
-        (SSL, "|ssl.cipher.suites=HIGH:!aNULL", "expected names such as"),
         (SSL, "|ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA", "allows none"),
         (SSL, "|ssl.engine.location=hsm.so", "OpenSSL"),
         ("", "security.protocol=SSL|ssl.ca.location=absent.pem", "absent.pem: cannot read it"),

@@ -1,7 +1,7 @@
-//! OpenSSL's language for lists of ciphers, applied to the suites that rustls has.
+//! `ssl.cipher.suites`, as Java's list of standard names or in OpenSSL's language.
 //!
-//! As in OpenSSL, the list decides on the suites of TLS 1.2, and leaves those of TLS 1.3 on. One
-//! that has standard names of TLS 1.3, which OpenSSL does not take here, limits those too.
+//! As in OpenSSL, a list in its language decides on the suites of TLS 1.2, and leaves those of TLS 1.3
+//! on. One that has standard names of TLS 1.3, which OpenSSL does not take here, limits those too.
 
 const TLS13: [&str; 3] =
     ["TLS_AES_256_GCM_SHA384", "TLS_AES_128_GCM_SHA256", "TLS_CHACHA20_POLY1305_SHA256"];
@@ -40,16 +40,35 @@ const TLS12: [(&str, &str, &str); 6] = [
 /// which mean the MACs of suites that are not AEAD.
 const OF_ALL: &str = "ALL DEFAULT HIGH TLSv1.2 ECDH ECDHE EECDH kECDHE kEECDH";
 
+const SEPARATORS: [char; 4] = [':', ',', ';', ' '];
+
+/// The standard names of the suites that `list` allows, in upper case.
+pub(super) fn allowed(list: &str) -> Vec<String> {
+    let items = list.split(SEPARATORS).filter(|item| !item.is_empty());
+    let names = Vec::from_iter(items.map(str::to_ascii_uppercase));
+    if names.iter().all(|name| name.starts_with("TLS_") || name.starts_with("SSL_")) {
+        return names;
+    }
+    let suites = select(list);
+    if suites.tls12.is_empty() && !suites.names_tls13 {
+        tracing::warn!(
+            "ssl.cipher.suites has no suite with ECDHE and AES-GCM or ChaCha20, so only TLS 1.3 can \
+             be used"
+        );
+    }
+    suites.tls13.into_iter().chain(suites.tls12).map(str::to_owned).collect()
+}
+
 /// By their standard names.
-pub(super) struct Suites {
-    pub(super) tls12: Vec<&'static str>,
-    pub(super) tls13: Vec<&'static str>,
-    pub(super) names_tls13: bool,
+struct Suites {
+    tls12: Vec<&'static str>,
+    tls13: Vec<&'static str>,
+    names_tls13: bool,
 }
 
 /// Words that OpenSSL does not know select nothing, there as here.
-pub(super) fn select(list: &str) -> Suites {
-    let items = || list.split([':', ',', ';', ' ']);
+fn select(list: &str) -> Suites {
+    let items = || list.split(SEPARATORS);
     let (mut tls12, mut banned) = (Vec::new(), Vec::new());
     for item in items() {
         // What follows `@` only sorts the list or sets the security level.
