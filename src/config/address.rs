@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
+use super::quoted_start;
+
 const DEFAULT_PORT: u16 = 9092;
 
 /// A host name or IP address, and a port.
@@ -26,7 +28,7 @@ impl Address {
         if text.contains('@') {
             return Err("an address cannot hold a user name or password".to_owned());
         }
-        let invalid = || format!("expected host:port, not {text:?}");
+        let invalid = || format!("expected host:port, not {}", quoted_start(text));
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => {
                 (host, port.parse().ok().filter(|&port| port != 0).ok_or_else(invalid)?)
@@ -35,7 +37,7 @@ impl Address {
         };
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(literal) if literal.contains(':') => literal,
-            None if !host.is_empty() && !host.contains([':', '/', '[', ']', ';', '"']) => host,
+            None if !host.is_empty() && !host.contains([':', '/', '[', ']', ';', '"', '=']) => host,
             _ => return Err(invalid()),
         };
         Ok(Self { host: host.to_owned(), port })
@@ -101,6 +103,16 @@ mod tests {
         for text in ["a:", ":1", "a:0", "a:70000", "a:b", "[a]:1", "a:1;b:2", "a/b", "[::1"] {
             assert!(Address::parse(text).is_err(), "{text}");
         }
-        assert!(!Address::parse("me:secret@host:1").unwrap_err().contains("secret"));
+    }
+
+    #[test]
+    fn a_secret_in_a_list_is_neither_repeated_nor_looked_up() {
+        for text in [
+            "me:hunter2@host:1",
+            "Endpoint=sb://host/;SharedAccessKeyName=a;SharedAccessKey=hunter2=",
+            "host:1 sasl.password=hunter2",
+        ] {
+            assert!(!BrokerList::parse(text).unwrap_err().contains("hunter2"), "{text}");
+        }
     }
 }
