@@ -3,6 +3,9 @@
 //! The two differ over backslashes, which Java takes for escapes and librdkafka's tools keep. A
 //! Java parser would spoil Windows paths and passwords in the second kind, so this reads both.
 
+use super::Config;
+use super::foreign::is_security;
+
 /// One `key=value`, with the line on which it starts.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Entry {
@@ -36,7 +39,8 @@ pub(super) fn parse(text: &str) -> Vec<Result<Entry, usize>> {
     let text = text.replace("\r\n", "\n");
     // Joined files have byte order marks in the middle, and DOS tools end a file with Ctrl-Z.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}');
-    let mut lines = (1..).zip(text.split(['\n', '\r']).map(|line| line.trim_matches(is_padding)));
+    let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_padding));
+    let mut lines = (1..).zip(lines).peekable();
 
     let mut entries = Vec::new();
     while let Some((number, line)) = lines.next() {
@@ -51,7 +55,9 @@ pub(super) fn parse(text: &str) -> Vec<Result<Entry, usize>> {
         if !VERBATIM_KEYS.contains(&key) && !is_windows_path(&value) {
             let mut last = value.as_str();
             let mut joined = String::new();
-            while let Some(start) = before_continuation(last) {
+            while let Some(start) = before_continuation(last)
+                && !lines.peek().is_some_and(|(_, next)| stands_alone(next, key))
+            {
                 joined.push_str(start);
                 last = lines.next().map_or("", |(_, line)| line);
             }
@@ -83,6 +89,13 @@ fn is_windows_path(value: &str) -> bool {
 fn before_continuation(line: &str) -> Option<&str> {
     let backslashes = line.len() - line.trim_end_matches('\\').len();
     line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
+}
+
+/// A stray backslash, as at the end of a folder's name, must not swallow a wish for protection. Only a
+/// login module has options that are named like security properties.
+fn stands_alone(line: &str, key_before: &str) -> bool {
+    !key_before.ends_with("jaas.config")
+        && split(line).is_some_and(|(key, _)| is_security(key) && Config::knows(key))
 }
 
 /// `None` where a backslash starts no escape that Java writes, so that the value is meant as it is.
@@ -155,6 +168,13 @@ mod tests {
         {
             assert_eq!(pairs(&format!("{line}\nb=1")), [line, "b=1"]);
         }
+    }
+
+    #[test]
+    fn a_backslash_does_not_swallow_a_security_property() {
+        assert_eq!(pairs("a=b\\\nsecurity.protocol=SSL"), [r"a=b\", "security.protocol=SSL"]);
+        assert_eq!(pairs("a=b,\\\nssl.kafka.test:1"), ["a=b,ssl.kafka.test:1"]);
+        assert_eq!(pairs("sasl.jaas.config=M \\\nssl.protocol=x;").len(), 1);
     }
 
     #[test]
