@@ -124,10 +124,13 @@ impl fmt::Display for Fault {
             Self::NoCurrentRevocationList => {
                 write!(f, "is covered by no current revocation list; check ssl.crl.location")
             }
-            Self::OldForm { details } => write!(
+            Self::OldForm { details } => {
+                write!(f, "has an old form ({details}), which ssl.strict.verification refuses")
+            }
+            Self::OldFormWithoutNamedCa { details } => write!(
                 f,
-                "has an old or self-signed form ({details}), which is taken only under a private \
-                 CA that ssl.ca.location names, and never with ssl.strict.verification"
+                "is signed by an unknown CA, or by one of the system's or a public one, under which \
+                 its old form is not taken ({details}); {SET_CA}"
             ),
             Self::Other { details } => {
                 write!(f, "is refused ({details}); check it, its chain and any revocation lists")

@@ -60,12 +60,14 @@ impl Verifier {
     fn check(&self, roots: &Roots, shown: &Shown<'_>) -> Result<(), Fault> {
         let public = roots.public.as_ref().map(|webpki| self.ask_rustls(&**webpki, shown));
         let public = public.unwrap_or(Err(Fault::UnknownIssuer));
-        let (Err(public), Some(private)) = (&public, &roots.private) else { return public };
-        match self.check_under_private_ca(private, shown) {
-            Err(Fault::UnknownIssuer) if !matches!(public, Fault::OldForm { .. }) => {
-                Err(public.clone())
-            }
-            outcome => outcome,
+        let Err(public) = public else { return Ok(()) };
+        let private = roots.private.as_ref().map(|roots| self.check_under_private_ca(roots, shown));
+        match (private, public) {
+            // rustls stops at the form, before it has looked for the CA.
+            (None, Fault::OldForm { details }) => Err(Fault::OldFormWithoutNamedCa { details }),
+            (Some(outcome), Fault::OldForm { .. }) => outcome,
+            (None | Some(Err(Fault::UnknownIssuer)), public) => Err(public),
+            (Some(outcome), _) => outcome,
         }
     }
 
@@ -121,6 +123,11 @@ impl Verifier {
                 lacking.or(old_form).or(Some(fault))
             }
             Some(Fault::WrongHost { .. }) if leaf.lacks_alternative_names() => old_form,
+            // rustls would list the names as its own types.
+            Some(fault @ Fault::WrongHost { .. }) => {
+                let ours = x509::check_host(&leaf, host).err();
+                ours.filter(|it| matches!(it, Fault::WrongHost { .. })).or(Some(fault))
+            }
             fault => fault,
         };
         fault.map_or(Ok(()), Err)

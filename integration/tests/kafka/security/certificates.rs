@@ -72,12 +72,13 @@ async fn a_certificate_that_is_itself_trusted_needs_no_ca_but_is_still_checked()
 
 #[tokio::test]
 async fn a_common_name_counts_only_without_alternative_names_and_never_for_an_address() {
-    for (name, subject, extensions, host) in [
-        ("beside-an-address", "/CN=localhost", "subjectAltName=IP:127.0.0.9", "localhost"),
-        ("of-an-address", "/CN=127.0.0.1", "", "127.0.0.1"),
+    for (name, host, extensions, reason) in [
+        ("beside-an-address", "localhost", "subjectAltName=IP:127.0.0.9", "the address 127.0.0.9"),
+        ("of-an-address", "127.0.0.1", "", "an IP address needs an alternative name"),
     ] {
-        issue(name, Certificate { subject: Some(subject), extensions, ..Certificate::leaf("ca") });
-        assert_refused(showing(name, host).await.tls(trust()), ErrorKind::Tls, "host name").await;
+        let subject = format!("/CN={host}");
+        issue(name, Certificate { subject: Some(&subject), extensions, ..Certificate::leaf("ca") });
+        assert_refused(showing(name, host).await.tls(trust()), ErrorKind::Tls, reason).await;
     }
 }
 

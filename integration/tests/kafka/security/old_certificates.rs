@@ -117,7 +117,8 @@ async fn each_old_kind_connects_unless_it_is_forged_expired_or_misnamed() {
             "security.protocol=SSL",
         ]);
         let output = output_of(command.env("SSL_CERT_FILE", path("recipe.crt"))).await;
-        assert!(String::from_utf8_lossy(&output.stderr).contains("ssl.ca.location"), "{output:?}");
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(errors.contains("unknown CA") && errors.contains("ssl.ca.location"), "{errors}");
     }
 }
 

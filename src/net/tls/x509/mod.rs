@@ -52,6 +52,9 @@ pub(super) enum Fault {
     OldForm {
         details: &'static str,
     },
+    OldFormWithoutNamedCa {
+        details: &'static str,
+    },
     Other {
         details: String,
     },

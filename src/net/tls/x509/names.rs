@@ -37,7 +37,13 @@ pub(in crate::net::tls) fn check_host(
         _ => address(name).map(|address| format!("the address {address}")),
     });
     let shown = Vec::from_iter(shown.take(10));
-    let details = format!("not valid for name {:?}, but for {shown:?}", host.to_str());
+    let reason = match host {
+        ServerName::IpAddress(_) if !names.iter().any(|name| address(name).is_some()) => {
+            "since an IP address needs an alternative name of that kind, but"
+        }
+        _ => "but",
+    };
+    let details = format!("not valid for name {:?}, {reason} for {shown:?}", host.to_str());
     Err(Fault::WrongHost { details })
 }
 
