@@ -202,6 +202,13 @@ async fn a_broker_is_found_by_its_address_and_from_another_realm() {
     );
     let guest = User::of(&other, "", &more).await;
     guest.assert_connects(&guest.keytab_for_librdkafka()).await;
+
+    // A keytab need not have the type of key that its realm uses for sessions.
+    other.admin("setstr krbtgt/USERS.TEST session_enctypes aes256-sha1").unwrap();
+    for options in ["", "+requires_preauth"] {
+        let guest = User::of(&other, &format!("-e aes256-sha2:normal {options}"), &more).await;
+        guest.assert_connects(&guest.keytab_for_librdkafka()).await;
+    }
 }
 
 #[tokio::test]

@@ -30,8 +30,13 @@ const ENCRYPTED_TIMESTAMP: u32 = 2;
 
 /// Gets the ticket-granting ticket of `client`, whose keys these are, the newest first.
 pub(super) async fn log_in(conf: &Conf, client: &Principal, keys: &[Key]) -> Result<Ticket> {
-    let mut types = conf.key_types()?;
-    types.retain(|kind| keys.iter().any(|key| key.kind == *kind));
+    let (mut types, others): (Vec<_>, Vec<_>) =
+        conf.key_types()?.into_iter().partition(|kind| keys.iter().any(|key| key.kind == *kind));
+    // The KDC answers under the first type that the client has, but the session's key must be of one
+    // that the realm's own principal has, which may be another.
+    if !types.is_empty() {
+        types.extend(others);
+    }
     let server = Principal::ticket_granting(&client.realm, &client.realm);
     let request = Request::new(conf, client, &server, &types, 0)?;
     let as_login = |proof| to_vec(&AsReq::from(request.message(10, proof))).map_err(malformed);
