@@ -156,7 +156,9 @@ impl Connection {
         match timeout(self.patience, attempts).await {
             Ok(outcome) => Ok(outcome?),
             Err(_) => {
-                let cause = cause.map_or_else(|| anyhow!("the brokers are silent"), Into::into);
+                let silence =
+                    || anyhow!("they are silent, or a login still awaits its credentials");
+                let cause = cause.map_or_else(silence, Into::into);
                 Err(cause.context(format!("no broker answered in {} s", self.patience.as_secs())))
             }
         }
