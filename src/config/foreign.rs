@@ -11,6 +11,9 @@ const SECURITY_PREFIXES: [&str; 5] = ["ssl.", "sasl.", "security.", "enable.ssl.
 /// setting of anything but a Kafka client: `spring.kafka.security.protocol`, `KAFKA_USE_TLS`.
 const FILLERS: &str = "admin auth broker cfg client connection consumer enable enabled is kafka \
     mode net override producer properties require required security spring streams use with";
+/// How the words begin by which other programs name their certificates and logins.
+const PROTECTION_WORDS: &str = "auth cacert cafile cert jaas kerberos keystore keytab krb5 mechanism \
+    mtls oauth password sasl scram secret secur ssl tls truststore username";
 const OFF: [&str; 11] =
     ["", "0", "disable", "disabled", "f", "false", "n", "no", "none", "off", "plaintext"];
 
@@ -69,7 +72,7 @@ fn classify(name: &str, value: &str) -> Foreign {
         (_, Some(of)) => Foreign::Typo { of },
         ([] | ["protocol"], None) if is_protocol => protocol_switch(&value),
         _ if is_on && is_security(&name) => Foreign::Protection,
-        _ if is_on && name.split('.').any(is_about_protection) => Foreign::Hint,
+        _ if hints_at_protection(&name, &value, is_on) => Foreign::Hint,
         _ => Foreign::Other,
     }
 }
@@ -83,8 +86,22 @@ fn protocol_switch(value: &str) -> Foreign {
     }
 }
 
-fn is_about_protection(word: &str) -> bool {
-    ["ssl", "tls", "sasl", "secur", "cert"].iter().any(|start| word.starts_with(start))
+fn hints_at_protection(name: &str, value: &str, is_on: bool) -> bool {
+    let has_word = |starts: &str| {
+        name.split('.').any(|word| starts.split(' ').any(|start| word.starts_with(start)))
+    };
+    // These ask for protection when they are off.
+    if has_word("insecure plaintext") || has_word("disable") && has_word("ssl tls sasl") {
+        return !is_on;
+    }
+    is_on && (has_word(PROTECTION_WORDS) || value.contains("ssl://"))
+}
+
+/// Whether a variable that is not read, because it is not in capitals, has to do with protection.
+pub(super) fn is_miscased_protection(variable: &str, value: &str) -> bool {
+    let (name, value) = (key::dotted(variable), key::dotted(value));
+    (name.strip_prefix("kafka."))
+        .is_some_and(|name| hints_at_protection(name, &value, !OFF.contains(&&*value)))
 }
 
 pub(super) fn is_security(name: &str) -> bool {

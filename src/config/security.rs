@@ -16,6 +16,8 @@ pub(crate) struct Properties {
     expects_sasl: Option<String>,
     /// A variable of another program that has to do with protection.
     hint: Option<String>,
+    /// Whether Java's tools, in this environment, would take their login from a JAAS file.
+    has_jaas_file: bool,
 }
 
 /// What becomes of a value that nothing takes.
@@ -94,6 +96,18 @@ impl Properties {
 
     pub(super) fn hint(&mut self, variable: &str) {
         self.hint = Some(variable.to_owned());
+    }
+
+    /// Takes the value of `KAFKA_OPTS`.
+    pub(super) fn note_jvm_options(&mut self, options: &str) {
+        self.has_jaas_file = options.contains("java.security.auth.login.config");
+        if self.has_jaas_file {
+            self.hint("the JAAS file in KAFKA_OPTS");
+        }
+    }
+
+    pub(crate) fn has_jaas_file(&self) -> bool {
+        self.has_jaas_file
     }
 
     /// The setting that expects TLS or SASL where a client would go without, and which of the two.

@@ -29,7 +29,8 @@ impl Config {
     }
 
     pub(crate) fn load_bytes(&mut self, bytes: &[u8], path: &Path) -> Result<()> {
-        let entries = properties::parse(&properties::decode(bytes));
+        let text = properties::decode(bytes);
+        let entries = properties::parse(&text);
         let providers = entries.iter().flatten().rfind(|entry| entry.key == "config.providers");
         let providers = providers.map_or("", |entry| &entry.value);
         let (mut errors, mut passed_over) = (Vec::new(), Vec::new());
@@ -39,6 +40,10 @@ impl Config {
                 Err(line) => (*line, Err(no_entry())),
             };
             errors.extend(outcome.err().map(|error| error.context(format_args!("line {line}"))));
+        }
+        if !errors.is_empty() && text.contains('\0') {
+            return Err(Error::config("it has zero bytes, as a key store or UTF-16 has")
+                .advise("name a properties file in UTF-8, or in UTF-16 with a byte order mark"));
         }
         if errors.is_empty() && !passed_over.is_empty() {
             let keys = listed(&passed_over, ", ");
@@ -104,7 +109,16 @@ impl Config {
 
     fn load_variable(&mut self, variable: &str, value: &OsString) -> Result<()> {
         let name = match variable.strip_prefix(ENV_PREFIX) {
-            None => return Ok(()),
+            None => {
+                if foreign::is_miscased_protection(variable, &value.to_string_lossy()) {
+                    self.security.hint(variable);
+                }
+                return Ok(());
+            }
+            Some("OPTS") => {
+                self.security.note_jvm_options(&value.to_string_lossy());
+                return Ok(());
+            }
             Some("BROKERS") => "bootstrap.servers".to_owned(),
             Some(name) => key::dotted(name),
         };
@@ -217,6 +231,12 @@ mod tests {
             from_file("client.id=a\n\nbootstrap.server=b").unwrap_err().to_string(),
             r#"line 3: unknown property "bootstrap.server"; did you mean "bootstrap.servers"?"#
         );
+    }
+
+    #[test]
+    fn utf_16_without_its_mark_is_named() {
+        let text = String::from_iter("acks=1\r\nclient.id=a\r\n".chars().flat_map(|c| [c, '\0']));
+        assert!(from_file(&text).unwrap_err().to_string().contains("UTF-16"));
     }
 
     #[test]

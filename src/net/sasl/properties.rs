@@ -49,6 +49,13 @@ pub(super) struct Sources<'a> {
 impl<'a> Sources<'a> {
     fn new(properties: &'a mut Properties, brokers: &'a [Address]) -> Result<Self> {
         let jaas = properties.take("sasl.jaas.config").map(|line| Jaas::parse(line.expose()));
+        // A credential cache would otherwise log in as someone else, with no word of it.
+        if jaas.is_none() && properties.has_jaas_file() {
+            tracing::warn!(
+                "the JAAS file in KAFKA_OPTS is not read; to use its login, put the module of its \
+                 KafkaClient section in sasl.jaas.config"
+            );
+        }
         Ok(Self { properties, jaas: jaas.transpose()?.unwrap_or_default(), brokers })
     }
 
@@ -144,7 +151,9 @@ impl<'a> Sources<'a> {
 
     pub(super) fn require(&mut self, property: &str, option: &str) -> Result<Secret> {
         self.either(property, option)?.ok_or_else(|| {
-            Error::config(format!("set {property}, or {option} in sasl.jaas.config"))
+            let typo = self.jaas.options.keys().find(|it| strsim::osa_distance(it, option) <= 2);
+            let found = typo.map(|name| format!(", which has {name:?}")).unwrap_or_default();
+            Error::config(format!("set {property}, or {option} in sasl.jaas.config{found}"))
         })
     }
 }

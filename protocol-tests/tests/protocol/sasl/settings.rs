@@ -2,8 +2,10 @@
 
 use milena::security::{Sasl, Tls};
 use milena::{Client, ClientBuilder, Config};
+use tracing::Level;
 
 use crate::support::assert_says;
+use crate::support::logs::Logs;
 
 const PLAIN: &str =
     "security.protocol=SASL_PLAINTEXT|sasl.mechanism=PLAIN|sasl.username=u|sasl.password=hunter2";
@@ -78,6 +80,41 @@ async fn another_programs_switch_for_tls_or_sasl_is_never_passed_over() {
     }
 }
 
+/// What a client with these properties warns of, as it is built with that variable.
+fn warnings(variable: &str, pairs: &str) -> String {
+    let (logs, mut config) = (Logs::capture(Level::WARN), Config::new());
+    config.load_variables(variable.split_once('=')).unwrap();
+    let pairs = pairs.split('|').filter_map(|pair| pair.split_once('='));
+    ClientBuilder::from(config).brokers("kafka.test").set_all(pairs).build().unwrap();
+    logs.text()
+}
+
+#[tokio::test]
+async fn a_variable_about_protection_gets_a_warning_only_where_there_is_none() {
+    let hints = "KAFKA_TRUSTSTORE_LOCATION=a KAFKA_KEYSTORE=a KAFKA_CAFILE=a KAFKA_JAAS_CONFIG=a \
+        KAFKA_KEYTAB=a KAFKA_USERNAME=a KAFKA_PASSWORD=hunter2 KAFKA_API_SECRET=hunter2 \
+        KAFKA_SCRAM_USER=a KAFKA_MECHANISM=PLAIN KAFKA_AUTH_TYPE=mtls KAFKA_DISABLE_TLS=false \
+        KAFKA_INSECURE=false KAFKA_PLAINTEXT=0 KAFKA_URL=kafka+ssl://a kafka_security_protocol=SSL";
+    for variable in hints.split(' ') {
+        let (text, (name, _)) = (warnings(variable, ""), variable.split_once('=').unwrap());
+        assert!(text.contains(name) && !text.contains("hunter2"), "{variable}: {text}");
+        assert_eq!(warnings(variable, PLAIN), "");
+    }
+    for variable in ["KAFKA_DISABLE_TLS=true", "KAFKA_AUTH_TYPE=none", "DB_PASSWORD=a"] {
+        assert_eq!(warnings(variable, ""), "");
+    }
+}
+
+#[tokio::test]
+async fn a_jaas_file_gets_a_warning_where_java_would_read_it() {
+    let variable = "KAFKA_OPTS=-Xmx1g -Djava.security.auth.login.config=jaas.conf";
+    let line = format!("{PLAIN}|sasl.jaas.config=PlainLoginModule required;");
+    for (pairs, is_warned) in [("", true), (PLAIN, true), (&line, false)] {
+        assert_eq!(warnings(variable, pairs).contains("JAAS file"), is_warned, "{pairs}");
+    }
+    assert_eq!(warnings("KAFKA_OPTS=-Xmx1g", PLAIN), "");
+}
+
 #[tokio::test]
 async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
     let jaas = "security.protocol=SASL_SSL|sasl.mechanism=PLAIN|sasl.jaas.config=";
@@ -98,6 +135,7 @@ async fn what_would_not_be_used_or_cannot_be_honoured_is_named() {
         (PLAIN, "|sasl.mechanism=SCRAM-SHA-1", "SCRAM-SHA-256"),
         (PLAIN, "|sasl.kerberos.keytab=k", "PLAIN as it is set up would not use"),
         (PLAIN, "|sasl.jaas.config=PlainLoginModule required username=v;", "differs"),
+        (jaas, "PlainLoginModule required username=u pasword=hunter2;", "has \"pasword\""),
         (jaas, "Krb5LoginModule required;", "names Krb5LoginModule"),
         (jaas, "PlainLoginModule required username=u password=hunter2 x=y;", "option \"x\""),
         (jaas, "PlainLoginModule required username=u password='hunter2;", "malformed"),
