@@ -12,9 +12,12 @@ const PLAIN: &str =
 const SSL: &str = "security.protocol=SSL|enable.ssl.certificate.verification=false";
 
 /// From `key=value` pairs set apart by bars.
+fn properties(pairs: &str) -> impl Iterator<Item = (&str, &str)> {
+    pairs.split('|').filter_map(|pair| pair.split_once('='))
+}
+
 fn builder(pairs: &str) -> ClientBuilder {
-    let pairs = pairs.split('|').filter_map(|pair| pair.split_once('='));
-    Client::builder().brokers("kafka.test").set_all(pairs)
+    Client::builder().brokers("kafka.test").set_all(properties(pairs))
 }
 
 #[track_caller]
@@ -75,8 +78,7 @@ async fn another_programs_switch_for_tls_or_sasl_is_never_passed_over() {
         let mut config = Config::new();
         config.load_variables([(name, value), ("KAFKA_BROKERS", "kafka.test")]).unwrap();
         assert_refused(config.clone().into(), &format!("{name} asks for"));
-        let pairs = protected.split('|').filter_map(|pair| pair.split_once('='));
-        ClientBuilder::from(config).set_all(pairs).build().unwrap();
+        ClientBuilder::from(config).set_all(properties(protected)).build().unwrap();
     }
 }
 
@@ -84,8 +86,7 @@ async fn another_programs_switch_for_tls_or_sasl_is_never_passed_over() {
 fn warnings(variable: &str, pairs: &str) -> String {
     let (logs, mut config) = (Logs::capture(Level::WARN), Config::new());
     config.load_variables(variable.split_once('=')).unwrap();
-    let pairs = pairs.split('|').filter_map(|pair| pair.split_once('='));
-    ClientBuilder::from(config).brokers("kafka.test").set_all(pairs).build().unwrap();
+    ClientBuilder::from(config).brokers("kafka.test").set_all(properties(pairs)).build().unwrap();
     logs.text()
 }
 
