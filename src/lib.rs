@@ -7,6 +7,7 @@
 //! | write records | [`Client::producer`] | [`producer`] |
 //! | have a handler called with records | [`Client::throttled_consumer`] or another handler consumer | [`worker`] |
 //! | read records in a loop of your own | [`Client::consumer`] | [`consumer`] |
+//! | send and receive your own types | [`Producer::typed`](producer::Producer::typed), [`Builder::values`](worker::Builder::values) | [`typed`] |
 //! | look up the latest value of a key | [`Client::table`] | [`table`] |
 //! | manage the cluster | [`Client::admin`] | [`admin`] |
 //! | connect with TLS or SASL | [`Client::builder`] | [`security`] |
@@ -40,10 +41,13 @@ pub mod consumer;
 pub mod fuzz;
 pub mod metrics;
 pub mod producer;
+#[cfg(feature = "registry-transport")]
+pub mod registry;
 pub mod security;
 pub mod table;
 #[cfg(feature = "test-util")]
 pub mod testing;
+pub mod typed;
 pub mod worker;
 
 mod client;

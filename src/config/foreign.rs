@@ -3,7 +3,7 @@
 //! Files and environments are shared with other programs, so most such keys are theirs. But a typo
 //! would leave a setting at its default, and a wish for protection must not go unheard.
 
-use super::{Config, key};
+use super::{Config, key, registry};
 
 const SECURITY_PREFIXES: [&str; 5] = ["ssl.", "sasl.", "security.", "enable.ssl.", "https."];
 
@@ -116,7 +116,8 @@ fn typo_of(name: &str) -> Option<&'static str> {
         _ => 3,
     };
     let lacks_its_unit = |known: &&str| known.strip_suffix(".ms") == Some(name);
-    key::nearest(name, Config::names(), max_edits).or_else(|| Config::names().find(lacks_its_unit))
+    let names = || Config::names().filter(|name| !registry::is_too_plain_for_typos(name));
+    key::nearest(name, names(), max_edits).or_else(|| names().find(lacks_its_unit))
 }
 
 /// For a service named `kafka-ssl`, Kubernetes sets `KAFKA_SSL_SERVICE_HOST`, `KAFKA_SSL_PORT`,

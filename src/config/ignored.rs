@@ -29,11 +29,7 @@ macro_rules! noticed {
 pub(super) const KEYS: &[Key<Ignored>] = &[
     ignored(
         &["key.serializer", "value.serializer", "key.deserializer", "value.deserializer"],
-        "Keys and values are bytes.",
-    ),
-    ignored(
-        &["schema.registry.url", "basic.auth.credentials.source", "basic.auth.user.info"],
-        "These are for a schema registry client, and are never used with a broker.",
+        "Codecs are chosen in code.",
     ),
     ignored(
         &["client.dns.lookup", "broker.address.ttl", "bootstrap.resolve.timeout.ms"],

@@ -125,7 +125,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn expected(self, what: impl Display) -> String {
+    pub(crate) fn expected(self, what: impl Display) -> String {
         format!("expected {what}, not {}", quoted_start(self.text()))
     }
 }

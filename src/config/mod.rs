@@ -11,6 +11,7 @@ mod key;
 mod producer;
 mod properties;
 mod reference;
+mod registry;
 mod secret;
 mod security;
 mod security_keys;
@@ -27,6 +28,8 @@ pub(crate) use key::{Key, Value, bounded, quoted_start, wire_millis};
 pub(crate) use producer::ProducerSettings;
 pub use producer::{Acks, KeyHash, Unkeyed};
 pub(crate) use properties::decode as decode_text;
+#[cfg(feature = "registry-transport")]
+pub(crate) use registry::RegistryProperties;
 pub(crate) use secret::Secret;
 pub(crate) use security::Properties;
 
@@ -68,6 +71,7 @@ sections! {
     producer: producer::ProducerSettings,
     consumer: consumer::ConsumerSettings,
     group: group::GroupSettings,
+    registry: registry::RegistryProperties,
     ignored: ignored::Ignored,
 }
 
@@ -95,6 +99,9 @@ impl Config {
     /// Sets one property. An unknown key or a bad value is an error that says what is accepted.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.trim();
+        if self.registry.set(key, value) {
+            return Ok(());
+        }
         match self.apply(without_topic_prefix(key), Value::new(value)) {
             Ok(true) => Ok(()),
             Ok(false) => Err(key::unknown(key, Self::names())),

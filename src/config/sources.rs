@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::foreign::{self, Foreign};
 use super::properties::{self, Entry};
-use super::{Config, key};
+use super::{Config, key, registry};
 use crate::error::{Error, Result};
 use crate::file;
 
@@ -59,6 +59,13 @@ impl Config {
         passed_over: &mut Vec<String>,
     ) -> Result<()> {
         let Entry { line, key, value } = entry;
+        if registry::knows(key) {
+            self.set(key, value)?;
+            if check_for_placeholder(key, value, providers).is_err() {
+                self.registry.note_unfilled(key);
+            }
+            return Ok(());
+        }
         if Self::knows(key) {
             check_for_placeholder(key, value, providers)?;
             return self.set(key, value);
@@ -122,6 +129,9 @@ impl Config {
             Some("BROKERS") => "bootstrap.servers".to_owned(),
             Some(name) => key::dotted(name),
         };
+        if registry::knows(&name) {
+            return self.set(&name, &value.to_string_lossy());
+        }
         if let Some(known) = Self::names().find(|known| key::dotted(known) == name) {
             let value = value.to_str().ok_or_else(|| Error::config("the value is not UTF-8"))?;
             return self.set(known, value);

@@ -55,4 +55,11 @@ pub enum ErrorKind {
     Closed,
     /// One of the client's own tasks ended unexpectedly.
     Internal,
+    /// A key or value does not fit its type or schema.
+    InvalidData,
+    /// A schema is malformed, unknown to the registry, or incompatible with another.
+    Schema,
+    /// The schema registry cannot be used. The error is retriable if the registry is down, and not
+    /// if it refuses the client.
+    Registry,
 }

@@ -1,6 +1,7 @@
 //! The one error type.
 
 mod code;
+mod codec;
 mod kind;
 
 use std::borrow::Cow;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use code::ErrorCode;
+pub(crate) use codec::RegistryFault;
 pub use kind::ErrorKind;
 
 use crate::topic::TopicPartition;

@@ -14,7 +14,6 @@ use reqwest::{Client, Request, RequestBuilder};
 use super::tls::{self, Tls, TlsConnector};
 use crate::error::{Error, ErrorKind, Result};
 
-const MAX_RESPONSE_BYTES: usize = 1 << 20;
 /// A dial gives up before a request does, and cannot say what it was waiting for.
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const PROXY_VARIABLES: [&str; 6] =
@@ -27,11 +26,15 @@ pub(super) struct Http {
     pub(super) read_timeout: Duration,
     /// Whether `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` apply.
     pub(super) uses_proxies: bool,
+    pub(super) max_response_mib: usize,
+    /// A longer one may be a proxy's page during an outage. A registry would give the same again.
+    pub(super) retries_long_responses: bool,
 }
 
 #[derive(Clone)]
 enum Transport {
     Tls(TlsConnector),
+    /// For `http` URLs alone. It needs no crypto provider, and reads no trust store.
     #[cfg(feature = "oidc")]
     Plain,
 }
@@ -48,10 +51,14 @@ impl Http {
         Ok(Self::over(Transport::Tls(TlsConnector::new(tls)?)))
     }
 
-    /// For `http` URLs alone. It needs no crypto provider, and reads no trust store.
+    /// With the transport that the URL's scheme needs. What is meant for a sidecar in the clear
+    /// must not leave the machine, so it goes past any proxy.
     #[cfg(feature = "oidc")]
-    pub(super) fn plain() -> Self {
-        Self::over(Transport::Plain)
+    pub(super) fn for_url(url: &reqwest::Url, tls: Option<Tls>) -> Result<Self> {
+        match url.scheme() {
+            "https" => Self::new(tls.unwrap_or_default()),
+            _ => Ok(Self { uses_proxies: !is_local(url), ..Self::over(Transport::Plain) }),
+        }
     }
 
     fn over(transport: Transport) -> Self {
@@ -60,6 +67,8 @@ impl Http {
             connect_timeout: Duration::from_secs(10),
             read_timeout: Duration::from_secs(30),
             uses_proxies: true,
+            max_response_mib: 1,
+            retries_long_responses: true,
         }
     }
 
@@ -108,8 +117,10 @@ impl Http {
         let mut body = Vec::new();
         while let Some(chunk) = answer.chunk().await.map_err(failure)? {
             body.extend(chunk);
-            if body.len() > MAX_RESPONSE_BYTES {
-                return Err(Error::new(ErrorKind::Connection, "the answer is over a megabyte"));
+            if body.len() > self.max_response_mib << 20 {
+                let problem = format!("the answer is over {} MiB", self.max_response_mib);
+                let error = Error::new(ErrorKind::Connection, problem);
+                return Err(error.retriable(self.retries_long_responses));
             }
         }
         Ok(Response { status, headers, body })
@@ -121,6 +132,17 @@ impl Http {
             return error;
         }
         Error::config("the proxy of an http URL must have an http URL too")
+    }
+}
+
+/// Whether it leads to this machine, or to the link where a cloud has its metadata service.
+#[cfg(feature = "oidc")]
+pub(super) fn is_local(url: &reqwest::Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse() {
+        Ok(std::net::IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
+        Ok(std::net::IpAddr::V6(address)) => address.is_loopback(),
+        Err(_) => host == "localhost",
     }
 }
 

@@ -2,6 +2,8 @@
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+#[cfg(feature = "registry-transport")]
+pub(crate) mod registry;
 pub(crate) mod sasl;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;

@@ -206,7 +206,7 @@ impl Producer {
     }
 
     /// Unlike a clone, this shares the handle's failures.
-    pub(super) fn same_handle(&self) -> Self {
+    pub(crate) fn same_handle(&self) -> Self {
         Self { inner: self.inner.clone(), owner: self.owner.clone() }
     }
 
@@ -232,7 +232,11 @@ impl Producer {
 
     /// A timeout for callers on any executor. Only the timer goes to the client's runtime, so that
     /// cancelling takes effect at once.
-    async fn within<T>(&self, time: Duration, wait: impl Future<Output = T>) -> Result<Option<T>> {
+    pub(crate) async fn within<T>(
+        &self,
+        time: Duration,
+        wait: impl Future<Output = T>,
+    ) -> Result<Option<T>> {
         let timer = async move {
             sleep(time).await;
             Ok(())
@@ -253,10 +257,19 @@ impl Producer {
         }
     }
 
-    /// The time that is left until a record's deadline, by the client's clock.
-    fn time_until(&self, deadline: Instant) -> Duration {
+    pub(crate) fn max_block(&self) -> Duration {
+        self.inner.settings.max_block
+    }
+
+    /// The time by the client's clock.
+    pub(crate) fn now(&self) -> Instant {
         let _clock = self.inner.cluster.runtime().enter();
-        deadline - Instant::now()
+        Instant::now()
+    }
+
+    /// The time that is left until a record's deadline.
+    fn time_until(&self, deadline: Instant) -> Duration {
+        deadline - self.now()
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use futures_util::future::Either;
 use tokio::runtime::Handle;
 
 use super::assignment::RecordSlice;
-use super::handler::{CallFuture, DynHandler, input};
+use super::handler::{CallFuture, Callee, DynHandler, input};
 use super::{Batch, Context, HandlerResult};
 use crate::error::{Error, Result};
 use crate::sync::Detached;
@@ -28,12 +28,13 @@ impl<F> Blocking<F> {
     }
 }
 
-impl<F> DynHandler for Blocking<F>
+impl<I: Send + 'static, F> Callee<I> for Blocking<F>
 where
-    F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
+    F: FnMut(I) -> HandlerResult + Clone + Send + Sync + 'static,
 {
-    fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_> {
-        let batch = input(slices, context);
+    const IS_INTERRUPTIBLE: bool = false;
+
+    fn call_with(&mut self, batch: I) -> CallFuture<'_> {
         Either::Left(Box::pin(async move {
             let mut handler = self.own.take().unwrap_or_else(|| F::clone(&self.prototype));
             let (runtime, span) = (Handle::current(), tracing::Span::current());
@@ -50,12 +51,24 @@ where
         }))
     }
 
+    fn copy(&self) -> Self {
+        Self { prototype: self.prototype.clone(), threads: self.threads.clone(), own: None }
+    }
+}
+
+impl<F> DynHandler for Blocking<F>
+where
+    F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,
+{
+    fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_> {
+        self.call_with(input(slices, context))
+    }
+
     fn duplicate(&self) -> Box<dyn DynHandler> {
-        let (prototype, threads) = (self.prototype.clone(), self.threads.clone());
-        Box::new(Self { prototype, threads, own: None })
+        Box::new(self.copy())
     }
 
     fn is_interruptible(&self) -> bool {
-        false
+        Self::IS_INTERRUPTIBLE
     }
 }

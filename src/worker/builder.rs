@@ -1,7 +1,6 @@
 //! The settings that all handler consumers share.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +26,8 @@ const GRACE: Duration = Duration::from_secs(30);
 #[must_use = "a consumer does nothing until it is run"]
 pub struct Builder<M> {
     pub(super) settings: RunSettings,
-    kind: PhantomData<M>,
+    /// Only a [`Typed`](super::Typed) kind has a value, which holds its codecs.
+    pub(super) kind: Option<M>,
 }
 
 pub(super) type StatsCallback = Box<dyn FnMut(Stats) + Send>;
@@ -79,7 +79,7 @@ impl<M> Builder<M> {
             tables: Vec::new(),
             control: Arc::new(Control::new(client)),
         };
-        Self { settings, kind: PhantomData }
+        Self { settings, kind: None }
     }
 
     pub(super) fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {

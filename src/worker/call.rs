@@ -79,6 +79,11 @@ impl Engine {
         };
         if result.is_err() || !record_results.failed.is_empty() {
             span.record("otel.status_code", "ERROR");
+            let mut failures =
+                result.as_ref().err().into_iter().chain(record_results.failed.values());
+            if let Some(failure) = failures.find(|it| it.registry_fault().is_some()) {
+                return self.after_registry_fault(failure, slices);
+            }
         }
         Some(split_by_outcome(std::mem::take(slices), result, record_results))
     }
@@ -93,6 +98,12 @@ impl Engine {
         before_waiting: impl FnOnce(),
     ) -> (Option<HandlerResult>, Option<Instant>) {
         let ready_at = OnceLock::new();
+        // This needs no waker, since it is polled after each poll of the call.
+        let ready = || poll_fn(|_| ready_at.get().copied().map_or(Poll::Pending, Poll::Ready));
+        let poll_interval = matches!(self.options.mode, Mode::Batched | Mode::Transactional)
+            .then_some(self.consumer_config.max_poll_interval);
+        let interval_starts_when_ready =
+            poll_interval.is_some() && self.prototype.gives_way_to_rebalances();
         // A handler that is interrupted may be in any state, so only one that returns is kept.
         let mut call = pin!(
             AssertUnwindSafe(async {
@@ -101,10 +112,10 @@ impl Engine {
                 let mut polls = 0;
                 poll_fn(|cx| {
                     polls += 1;
-                    handler.poll_ready(cx)
+                    handler.poll_ready(cx, slices, context)
                 })
                 .await?;
-                if self.options.call_timeout.is_some() {
+                if self.options.call_timeout.is_some() || interval_starts_when_ready {
                     ready_at.get_or_init(|| if polls == 1 { started } else { Instant::now() });
                 }
                 let result = handler.call(slices, context).await;
@@ -114,8 +125,6 @@ impl Engine {
             .catch_unwind()
         );
         let mut guard = CancelOnDrop(Some(context));
-        let poll_interval = matches!(self.options.mode, Mode::Batched | Mode::Transactional)
-            .then_some(self.consumer_config.max_poll_interval);
 
         let mut result = None;
         tokio::select! {
@@ -129,14 +138,12 @@ impl Engine {
                 before_waiting();
                 assignment::any_reaches(slices, Phase::Ended).await;
             } => {}
-            limit = async {
-                // This needs no waker, since it is polled after each poll of the call.
-                let began = poll_fn(|_| ready_at.get().map_or(Poll::Pending, Poll::Ready)).await;
-                time_out(*began, self.options.call_timeout).await
-            } => {
+            limit = async { time_out(ready().await, self.options.call_timeout).await } => {
                 result = Some(Err(timed_out(limit).into()));
             }
-            limit = time_out(started, poll_interval) => self.fail(too_slow(limit)),
+            limit = async {
+                time_out(if interval_starts_when_ready { ready().await } else { started }, poll_interval).await
+            } => self.fail(too_slow(limit)),
         }
         drop(guard);
         if !self.prototype.is_interruptible() {

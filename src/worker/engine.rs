@@ -87,6 +87,7 @@ pub(super) struct Engine {
     /// the other lanes. While this is full, they only read no more than they have room for.
     pub(super) held_by_stuck_lanes: Arc<ReadAhead>,
     pub(super) retry_warnings: Mutex<WarningLimit>,
+    pub(super) outage_warnings: Mutex<WarningLimit>,
     /// For a throttled consumer whose application has left the batching to it.
     pub(super) gathering: Option<GatheringWindow>,
     /// The offset of the last record that this run wrote to each partition of the retry topic.
@@ -114,6 +115,7 @@ impl Engine {
             read_ahead: Arc::default(),
             held_by_stuck_lanes: Arc::default(),
             retry_warnings: WarningLimit::new(RETRY_WARNINGS_IN_INTERVAL, WARNING_INTERVAL).into(),
+            outage_warnings: WarningLimit::new(1, WARNING_INTERVAL).into(),
             last_retries: Mutex::default(),
             started: (Instant::now(), wall_time()),
         }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::iter::successors;
 use std::sync::Arc;
 
+use crate::error::RegistryFault;
 use crate::sync::panic_text;
 
 /// Bounds the walk along `source()`, since a chain of causes may be cyclic.
@@ -96,6 +97,11 @@ impl Failure {
 
     pub(super) fn as_client_error(&self) -> Option<&crate::Error> {
         self.error.downcast_ref()
+    }
+
+    pub(super) fn registry_fault(&self) -> Option<&RegistryFault> {
+        let causes = successors(self.error.source(), |&cause| cause.source());
+        causes.take(MAX_CAUSES).find_map(|cause| cause.downcast_ref())
     }
 
     pub(super) fn into_source(self) -> Arc<dyn StdError + Send + Sync> {

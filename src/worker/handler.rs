@@ -93,14 +93,25 @@ pub(super) type CallFuture<'a> =
 
 /// A handler with its type erased, so that the engine is compiled once.
 pub(super) trait DynHandler: Send + Sync {
-    /// Comes before each call. The wait does not count towards the call's timeout.
-    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<HandlerResult> {
+    /// Comes before each call, with its records. The wait does not count towards the call's timeout.
+    fn poll_ready(
+        &mut self,
+        _: &mut task::Context<'_>,
+        _: &[RecordSlice],
+        _: &Context,
+    ) -> Poll<HandlerResult> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_>;
 
     fn duplicate(&self) -> Box<dyn DynHandler>;
+
+    /// Whether its wait in `poll_ready` ends by itself soon after a rebalance has begun, and so needs
+    /// no limit from `max.poll.interval.ms`.
+    fn gives_way_to_rebalances(&self) -> bool {
+        false
+    }
 
     /// Whether dropping a call's future ends the call.
     fn is_interruptible(&self) -> bool {
@@ -118,6 +129,17 @@ impl<H: Handler> DynHandler for H {
     }
 }
 
+/// An application's function that takes an `I`, which may be a batch or a record, or either one
+/// decoded.
+pub(super) trait Callee<I>: Send + Sync + 'static {
+    /// See [`DynHandler::is_interruptible`].
+    const IS_INTERRUPTIBLE: bool;
+
+    fn call_with(&mut self, input: I) -> CallFuture<'_>;
+
+    fn copy(&self) -> Self;
+}
+
 /// A function whose future borrows nothing from it. So one box serves all its calls, and a call
 /// allocates nothing.
 pub(super) struct Function<I, F, Fut> {
@@ -127,15 +149,29 @@ pub(super) struct Function<I, F, Fut> {
     input: PhantomData<fn(I)>,
 }
 
-impl<I, F, Fut> Function<I, F, Fut>
+impl<I, F: FnMut(I) -> Fut, Fut: Future> Function<I, F, Fut> {
+    pub(super) fn new(function: F) -> Self {
+        let future = Mutex::new(Box::pin(Fuse::<Fut>::terminated()));
+        Self { function, future, input: PhantomData }
+    }
+}
+
+impl<I: 'static, F, Fut> Callee<I> for Function<I, F, Fut>
 where
-    I: Input,
     F: FnMut(I) -> Fut + Clone + Send + Sync + 'static,
     Fut: Future<Output = HandlerResult> + Send + 'static,
 {
-    pub(super) fn erased(function: F) -> Box<dyn DynHandler> {
-        let future = Mutex::new(Box::pin(Fuse::<Fut>::terminated()));
-        Box::new(Self { function, future, input: PhantomData })
+    const IS_INTERRUPTIBLE: bool = true;
+
+    #[inline]
+    fn call_with(&mut self, input: I) -> CallFuture<'_> {
+        let future = self.future.get_mut().unwrap_or_else(PoisonError::into_inner);
+        future.set((self.function)(input).fuse());
+        Either::Right(future.as_mut())
+    }
+
+    fn copy(&self) -> Self {
+        Self::new(self.function.clone())
     }
 }
 
@@ -146,13 +182,11 @@ where
     Fut: Future<Output = HandlerResult> + Send + 'static,
 {
     fn call(&mut self, slices: &[RecordSlice], context: &Context) -> CallFuture<'_> {
-        let future = self.future.get_mut().unwrap_or_else(PoisonError::into_inner);
-        future.set((self.function)(input(slices, context)).fuse());
-        Either::Right(future.as_mut())
+        self.call_with(input(slices, context))
     }
 
     fn duplicate(&self) -> Box<dyn DynHandler> {
-        Self::erased(self.function.clone())
+        Box::new(self.copy())
     }
 }
 

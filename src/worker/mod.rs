@@ -48,6 +48,7 @@ mod letter;
 mod limiter;
 mod member;
 mod member_state;
+mod mode_settings;
 #[cfg(test)]
 mod models;
 mod modes;
@@ -56,6 +57,7 @@ mod process;
 mod read_ahead;
 mod reader;
 mod record;
+mod registry_faults;
 mod run;
 #[cfg(feature = "tower")]
 mod service;
@@ -68,6 +70,7 @@ mod tables;
 pub(crate) mod test_call;
 mod transactional;
 mod turns;
+mod typed;
 
 pub use batch::{Batch, Iter};
 pub use builder::Builder;
@@ -81,3 +84,4 @@ pub use modes::{Batched, ExactlyOnce, KeyOrdered, Plain, Throttled};
 pub use policy::OnFailure;
 pub use record::Record;
 pub use stats::{Stats, Summary};
+pub use typed::{Typed, TypedBatch, TypedRecord, TypedRecordRef};

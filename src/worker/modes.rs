@@ -1,6 +1,4 @@
-//! The kinds of handler consumer, and the settings that only some of them have.
-
-use std::time::Duration;
+//! The kinds of handler consumer, and the ways to run each.
 
 use futures_util::TryFutureExt;
 
@@ -9,8 +7,6 @@ use super::engine::Mode;
 use super::handler::Function;
 use super::{Batch, Builder, Failure, Handler, HandlerResult, Input, Record, Summary, run};
 use crate::Client;
-use crate::config::bounded;
-use crate::consumer::Guarantee;
 use crate::error::Result;
 use crate::producer::Producer;
 
@@ -86,16 +82,6 @@ impl Client {
 }
 
 impl<M: Plain> Builder<M> {
-    /// Commits records before they are handled, so that a crash loses some and repeats none. Records
-    /// are also lost with a cancelled call, or when a key-ordered consumer lets go of a partition in
-    /// which they wait behind a busy key.
-    ///
-    /// A handler of single records waits for a commit before each one. Once you set any of the limits
-    /// of a batch, up to [`batch_size`](Self::batch_size) records share one.
-    pub fn at_most_once(self) -> Self {
-        self.guarantee(Guarantee::AtMostOnce)
-    }
-
     /// Calls `handler` for each batch until a shutdown or an error. Each lane has its own clone.
     ///
     /// Dropping the future cancels the running calls, and commits and leaves in the background.
@@ -149,7 +135,7 @@ impl<M: Plain> Builder<M> {
         E: Into<Failure> + 'static,
     {
         let handler = move |input| handler.clone()(input).err_into();
-        run::start::<I>(self.settings, |_| Ok(Function::erased(handler))).await
+        run::start::<I>(self.settings, |_| Ok(Box::new(Function::new(handler)))).await
     }
 
     /// Like [`run`](Self::run), for a handler that blocks. Calls run on threads outside the
@@ -207,63 +193,5 @@ impl Builder<ExactlyOnce> {
         E: Into<Failure>,
     {
         self.run(move |batch, output| handler.clone()(batch, output).err_into()).await
-    }
-}
-
-/// The setting of the kinds that gather records into batches.
-macro_rules! max_wait {
-    ($($kind:ty),*) => {$(
-        impl Builder<$kind> {
-            /// How long a batch that is not full waits for more records. The default is 100 ms.
-            pub fn max_wait(self, wait: Duration) -> Self {
-                let wait = bounded(wait);
-                self.with(|options| (options.max_wait, options.has_own_batching) = (wait, true))
-            }
-        }
-    )*};
-}
-
-max_wait!(Batched, Throttled, ExactlyOnce);
-
-/// The settings of the kinds whose lanes run side by side.
-macro_rules! rates {
-    ($($kind:ty),*) => {$(
-        impl Builder<$kind> {
-            /// Limits all lanes together to this many records a second. A batch then holds at most
-            /// one second's worth.
-            pub fn records_per_second(self, rate: usize) -> Self {
-                self.with_limits(|limits| limits.records_per_second = Some(rate))
-            }
-
-            /// Like [`records_per_second`](Self::records_per_second), for bytes after
-            /// decompression.
-            pub fn bytes_per_second(self, rate: usize) -> Self {
-                self.with_limits(|limits| limits.bytes_per_second = Some(rate))
-            }
-        }
-    )*};
-}
-
-rates!(Throttled, KeyOrdered);
-
-impl Builder<Batched> {
-    /// Runs this many group members, each with its own clone of the handler. Those beyond the
-    /// number of partitions idle. A `group.instance.id` gets `-0`, `-1` and so on appended.
-    pub fn workers(self, count: usize) -> Self {
-        self.with(|options| options.members = count)
-    }
-}
-
-impl Builder<Throttled> {
-    /// The most lanes that are in the handler at once. By default all may be.
-    pub fn lanes(self, count: usize) -> Self {
-        self.with_limits(|limits| limits.calls = Some(count))
-    }
-}
-
-impl Builder<KeyOrdered> {
-    /// The most calls that run at once. The default is 64.
-    pub fn lanes(self, count: usize) -> Self {
-        self.with_limits(|limits| limits.calls = Some(count))
     }
 }

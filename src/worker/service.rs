@@ -53,7 +53,12 @@ where
     I: Input,
     S: Service<I, Error: Into<Failure>, Future: Send> + Clone + Send + 'static,
 {
-    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<HandlerResult> {
+    fn poll_ready(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        _: &[RecordSlice],
+        _: &Context,
+    ) -> Poll<HandlerResult> {
         lock(&self.service).poll_ready(cx).map_err(Into::into)
     }
 

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 
 /// Spares the source a request per dial while brokers refuse what it hands out.
-const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
+pub(in crate::net) const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 /// How long a new value is waited for while the old one would still do.
 const MAX_REFRESH_WAIT: Duration = Duration::from_secs(3);
 

@@ -14,6 +14,8 @@ mod oauth_properties;
 #[cfg(feature = "oidc")]
 mod oidc;
 mod properties;
+#[cfg(feature = "registry-transport")]
+mod registry_login;
 pub(crate) mod scram;
 mod session;
 mod token_source;
@@ -23,6 +25,8 @@ use std::sync::Arc;
 
 use bearer::Bearer;
 pub use bearer::{Token, TokenProvider};
+#[cfg(feature = "registry-transport")]
+pub(super) use cache::BETWEEN_FETCHES;
 use login::{Login, Password, PasswordScheme};
 use mechanism::DynMechanism;
 pub use mechanism::{BoxError, Exchange, Mechanism};
@@ -30,6 +34,8 @@ pub use mechanism::{BoxError, Exchange, Mechanism};
 pub use msk::{AwsCredentials, MskIam};
 #[cfg(feature = "oidc")]
 pub use oidc::Oidc;
+#[cfg(feature = "registry-transport")]
+pub(super) use registry_login::RegistryLogin;
 pub(super) use session::{SaslSession, handshake_request, offered};
 
 /// How a client proves who it is. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).

@@ -79,7 +79,7 @@ impl Sources<'_> {
         path.map(|path| TokenSource::File(path.expose().into())).or(given)
     }
 
-    fn flow(&mut self, has_file: bool) -> Result<Flow> {
+    pub(super) fn flow(&mut self, has_file: bool) -> Result<Flow> {
         let mut has =
             |name, value| self.properties.take_text(name).is_some_and(|it| it.ends_with(value));
         let is_azure = has("sasl.oauthbearer.metadata.authentication.type", "azure_imds");

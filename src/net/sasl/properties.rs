@@ -47,7 +47,7 @@ pub(super) struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    fn new(properties: &'a mut Properties, brokers: &'a [Address]) -> Result<Self> {
+    pub(super) fn new(properties: &'a mut Properties, brokers: &'a [Address]) -> Result<Self> {
         let jaas = properties.take("sasl.jaas.config").map(|line| Jaas::parse(line.expose()));
         // A credential cache would otherwise log in as someone else, with no word of it.
         if jaas.is_none() && properties.has_jaas_file() {

@@ -18,6 +18,7 @@ mod rebalances;
 mod shutdown;
 mod tables;
 mod traces;
+mod typed;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -1,7 +1,6 @@
 //! A token endpoint: its URL, and the reading of its answer.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -12,7 +11,7 @@ use serde_json::Value;
 use super::request::{Grant, TokenRequest};
 use crate::config::Secret;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::http::{Http, Response};
+use crate::net::http::{Http, Response, is_local};
 use crate::net::tls::Tls;
 
 /// For a token that does not say when it expires.
@@ -28,13 +27,7 @@ impl Endpoint {
     pub(super) fn new(url: &str, tls: Option<Tls>) -> Result<Self> {
         let url = parse(url, tls.is_some())
             .map_err(|why| Error::config(format!("the token endpoint's URL {why}")))?;
-        let mut http = match url.scheme() {
-            "https" => Http::new(tls.unwrap_or_default())?,
-            _ => Http::plain(),
-        };
-        // What is meant for a sidecar in the clear must not leave the machine.
-        http.uses_proxies = url.scheme() == "https" || !is_local(&url);
-        let endpoint = Self { url, http };
+        let endpoint = Self { http: Http::for_url(&url, tls)?, url };
         if endpoint.url.scheme() == "http" && !is_local(&endpoint.url) {
             tracing::warn!(%endpoint, "the token endpoint is not https, so the secret travels in \
                 the clear");
@@ -87,16 +80,6 @@ fn parse(text: &str, has_tls_settings: bool) -> Result<Url, String> {
         _ => "must begin with https:// or http://",
     };
     Err(problem.to_owned())
-}
-
-/// Whether it leads to this machine, or to the link where a cloud has its metadata service.
-fn is_local(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    match host.trim_matches(['[', ']']).parse() {
-        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
-        Ok(IpAddr::V6(address)) => address.is_loopback(),
-        Err(_) => host == "localhost",
-    }
 }
 
 /// Of a refusal only OAuth's own short code is shown: the rest of the body may repeat the request.

@@ -1,0 +1,74 @@
+//! The settings that only some kinds of handler consumer have.
+
+use std::time::Duration;
+
+use super::{Batched, Builder, ExactlyOnce, KeyOrdered, Plain, Throttled, Typed};
+use crate::config::bounded;
+use crate::consumer::Guarantee;
+
+/// Gives methods to the builders of these kinds, before and after they are given codecs.
+macro_rules! settings_of {
+    ($($kind:ty),+ => $methods:tt) => {$(
+        impl Builder<$kind> $methods
+        impl<K, V> Builder<Typed<$kind, K, V>> $methods
+    )+};
+    (every plain kind => $methods:tt) => {
+        impl<M: Plain> Builder<M> $methods
+        impl<M: Plain, K, V> Builder<Typed<M, K, V>> $methods
+    };
+}
+
+settings_of!(every plain kind => {
+    /// Commits records before they are handled, so that a crash loses some and repeats none. Records
+    /// are also lost with a cancelled call, or when a key-ordered consumer lets go of a partition in
+    /// which they wait behind a busy key.
+    ///
+    /// A handler of single records waits for a commit before each one. Once you set any of the limits
+    /// of a batch, up to [`batch_size`](Self::batch_size) records share one.
+    pub fn at_most_once(self) -> Self {
+        self.guarantee(Guarantee::AtMostOnce)
+    }
+});
+
+settings_of!(Batched, Throttled, ExactlyOnce => {
+    /// How long a batch that is not full waits for more records. The default is 100 ms.
+    pub fn max_wait(self, wait: Duration) -> Self {
+        let wait = bounded(wait);
+        self.with(|options| (options.max_wait, options.has_own_batching) = (wait, true))
+    }
+});
+
+settings_of!(Throttled, KeyOrdered => {
+    /// Limits all lanes together to this many records a second. A batch then holds at most one
+    /// second's worth.
+    pub fn records_per_second(self, rate: usize) -> Self {
+        self.with_limits(|limits| limits.records_per_second = Some(rate))
+    }
+
+    /// Like [`records_per_second`](Self::records_per_second), for bytes after decompression.
+    pub fn bytes_per_second(self, rate: usize) -> Self {
+        self.with_limits(|limits| limits.bytes_per_second = Some(rate))
+    }
+});
+
+settings_of!(Batched => {
+    /// Runs this many group members, each with its own clone of the handler. Those beyond the
+    /// number of partitions idle. A `group.instance.id` gets `-0`, `-1` and so on appended.
+    pub fn workers(self, count: usize) -> Self {
+        self.with(|options| options.members = count)
+    }
+});
+
+settings_of!(Throttled => {
+    /// The most lanes that are in the handler at once. By default all may be.
+    pub fn lanes(self, count: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(count))
+    }
+});
+
+settings_of!(KeyOrdered => {
+    /// The most calls that run at once. The default is 64.
+    pub fn lanes(self, count: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(count))
+    }
+});
