@@ -23,6 +23,8 @@
 //! ```
 //!
 //! Time is tokio's and nothing is random, so a test on a paused clock repeats exactly.
+//!
+//! With the `registry` feature, `MockRegistry` is a schema registry to go with it.
 
 mod api;
 mod cluster;
@@ -31,6 +33,8 @@ mod group;
 mod layout;
 mod log;
 mod net;
+#[cfg(feature = "registry")]
+mod registry;
 mod request;
 mod session;
 mod shape;
@@ -43,6 +47,8 @@ pub use fault::{Fault, FaultHandle};
 pub use group::{Committed, Group, GroupState, Member};
 pub use layout::TopicSpec;
 pub use log::{Batch, Record};
+#[cfg(feature = "registry")]
+pub use registry::MockRegistry;
 pub use request::Request;
 
 /// An error code of the protocol.
