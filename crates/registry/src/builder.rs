@@ -1,0 +1,76 @@
+//! The settings of a registry's client.
+
+use std::path::Path;
+
+use milena::registry::{Transport, TransportBuilder};
+use milena::security::{Tls, TokenProvider};
+use milena::{Config, Error, Result};
+
+use crate::Registry;
+
+/// The settings of a [`Registry`]. The first mistake among them is reported by
+/// [`build`](Self::build).
+///
+/// It takes the same properties as a Kafka client, so one file or [`Config`] can serve both.
+#[derive(Debug)]
+#[must_use]
+pub struct RegistryBuilder {
+    transport: TransportBuilder,
+    error: Option<Error>,
+}
+
+impl From<Config> for RegistryBuilder {
+    fn from(config: Config) -> Self {
+        Self { transport: Transport::builder(config), error: None }
+    }
+}
+
+impl RegistryBuilder {
+    /// The registry's URL, or those of several of its nodes, comma-separated.
+    pub fn url(self, url: impl AsRef<str>) -> Self {
+        self.set("schema.registry.url", url)
+    }
+
+    /// Logs in with a user and password, or an API key and its secret.
+    pub fn basic_auth(self, user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        self.set("basic.auth.credentials.source", "USER_INFO")
+            .set("basic.auth.user.info", format!("{}:{}", user.as_ref(), password.as_ref()))
+    }
+
+    /// Logs in with this provider's tokens, whatever the properties say. It is asked before each
+    /// request.
+    pub fn bearer_auth(self, provider: impl TokenProvider) -> Self {
+        Self { transport: self.transport.bearer_auth(provider), ..self }
+    }
+
+    /// The settings of TLS for an `https` URL. The brokers' do not apply to it.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { transport: self.transport.tls(tls), ..self }
+    }
+
+    /// Sets a property by its name in Confluent's serializers.
+    pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.change(|config| config.set(key.as_ref(), value.as_ref()))
+    }
+
+    /// See [`Config::load_file`].
+    pub fn load_file(self, path: impl AsRef<Path>) -> Self {
+        self.change(|config| config.load_file(path))
+    }
+
+    /// See [`Config::load_env`].
+    pub fn load_env(self) -> Self {
+        self.change(Config::load_env)
+    }
+
+    /// Checks the settings and reads the files that they name. It sends nothing, and needs no
+    /// runtime.
+    pub fn build(self) -> Result<Registry> {
+        self.error.map_or_else(|| Registry::over(self.transport.build()?), Err)
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Config) -> Result<()>) -> Self {
+        self.error = self.error.or(change(self.transport.config()).err());
+        self
+    }
+}

@@ -1,0 +1,107 @@
+//! `.proto` files as a registry holds them: as text, or as a file descriptor in base64.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use milena::{Error, Result};
+use prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DescriptorPool, DynamicMessage, FileDescriptor, ReflectMessage};
+use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
+
+use super::{built_in, nesting};
+use crate::Schema;
+use crate::references::Resolved;
+
+/// A registry does not know what a schema's file was called.
+const ROOT: &str = "(the schema)";
+
+pub(super) enum Form {
+    Text,
+    Descriptor,
+}
+
+pub(super) fn parse_root(schema: &Resolved) -> Result<(File, Form)> {
+    parse(ROOT, &schema.text).map_err(invalid)
+}
+
+fn parse(name: &str, text: &str) -> Result<(File, Form), protox::Error> {
+    // The text of a file that declares anything has characters that base64 lacks.
+    let Ok(bytes) = BASE64_STANDARD.decode(text.trim()) else {
+        nesting::check_text(text)?;
+        return Ok((File::from_source(name, text)?, Form::Text));
+    };
+    let mut descriptor = FileDescriptorProto::decode(&*bytes).map_err(protox::Error::new)?;
+    nesting::check_descriptor(&descriptor.transcode_to_dynamic())?;
+    descriptor.name = Some(name.to_owned());
+    Ok((File::from_file_descriptor_proto(descriptor), Form::Descriptor))
+}
+
+/// The schema and all that it imports. No file is read from the disk.
+pub(super) fn compile(schema: &Resolved) -> Result<DescriptorPool> {
+    let mut texts = BTreeMap::from_iter(schema.imports.iter().cloned());
+    texts.insert(ROOT.to_owned(), schema.text.clone());
+    let mut resolver = ChainFileResolver::new();
+    resolver.add(GoogleFileResolver::new());
+    resolver.add(Texts(texts));
+    let mut compiler = protox::Compiler::with_file_resolver(resolver);
+    compiler.open_file(ROOT).map_err(invalid)?;
+    Ok(compiler.descriptor_pool())
+}
+
+struct Texts(BTreeMap<String, String>);
+
+impl FileResolver for Texts {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        let text = self.0.get(name).cloned().or_else(|| built_in::text(name));
+        let (file, _) = parse(name, &text.ok_or_else(|| protox::Error::file_not_found(name))?)?;
+        Ok(file)
+    }
+}
+
+/// Its `Debug` has the line and the column, which its `Display` lacks.
+fn invalid(error: protox::Error) -> Error {
+    let text = if error.file().is_some() { format!("{error:?}") } else { error.to_string() };
+    Error::schema(format!("it is not a valid Protobuf schema: {text}"))
+}
+
+impl Schema {
+    /// One file of an encoded `FileDescriptorSet`, such as prost-build's `file_descriptor_set_path`
+    /// writes, with the files that it imports as its [imports](Self::import). It needs the
+    /// `protobuf` feature.
+    ///
+    /// It is registered as a descriptor, as Confluent's Python and .NET serializers do.
+    pub fn from_descriptors(descriptor_set: &[u8], file: &str) -> Result<Self> {
+        let pool = DescriptorPool::decode(descriptor_set)
+            .map_err(|error| Error::schema(format!("it is no set of file descriptors: {error}")))?;
+        // A pool lists each file after those that it imports.
+        let mut schemas = BTreeMap::<String, Arc<Self>>::new();
+        for it in pool.files().filter(|it| it.name() == file || !built_in::is_known(it.name())) {
+            let imports = it.dependencies().filter_map(|import| {
+                schemas
+                    .get_key_value(import.name())
+                    .map(|(name, schema)| (name.clone(), schema.clone()))
+            });
+            let schema = imports.fold(Self::protobuf(without_comments(&it)?), |all, (name, it)| {
+                all.import(name, it)
+            });
+            if it.name() == file {
+                return Ok(schema);
+            }
+            schemas.insert(it.name().to_owned(), Arc::new(schema));
+        }
+        let names = Vec::from_iter(schemas.into_keys()).join(", ");
+        Err(Error::schema(format!("the descriptors have no file {file}, but {names}")))
+    }
+}
+
+/// In base64. A dynamic message keeps the custom options, which prost's own type would drop.
+fn without_comments(file: &FileDescriptor) -> Result<String> {
+    let kind = file.file_descriptor_proto().descriptor();
+    let mut message =
+        DynamicMessage::decode(kind, &*file.encode_to_vec()).map_err(Error::schema)?;
+    message.clear_field_by_name("source_code_info");
+    Ok(BASE64_STANDARD.encode(message.encode_to_vec()))
+}
