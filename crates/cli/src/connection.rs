@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::TypedValueParser;
 use milena::{Client, ClientBuilder, Config};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+
+use crate::retry::{self, GaveUp};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A file or an environment is often an application's own. With these the command would fence its
 /// instances, or print and commit other records than it says. Each has the value that applies
@@ -42,7 +43,7 @@ pub(crate) struct ConnectionArgs {
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = PropertyParser)]
     properties: Vec<(String, String)>,
 
-    /// Give up when no broker has answered for this long; 0 waits for ever
+    /// Give up when no broker, or no registry, has answered for this long; 0 waits for ever
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
     timeout: u32,
 }
@@ -91,8 +92,7 @@ impl ConnectionArgs {
             || self.brokers.is_some() && BROKER_VARIABLES.iter().any(|name| variable == *name)
     }
 
-    /// Does no I/O on the network. From weakest to strongest, the sources are the subcommand's
-    /// `defaults`, the environment, the file, `-X` and `-b`.
+    /// Does no I/O on the network.
     pub(crate) fn build(&self, defaults: &[(&str, &str)]) -> Result<Connection> {
         let is_inherited = |name| std::env::var(name).is_ok_and(|list| !list.trim().is_empty());
         let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
@@ -103,6 +103,21 @@ impl ConnectionArgs {
                 || self.file.is_some(),
             "no brokers are given; pass -b HOST:PORT or set KAFKA_BROKERS"
         );
+        let config = self.config(defaults)?;
+        let client = ClientBuilder::from(config.clone()).build()?;
+        Ok(Connection { client, config, patience: self.patience() })
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        match self.timeout {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.into()),
+        }
+    }
+
+    /// From weakest to strongest, the sources are the subcommand's `defaults`, the environment, the
+    /// file, `-X` and `-b`.
+    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<Config> {
         let mut config = Config::new();
         for (key, value) in defaults {
             config.set(key, value)?;
@@ -121,44 +136,27 @@ impl ConnectionArgs {
         if let Some(brokers) = &self.brokers {
             config.set("bootstrap.servers", brokers).context("-b")?;
         }
-        let patience = match self.timeout {
-            0 => Duration::MAX,
-            seconds => Duration::from_secs(seconds.into()),
-        };
-        Ok(Connection { client: ClientBuilder::from(config).build()?, patience })
+        Ok(config)
     }
 }
 
 /// The library waits out an outage, as a service should. A command in a script must end instead.
 pub(crate) struct Connection {
     pub(crate) client: Client,
-    patience: Duration,
+    /// It is kept for a registry's client. Its file may be a pipe, which cannot be read twice.
+    pub(crate) config: Config,
+    pub(crate) patience: Duration,
 }
 
 impl Connection {
     /// Waits until a broker answers.
     pub(crate) async fn reach(&self) -> Result<()> {
-        let mut cause = None;
-        let attempts = async {
-            loop {
-                match self.client.ping().await {
-                    Err(error) if error.is_retriable() => {
-                        if cause.is_none() {
-                            tracing::warn!("{error}; trying again");
-                        }
-                        cause = Some(error);
-                    }
-                    outcome => return outcome,
-                }
-                sleep(RETRY_INTERVAL).await;
-            }
-        };
-        match timeout(self.patience, attempts).await {
+        match retry::within(self.patience, || self.client.ping()).await {
             Ok(outcome) => Ok(outcome?),
-            Err(_) => {
+            Err(GaveUp { last_error }) => {
                 let silence =
                     || anyhow!("they are silent, or a login still awaits its credentials");
-                let cause = cause.map_or_else(silence, Into::into);
+                let cause = last_error.map_or_else(silence, Into::into);
                 Err(cause.context(format!("no broker answered in {} s", self.patience.as_secs())))
             }
         }

@@ -8,23 +8,30 @@ use anyhow::{Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use milena::TimestampType;
-use milena::consumer::RecordRef;
 use serde::de::{self, IgnoredAny, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::consume::Shown;
+use crate::registry::Parts;
 
 /// A record as `produce` reads it. An unknown field is an error, since it is most likely data under
-/// the wrong name.
+/// the wrong name. `K` and `V` are [`Data`], or [`Json`] for a part that is to be encoded.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a \"value\"")]
-pub(crate) struct Input<'a> {
+#[serde(bound = "K: Deserialize<'de>, V: Deserialize<'de>")]
+pub(crate) struct Input<'a, K = Data<'a>, V = Data<'a>> {
     pub(crate) partition: Option<i32>,
     pub(crate) timestamp: Option<i64>,
-    #[serde(borrow)]
-    pub(crate) key: Option<Data<'a>>,
+    pub(crate) key: Option<K>,
     // Naming a function makes the field required: a tombstone must be asked for.
-    #[serde(borrow, deserialize_with = "Option::deserialize")]
-    pub(crate) value: Option<Data<'a>>,
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub(crate) value: Option<V>,
+    /// The parts that `consume --decode` has made JSON of.
+    pub(crate) decoded: Option<Parts>,
+    pub(crate) key_type: Option<String>,
+    pub(crate) value_type: Option<String>,
     #[serde(borrow, default)]
     pub(crate) headers: Vec<Header<'a>>,
     #[serde(default, rename = "topic")]
@@ -35,14 +42,39 @@ pub(crate) struct Input<'a> {
     _timestamp_type: IgnoredAny,
 }
 
-impl<'a> Input<'a> {
-    pub(crate) fn parse(line: &'a [u8]) -> Result<Self> {
-        serde_json::from_slice(line).map_err(|error| {
-            // serde_json's own position would call every line the first.
-            let text = error.to_string();
-            let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-            anyhow!("{problem}, at column {}", error.column())
-        })
+/// A line, or a part of one.
+pub(crate) fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(line).map_err(|error| {
+        if line.starts_with(&[0xFF, 0xFE]) || line.starts_with(&[0xFE, 0xFF]) || line.contains(&0) {
+            return anyhow!("it has zero bytes or a mark, as UTF-16 has; the input must be UTF-8");
+        }
+        // serde_json's own position would call every line the first.
+        let text = error.to_string();
+        let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
+        anyhow!("{problem}, at column {}", error.column())
+    })
+}
+
+/// Any JSON, as its text.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Json<'a>(#[serde(borrow)] &'a RawValue);
+
+impl<'a> From<Json<'a>> for milena::producer::Data<'a> {
+    fn from(json: Json<'a>) -> Self {
+        json.0.get().into()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum KeyOrValue<'a> {
+    Data(Data<'a>),
+    Json(&'a RawValue),
+}
+
+impl<'a> KeyOrValue<'a> {
+    fn of(bytes: Option<&'a [u8]>, json: Option<&'a RawValue>) -> Option<Self> {
+        json.map(Self::Json).or(bytes.map(|bytes| Self::Data(bytes.into())))
     }
 }
 
@@ -53,14 +85,22 @@ struct Output<'a> {
     offset: i64,
     timestamp: i64,
     timestamp_type: &'static str,
-    key: Option<Data<'a>>,
-    value: Option<Data<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decoded: Option<Parts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_type: Option<&'a str>,
+    key: Option<KeyOrValue<'a>>,
+    value: Option<KeyOrValue<'a>>,
     #[serde(serialize_with = "serialize_headers")]
     headers: milena::Headers<'a>,
 }
 
 /// Appends the record and a newline.
-pub(crate) fn write(output: &mut Vec<u8>, record: &RecordRef<'_>) -> Result<()> {
+pub(crate) fn write(output: &mut Vec<u8>, shown: &Shown<'_>) -> Result<()> {
+    let Shown { record, decoded } = shown;
+    let (key, value) = decoded.map_or((None, None), |it| (it.key.as_ref(), it.value.as_ref()));
     let line = Output {
         topic: record.topic(),
         partition: record.partition(),
@@ -70,8 +110,11 @@ pub(crate) fn write(output: &mut Vec<u8>, record: &RecordRef<'_>) -> Result<()> 
             TimestampType::LogAppendTime => "log_append",
             _ => "create",
         },
-        key: record.key().map(Data::from),
-        value: record.value().map(Data::from),
+        decoded: decoded.map(|it| it.parts),
+        key_type: key.and_then(|it| it.type_name.as_deref()),
+        value_type: value.and_then(|it| it.type_name.as_deref()),
+        key: KeyOrValue::of(record.key(), key.map(|it| &*it.json)),
+        value: KeyOrValue::of(record.value(), value.map(|it| &*it.json)),
         headers: record.headers(),
     };
     serde_json::to_writer(&mut *output, &line)?;
@@ -152,7 +195,7 @@ impl<'de> Visitor<'de> for DataVisitor {
     type Value = Cow<'de, [u8]>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a string or {"base64": "..."}"#)
+        f.write_str(r#"a string or {"base64": "..."}, or else --encode"#)
     }
 
     fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
@@ -192,7 +235,7 @@ mod tests {
             (r#"{"value":{"base64":"!"}}"#, "bad base64"),
             (r#"{"value":"v"} {"value":"w"}"#, "trailing characters, at column 15"),
         ] {
-            let error = Input::parse(line.as_bytes()).unwrap_err().to_string();
+            let error = parse::<Input<'_>>(line.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(problem), "{line}: {error}");
         }
     }

@@ -8,6 +8,8 @@ mod json;
 mod mock;
 mod produce;
 mod progress;
+mod registry;
+mod retry;
 mod signals;
 mod stdout;
 
@@ -41,6 +43,8 @@ enum Command {
     #[command(subcommand)]
     Groups(admin::groups::Args),
     Cluster(admin::cluster::Args),
+    #[command(subcommand)]
+    Schemas(admin::schemas::Args),
     Mock(mock::Args),
     /// List the properties that -X and -F take
     Properties,
@@ -74,6 +78,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Topics(args) => admin::topics::run(args, signals).await,
             Command::Groups(args) => admin::groups::run(args, signals).await,
             Command::Cluster(args) => admin::cluster::run(args, signals).await,
+            Command::Schemas(args) => admin::schemas::run(args, signals).await,
             Command::Mock(args) => mock::run(args, signals).await,
             Command::Properties => print(milena::Config::reference().as_bytes()),
             Command::Completions { shell } => print(&completions(shell)),

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use milena_mock::MockCluster;
+use milena_mock::{MockCluster, MockRegistry};
 
 use crate::signals::Signals;
 use crate::stdout::Stdout;
@@ -33,6 +33,10 @@ pub(crate) struct Args {
     /// Delete a partition's oldest records when it passes this size [default: keep everything]
     #[arg(long, value_name = "BYTES")]
     retention_bytes: Option<usize>,
+
+    /// Also serve a schema registry, and print its URL on a second line [default: any free port]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "0")]
+    registry: Option<u16>,
 }
 
 pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
@@ -47,7 +51,10 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     for topic in &args.topics {
         cluster.create_topic(topic, args.partitions).context("cannot make a topic")?;
     }
-    Stdout::open()?.write(format!("{}\n", cluster.bootstrap()).as_bytes())?;
+    let registry = args.registry.map(MockRegistry::start_on).transpose();
+    let registry = registry.context("cannot start the mock registry")?;
+    let url = registry.as_ref().map(|registry| registry.url() + "\n").unwrap_or_default();
+    Stdout::open()?.write(format!("{}\n{url}", cluster.bootstrap()).as_bytes())?;
     signals.next().await;
     Ok(ExitCode::SUCCESS)
 }

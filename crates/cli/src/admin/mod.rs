@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod groups;
+pub(crate) mod schemas;
 pub(crate) mod topics;
 
 mod lag;

@@ -12,6 +12,7 @@ use milena::worker::{Batch, Builder, Handler, HandlerResult, Throttled};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::decoder::{Decoder, Shown};
 use super::format::Format;
 use super::{Args, shell};
 use crate::connection::{Connection, Unreachable};
@@ -38,6 +39,7 @@ pub(super) async fn run(args: &Args, script: &str, mut signals: Signals) -> Resu
     let handler = Exec {
         script: script.into(),
         format: args.format(),
+        decoder: Decoder::new(args, &connection)?,
         remaining: Arc::new(AtomicU64::new(args.count.unwrap_or(u64::MAX))),
         phases,
     };
@@ -110,6 +112,7 @@ async fn reach(mut phases: watch::Receiver<Phase>, wanted: Phase) {
 struct Exec {
     script: Arc<str>,
     format: Format,
+    decoder: Option<Decoder>,
     /// How many more records `-c` allows, over all lanes.
     remaining: Arc<AtomicU64>,
     phases: watch::Receiver<Phase>,
@@ -117,6 +120,15 @@ struct Exec {
 
 impl Handler for Exec {
     async fn handle(&mut self, mut batch: Batch) -> HandlerResult {
+        let mut decoded = None;
+        if let Some(decoder) = &self.decoder {
+            let first = tokio::select! {
+                biased;
+                first = decoder.decode(batch.iter()) => first?,
+                () = reach(self.phases.clone(), Phase::Finishing) => Vec::new(),
+            };
+            batch.truncate(decoded.insert(first).len());
+        }
         let size = batch.len() as u64;
         let (Ok(allowed) | Err(allowed)) =
             self.remaining.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(size)));
@@ -124,12 +136,13 @@ impl Handler for Exec {
             batch.context().stop();
             batch.truncate(allowed as usize);
         }
-        if batch.is_empty() {
+        let shown = || Shown::all(batch.iter(), decoded.as_deref());
+        if shown().next().is_none() {
             return Ok(());
         }
 
         let mut input = Vec::new();
-        self.format.render(&mut input, batch.iter(), false)?;
+        self.format.render(&mut input, shown(), false)?;
         tokio::select! {
             biased;
             outcome = shell::run(&self.script, &input) => outcome?,

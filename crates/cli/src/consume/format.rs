@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use anyhow::Result;
-use milena::consumer::RecordRef;
 
+use super::Shown;
 use crate::{escape, json};
 
 #[derive(Debug, Clone)]
@@ -18,7 +18,7 @@ impl Format {
     pub(super) fn render<'a>(
         &self,
         output: &mut Vec<u8>,
-        mut records: impl Iterator<Item = RecordRef<'a>>,
+        mut records: impl Iterator<Item = Shown<'a>>,
         terminal: bool,
     ) -> Result<()> {
         match self {
@@ -90,12 +90,8 @@ impl FromStr for Template {
 
 impl Template {
     /// Whatever a record's writer chose goes through `data`.
-    fn render(
-        &self,
-        output: &mut Vec<u8>,
-        record: &RecordRef<'_>,
-        data: impl Fn(&mut Vec<u8>, &[u8]),
-    ) {
+    fn render(&self, output: &mut Vec<u8>, shown: &Shown<'_>, data: impl Fn(&mut Vec<u8>, &[u8])) {
+        let record = &shown.record;
         for piece in &self.0 {
             match piece {
                 Piece::Text(text) => output.extend_from_slice(text),
@@ -103,11 +99,11 @@ impl Template {
                 Piece::Partition => number(output, record.partition()),
                 Piece::Offset => number(output, record.offset()),
                 Piece::Timestamp => number(output, record.timestamp().unwrap_or(-1)),
-                Piece::Key => data(output, record.key().unwrap_or_default()),
-                Piece::KeySize => number(output, size(record.key())),
-                Piece::Value => data(output, record.value().unwrap_or_default()),
-                Piece::ValueSize => number(output, size(record.value())),
-                Piece::BinaryValueSize => data(output, &size(record.value()).to_be_bytes()),
+                Piece::Key => data(output, shown.key().unwrap_or_default()),
+                Piece::KeySize => number(output, size(shown.key())),
+                Piece::Value => data(output, shown.value().unwrap_or_default()),
+                Piece::ValueSize => number(output, size(shown.value())),
+                Piece::BinaryValueSize => data(output, &size(shown.value()).to_be_bytes()),
                 Piece::Headers => {
                     for (index, header) in record.headers().enumerate() {
                         output.extend((index > 0).then_some(b','));

@@ -1,5 +1,6 @@
 //! `milena consume`.
 
+mod decoder;
 mod end;
 mod exec;
 mod format;
@@ -16,11 +17,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use milena::consumer::Position;
 
+use self::decoder::Decoder;
+pub(crate) use self::decoder::Shown;
 use self::format::{Format, Template};
 use self::printer::Printer;
 use self::reader::Reader;
 use crate::connection::{ConnectionArgs, Unreachable};
 use crate::progress::Progress;
+use crate::registry::Parts;
 use crate::signals::{STOP_TIMEOUT, Signal, Signals};
 use crate::stdout::{self, Pipe};
 
@@ -33,6 +37,7 @@ Examples:
   milena consume -b localhost:9092 orders -e
   milena consume orders -o -10 -f '%p:%o %k %s\\n'
   milena consume orders refunds -g billing --json
+  milena consume orders --registry http://localhost:8081 --decode value
   milena consume orders -g loader --exec ./load.sh --batch-size 100")]
 pub(crate) struct Args {
     /// The topics to read
@@ -72,6 +77,18 @@ pub(crate) struct Args {
     /// Print each record as a line of JSON, which `produce --json` reads
     #[arg(long, conflicts_with = "format")]
     json: bool,
+
+    /// Print these parts as JSON, decoded with their schemas from the registry
+    #[arg(long, value_name = "PARTS")]
+    decode: Option<Parts>,
+
+    /// The schema registry [default: the property schema.registry.url]
+    #[arg(long, value_name = "URL", requires = "decode")]
+    registry: Option<String>,
+
+    /// Report a record that does not decode and go on, where the default is to stop at it
+    #[arg(long, requires = "decode")]
+    skip_undecodable: bool,
 
     /// Give each batch to this shell command on its standard input, and commit it on exit code 0
     ///
@@ -121,11 +138,12 @@ async fn print(args: &Args, mut signals: Signals) -> Result<ExitCode> {
     let progress = Arc::<Progress>::default();
     let printer = Printer::new(args.format(), progress.clone())?;
     let connection = args.connection.build(&defaults(args))?;
+    let decoder = Decoder::new(args, &connection)?;
     let mut reader = Reader::new(args, &connection.client)?;
 
     let copy = async {
         connection.reach().await?;
-        connection.guard(copy(&mut reader, &printer)).await
+        connection.guard(copy(&mut reader, decoder.as_ref(), &printer)).await
     };
     let outcome = tokio::select! {
         biased;
@@ -160,11 +178,18 @@ fn defaults(args: &Args) -> [(&str, &str); 2] {
     [("auto.offset.reset", reset), ("max.poll.records", "10000")]
 }
 
-async fn copy(reader: &mut Reader<'_>, printer: &Printer) -> Result<()> {
+async fn copy(reader: &mut Reader<'_>, decoder: Option<&Decoder>, printer: &Printer) -> Result<()> {
     reader.start().await?;
-    while let Some(batch) = reader.next().await? {
-        if printer.print(batch).await? == Pipe::Closed {
-            break;
+    while let Some(mut batch) = reader.next().await? {
+        while !batch.is_empty() {
+            let decoded = match decoder {
+                Some(decoder) => Some(decoder.decode(batch.iter()).await?),
+                None => None,
+            };
+            let ready = batch.take_front(decoded.as_ref().map_or(usize::MAX, Vec::len));
+            if printer.print(ready, decoded).await? == Pipe::Closed {
+                return Ok(());
+            }
         }
     }
     Ok(())

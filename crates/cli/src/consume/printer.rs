@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use milena::consumer::Batch;
 use tokio::sync::Mutex;
 
+use super::decoder::{DecodedRecords, Shown};
 use super::format::Format;
 use crate::progress::Progress;
 use crate::stdout::{Pipe, Stdout};
@@ -44,9 +45,15 @@ impl Printer {
     }
 
     /// Printing goes on if the future is dropped, until [`stop`](Self::stop).
-    pub(super) async fn print(&self, batch: Batch) -> Result<Pipe> {
+    pub(super) async fn print(
+        &self,
+        batch: Batch,
+        decoded: Option<DecodedRecords>,
+    ) -> Result<Pipe> {
         let mut writer = self.writer.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || writer.write(batch)).await.context("printing failed")?
+        tokio::task::spawn_blocking(move || writer.write(batch, decoded))
+            .await
+            .context("printing failed")?
     }
 
     /// Lets the present write end, so that the output stops between two records.
@@ -59,11 +66,17 @@ impl Printer {
 }
 
 impl Writer {
-    fn write(&mut self, mut batch: Batch) -> Result<Pipe> {
+    fn write(&mut self, mut batch: Batch, decoded: Option<DecodedRecords>) -> Result<Pipe> {
+        let mut decoded = decoded.as_deref();
         while !batch.is_empty() && !self.stopped.load(Ordering::Relaxed) {
             let part = batch.take_front_within(usize::MAX, WRITE_SIZE);
             self.buffer.clear();
-            self.format.render(&mut self.buffer, part.iter(), self.terminal)?;
+            self.format.render(
+                &mut self.buffer,
+                Shown::all(part.iter(), decoded),
+                self.terminal,
+            )?;
+            decoded = decoded.map(|all| &all[part.len()..]);
             if self.stdout.write(&self.buffer)? == Pipe::Closed {
                 return Ok(Pipe::Closed);
             }

@@ -1,11 +1,14 @@
 //! From a line to a record.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use memchr::memmem::Finder;
-use milena::producer::Record;
+use milena::producer::{self, Record};
+use serde::Deserialize;
 
 use super::Args;
-use crate::{escape, json};
+use crate::escape;
+use crate::json::{self, Data, Json};
+use crate::registry::Parts;
 
 /// Nothing takes more than this many times its size in JSON. The worst is a header with an empty key
 /// and a null value.
@@ -27,6 +30,9 @@ impl From<&str> for Header {
     }
 }
 
+/// What a JSON line says that its key and its value are.
+pub(super) type TypeNames = [Option<String>; 2];
+
 pub(super) struct Parser<'a> {
     args: &'a Args,
     separator: Option<Finder<'static>>,
@@ -40,15 +46,22 @@ impl<'a> Parser<'a> {
 
     /// The longest line that could make a record of `max_record_size`.
     pub(super) fn max_line_size(&self, max_record_size: usize) -> usize {
-        max_record_size.saturating_mul(if self.args.json { JSON_GROWTH } else { 1 })
+        max_record_size.saturating_mul(if self.has_json() { JSON_GROWTH } else { 1 })
     }
 
+    /// A JSON line also sets `types`.
     #[inline]
-    pub(super) fn record<'l>(&'l self, line: &'l [u8]) -> Result<Option<Record<'l>>> {
-        let mut record = match self.args.json {
-            true if line.trim_ascii().is_empty() => return Ok(None),
-            true => self.json_record(line)?,
+    pub(super) fn record<'l>(
+        &'l self,
+        line: &'l [u8],
+        types: &mut TypeNames,
+    ) -> Result<Option<Record<'l>>> {
+        let mut record = match self.has_json() {
             false => self.text_record(line),
+            true => match self.record_with_json(line, types)? {
+                Some(record) => record,
+                None => return Ok(None),
+            },
         };
         for Header { name, value } in &self.args.headers {
             record = record.nullable_header(name, value.as_ref());
@@ -70,8 +83,43 @@ impl<'a> Parser<'a> {
         Record::to(&self.args.topic).maybe_key(key).maybe_value((!is_null).then_some(value))
     }
 
-    fn json_record<'l>(&'l self, line: &'l [u8]) -> Result<Record<'l>> {
-        let input = json::Input::parse(line)?;
+    fn has_json(&self) -> bool {
+        self.args.json || self.args.schemas.encode.is_some()
+    }
+
+    /// The parts that are to be encoded are still JSON in it.
+    fn record_with_json<'l>(
+        &'l self,
+        line: &'l [u8],
+        types: &mut TypeNames,
+    ) -> Result<Option<Record<'l>>> {
+        // Editors on Windows add these. Joined files have the mark in the middle.
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        Ok(Some(match self.args.schemas.encode {
+            _ if line.trim_ascii().is_empty() => return Ok(None),
+            _ if !self.args.json => self.text_record(line),
+            None => self.json_record::<Data<'_>, Data<'_>>(line, types)?,
+            Some(Parts::Value) => self.json_record::<Data<'_>, Json<'_>>(line, types)?,
+            Some(Parts::Key) => self.json_record::<Json<'_>, Data<'_>>(line, types)?,
+            Some(Parts::Both) => self.json_record::<Json<'_>, Json<'_>>(line, types)?,
+        }))
+    }
+
+    fn json_record<'l, K, V>(&'l self, line: &'l [u8], types: &mut TypeNames) -> Result<Record<'l>>
+    where
+        K: Deserialize<'l> + Into<producer::Data<'l>>,
+        V: Deserialize<'l> + Into<producer::Data<'l>>,
+    {
+        let input: json::Input<'l, K, V> = json::parse(line)?;
+        // A decoded string would otherwise be written as plain text.
+        if let Some(parts) = input.decoded.filter(|&it| Some(it) != self.args.schemas.encode) {
+            bail!("it was printed with --decode {0}, so it needs --encode {0}", parts.name());
+        }
+        *types = [input.key_type, input.value_type];
+        if self.args.schemas.encode.is_none() && types.iter().any(Option::is_some) {
+            bail!("it names a type, so it needs --encode");
+        }
         let mut record = Record::to(&self.args.topic).maybe_key(input.key).maybe_value(input.value);
         for header in input.headers {
             record = record.nullable_header(header.key, header.value);

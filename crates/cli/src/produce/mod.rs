@@ -1,5 +1,6 @@
 //! `milena produce`.
 
+mod encoder;
 mod input;
 mod lines;
 mod sender;
@@ -7,11 +8,13 @@ mod sender;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use milena::producer::Transaction;
+use milena::typed::Part;
 use tokio::time::{sleep, timeout};
 
+use self::encoder::{EncodeArgs, Encoder};
 use self::input::Header;
 use self::sender::Sender;
 use crate::connection::{Connection, ConnectionArgs, Unreachable};
@@ -30,6 +33,7 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 Examples:
   milena produce -b localhost:9092 logs -z lz4 < app.log
   echo 'u1:paid' | milena produce orders -K : -H source=shell
+  milena produce orders --registry http://localhost:8081 --encode value < orders.jsonl
   milena consume orders -e --json | milena produce orders-copy --json")]
 pub(crate) struct Args {
     /// The topic to write to
@@ -66,12 +70,22 @@ pub(crate) struct Args {
     repartition: bool,
 
     #[command(flatten)]
+    schemas: EncodeArgs,
+
+    #[command(flatten)]
     connection: ConnectionArgs,
 }
 
 pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     let connection = args.connection.build(defaults(&args))?;
-    let sender = Sender::new(&args, &connection.client)?;
+    let has_keys = args.json || args.key_separator.is_some();
+    let encodes_keys = args.schemas.encode.is_some_and(|parts| parts.has(Part::Key));
+    ensure!(has_keys || !encodes_keys, "lines have no keys to encode; pass -K SEP or --json");
+    let encoder = match signals.interrupt(Encoder::new(&args.schemas, &connection)).await {
+        Ok(encoder) => encoder?,
+        Err(signal) => return Ok(signal.exit_code()),
+    };
+    let sender = Sender::new(&args, &connection.client, encoder)?;
     let mut transaction = None;
 
     let send = async {

@@ -10,13 +10,15 @@ use tokio::io::AsyncRead;
 use tokio::sync::watch;
 
 use super::Args;
-use super::input::Parser;
+use super::encoder::Encoder;
+use super::input::{Parser, TypeNames};
 use super::lines::Lines;
 use crate::progress::Progress;
 
 pub(super) struct Sender<'a> {
     producer: Producer,
     parser: Parser<'a>,
+    encoder: Option<Encoder>,
     sent: Cell<u64>,
     /// Counts the records that were acknowledged, and the bytes that were read.
     progress: Arc<Progress>,
@@ -24,7 +26,7 @@ pub(super) struct Sender<'a> {
 }
 
 impl<'a> Sender<'a> {
-    pub(super) fn new(args: &'a Args, client: &Client) -> Result<Self> {
+    pub(super) fn new(args: &'a Args, client: &Client, encoder: Option<Encoder>) -> Result<Self> {
         let progress = Arc::<Progress>::default();
         let acknowledged = progress.clone();
         let (failures, first_failure) = watch::channel(None);
@@ -38,7 +40,7 @@ impl<'a> Sender<'a> {
             builder = builder.set("compression.type", codec);
         }
         let (producer, parser) = (builder.build()?, Parser::new(args));
-        Ok(Self { producer, parser, sent: Cell::new(0), progress, first_failure })
+        Ok(Self { producer, parser, encoder, sent: Cell::new(0), progress, first_failure })
     }
 
     pub(super) fn producer(&self) -> &Producer {
@@ -74,14 +76,19 @@ impl<'a> Sender<'a> {
     async fn enqueue_and_flush(&self, input: impl AsyncRead + Unpin) -> Result<()> {
         let max_size = self.parser.max_line_size(self.producer.max_record_bytes());
         let mut lines = Lines::new(input, max_size);
-        let mut number = 0;
+        let (mut number, mut types) = (0, TypeNames::default());
         while lines.fill().await.with_context(|| format!("line {}", number + 1))? {
             let mut size = 0;
             while let Some(line) = lines.next_buffered() {
                 number += 1;
                 size += line.len() + 1;
                 let place = || format!("line {number}");
-                if let Some(record) = self.parser.record(line).with_context(place)? {
+                if let Some(mut record) =
+                    self.parser.record(line, &mut types).with_context(place)?
+                {
+                    if let Some(encoder) = &self.encoder {
+                        record = encoder.encode(record, &types).await.with_context(place)?;
+                    }
                     drop(self.producer.enqueue(record.token(number)).await.with_context(place)?);
                     self.sent.set(self.sent.get() + 1);
                 }

@@ -8,5 +8,6 @@ mod ending;
 mod exec;
 mod json;
 mod produce;
+mod schemas;
 mod support;
 mod usage;
