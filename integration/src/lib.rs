@@ -8,6 +8,7 @@
 //! | produce, read or join a group with another client | [`java`], [`librdkafka`] |
 //! | produce or read a whole topic with milena | [`native`] |
 //! | run milena in a process that can be killed | [`child`], [`milena_command`] |
+//! | reach a schema registry, or Confluent's serializers | [`registry`] |
 //! | cut milena's connections | [`Cutter`] |
 //! | allow for an older broker | [`release`] |
 //! | wait | [`eventually`], [`in_time`], [`output_of`] |
@@ -16,6 +17,7 @@ pub mod child;
 pub mod java;
 pub mod librdkafka;
 pub mod native;
+pub mod registry;
 pub mod release;
 
 mod cluster;

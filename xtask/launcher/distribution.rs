@@ -19,7 +19,7 @@ const HOW_TO_INSTALL: &str = "Kafka needs a JDK, 17 or later, and Maven on the P
     macOS:          brew install openjdk maven";
 
 /// A test's JVM lives for seconds, so compiling and verifying its code cost more than they give.
-const QUICK_START: &[&str] = &[
+pub(crate) const QUICK_START: &[&str] = &[
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",

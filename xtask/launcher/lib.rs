@@ -9,6 +9,7 @@
 //! # Ok(()) }
 //! ```
 
+mod apicurio;
 mod certificates;
 mod clock;
 mod cluster;
@@ -20,16 +21,19 @@ mod port;
 mod probe;
 mod process;
 mod properties;
+mod python;
 mod release;
 mod spec;
 mod wait;
 mod zookeeper;
 
+pub use apicurio::Apicurio;
 pub use certificates::{Certificate, Certificates, LOOPBACK};
 pub use cluster::{Cluster, stop_detached};
 pub use distribution::{Distribution, cache_dir};
 pub use kdc::{Kdc, Realm};
 pub use process::{run, signal};
+pub use python::python_with;
 pub use release::Release;
 pub use spec::{Listener, Spec};
 pub use wait::wait_for;

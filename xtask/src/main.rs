@@ -11,6 +11,7 @@ mod minimum;
 mod no_c;
 mod platforms;
 mod proof;
+mod python;
 mod scratch;
 mod shapes;
 mod snapshot;
@@ -55,6 +56,8 @@ enum Task {
     /// Start or stop real Apache Kafka on loopback.
     #[command(subcommand)]
     Kafka(kafka::Action),
+    /// Run the linter and the type checker on the tests' Python.
+    LintPython,
     /// Check that a producer whose buffer is full keeps to its memory budget.
     Memory(bench::memory::Args),
     /// Check that the libraries work with the oldest versions of their dependencies that they allow.
@@ -93,6 +96,7 @@ fn main() -> ExitCode {
         Task::Install => install::run(),
         Task::Instructions(args) => bench::instructions::run(&args),
         Task::Kafka(action) => kafka::run(action),
+        Task::LintPython => python::lint(),
         Task::Memory(args) => bench::memory::run(&args),
         Task::Minimum => minimum::run(),
         Task::NoC => no_c::run(),

@@ -9,9 +9,12 @@ use serde_json::Value;
 use crate::scratch::{Scratch, feature_names};
 use crate::workspace::{self, execute};
 
-/// The last three need a C compiler. The others bring crates that need a newer tokio or uuid than
+/// The last three need a C compiler. The others bring crates that need a newer tokio, serde or uuid than
 /// milena does, to which cargo then moves by itself.
-const FEATURES_LEFT_OUT: [&str; 8] = [
+const FEATURES_LEFT_OUT: [&str; 11] = [
+    "avro",
+    "json-schema",
+    "protobuf",
     "aws-credentials",
     "kerberos",
     "gssapi",
@@ -22,7 +25,17 @@ const FEATURES_LEFT_OUT: [&str; 8] = [
     "ring",
 ];
 /// How the names of those features' crates begin.
-const CRATES_LEFT_OUT: [&str; 3] = ["aws-", "picky-", "zstd-safe"];
+const CRATES_LEFT_OUT: [&str; 9] = [
+    "apache-avro",
+    "aws-",
+    "bigdecimal",
+    "jsonschema",
+    "picky-",
+    "prost",
+    "protox",
+    "serde_path_to_error",
+    "zstd-safe",
+];
 
 /// Builds the published libraries with each of their own dependencies held at its minimum, and with
 /// the other features. Then sends records through every codec, since a minimum may be there for a bug.

@@ -10,11 +10,19 @@ use crate::surface::{Documented, Surface};
 use crate::workspace;
 
 /// `cargo xtask api` holds the drop-in to rdkafka instead.
-const PACKAGES: [&str; 2] = ["milena", "milena-mock"];
+const PACKAGES: [&str; 3] = ["milena", "milena-mock", "milena-registry"];
 
 /// Those that add to the API.
-const FEATURES: [&str; 6] =
-    ["aws-msk-iam", "metrics", "oidc", "opentelemetry", "test-util", "tower"];
+const FEATURES: [&str; 8] = [
+    "aws-msk-iam",
+    "json",
+    "metrics",
+    "oidc",
+    "opentelemetry",
+    "registry-transport",
+    "test-util",
+    "tower",
+];
 
 /// These follow from private fields, and no promise is made about them.
 const INCIDENTAL: [&str; 3] =
@@ -32,8 +40,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let tables = format!(
         "[dependencies]\n\
          milena = {{ path = {root:?}, features = {FEATURES:?} }}\n\
-         milena-mock = {{ path = {:?} }}\n",
-        root.join("crates/mock")
+         milena-mock = {{ path = {:?}, features = ['registry'] }}\n\
+         milena-registry = {{ path = {:?}, features = ['avro', 'json-schema', 'protobuf'] }}\n",
+        root.join("crates/mock"),
+        root.join("crates/registry")
     );
     let documented = Documented::new(&Scratch::new("snapshot", &tables)?, &PACKAGES)?;
     for package in PACKAGES {

@@ -19,6 +19,7 @@ mod old_formats;
 mod operating;
 mod producer;
 mod recreated;
+mod registry;
 mod rejoining;
 mod rig;
 mod rollout;

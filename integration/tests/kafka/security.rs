@@ -13,6 +13,7 @@ mod oauth_flows;
 mod oidc;
 mod old_certificates;
 pub(crate) mod rig;
+mod schema_registry;
 mod stand_in;
 
 use std::sync::Arc;

@@ -132,8 +132,12 @@ impl Surface {
         let print = Printer::new(krate).with_self(&block["for"]);
         let items = krate.items(&block["items"]);
         if block["trait"].is_null() {
+            // The builder of a typed consumer has methods of the same names as that of bytes.
+            let owner = print.ty(&block["for"]);
+            let suffix =
+                if owner.contains("<Typed<") { format!(" of {owner}") } else { String::new() };
             for item in items {
-                self.add(format!("{path}::{}", text(&item["name"])), member(&print, item));
+                self.add(format!("{path}::{}{suffix}", text(&item["name"])), member(&print, item));
             }
         } else if !UNOBSERVABLE.contains(&krate.name_of(&block["trait"])) {
             let line =

@@ -353,7 +353,7 @@ async fn an_endpoint_that_misbehaves_gives_an_error_without_the_secret() {
     let endless = StandIn::start(|_| (200, " ".repeat(2 << 20))).await;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     for (address, read_millis, reason) in [
-        (endless.address, "60000", "over a megabyte"),
+        (endless.address, "60000", "over 1 MiB"),
         (silent.local_addr().unwrap().to_string(), "50", "no answer in time"),
     ] {
         let builder = patient(Client::builder().set_all(settings(&lines(&address)).await));
