@@ -37,6 +37,16 @@ pub struct Row {
     pub json: String,
 }
 
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Order {
+    pub id: String,
+    pub cents: i64,
+}
+
+pub async fn charge(_: &Order) -> std::io::Result<()> {
+    Ok(())
+}
+
 pub struct Database;
 
 impl Database {
