@@ -25,6 +25,12 @@ pub(crate) trait Compiler: Clone + Send + Sync + 'static {
 
     fn writer(&self, schema: &Resolved) -> Result<Self::Writer>;
 
+    /// Finds the mistakes that only some records would meet. The application can mend those in its own
+    /// schema, and must live with them in one that is registered.
+    fn check_own(_: &Self::Writer) -> Result<()> {
+        Ok(())
+    }
+
     /// The name for subjects, if the schema gives one. Without a schema the codec may still know it.
     fn record_name(&self, own: Option<&Self::Writer>) -> Option<String>;
 
@@ -205,7 +211,8 @@ impl<C: Compiler> Choices<C> {
     async fn own(&self) -> Result<Option<(Resolved, C::Writer)>> {
         let Some(schema) = &self.schema else { return Ok(None) };
         let compiled = self.compile_writer(schema).await;
-        compiled.map(Some).map_err(|error| about("the codec's own schema", error))
+        let checked = compiled.and_then(|own| C::check_own(&own.1).map(|()| Some(own)));
+        checked.map_err(|error| about("the codec's own schema", error))
     }
 
     async fn compile_writer(&self, schema: &Schema) -> Result<(Resolved, C::Writer)> {

@@ -65,7 +65,7 @@ impl Registry {
         // A Protobuf file that is only imported may have no message to write.
         compile::<AnyCompiler, _>(&schema, || match schema.format {
             Format::Protobuf => compiler.reader(&schema, None).map(drop),
-            _ => compiler.writer(&schema).map(drop),
+            _ => AnyCompiler::check_own(&compiler.writer(&schema)?),
         })
     }
 }
@@ -159,6 +159,14 @@ impl Compiler for AnyCompiler {
             #[cfg(feature = "json-schema")]
             Format::JsonSchema => self.json.writer(schema).map(Writer::Json),
             format => Err(lacks_feature(format)),
+        }
+    }
+
+    fn check_own(own: &Writer) -> Result<()> {
+        match own {
+            #[cfg(feature = "avro")]
+            Writer::Avro(writer) => writer.check_defaults(),
+            _ => Ok(()),
         }
     }
 

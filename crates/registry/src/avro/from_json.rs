@@ -28,6 +28,24 @@ pub(super) fn default(types: &Types, field: &Field) -> Walked<Vec<u8>> {
     Ok(output)
 }
 
+/// Fails if any default does not fit its type.
+pub(super) fn check_defaults(types: &Types) -> Result<()> {
+    for it in types.iter() {
+        let checked = match &it.shape {
+            Shape::Record(fields) => (fields.iter().filter(|field| field.default.is_some()))
+                .try_for_each(|field| default(types, field).map(drop)),
+            Shape::Enum { symbols, default: Some(default) } if !symbols.contains(default) => {
+                Err(Problem::new(format_args!("it has no symbol {default}")))
+            }
+            _ => Ok(()),
+        };
+        checked.map_err(|problem| {
+            Error::schema(format!("a default of {} is wrong: {problem}", it.name()))
+        })?;
+    }
+    Ok(())
+}
+
 struct Encoder<'a> {
     types: &'a Types,
     output: &'a mut Vec<u8>,

@@ -79,6 +79,10 @@ impl Compiler for AvroCompiler {
         Writer::new(schema)
     }
 
+    fn check_own(own: &Writer) -> Result<()> {
+        own.check_defaults()
+    }
+
     fn record_name(&self, own: Option<&Writer>) -> Option<String> {
         own?.record_name()
     }
@@ -132,6 +136,10 @@ impl Writer {
 
     pub(crate) fn record_name(&self) -> Option<String> {
         self.0.root_name()
+    }
+
+    pub(crate) fn check_defaults(&self) -> Result<()> {
+        from_json::check_defaults(&self.0)
     }
 
     pub(crate) fn write_json(&self, json: &[u8], bytes: &mut Vec<u8>) -> Result<()> {

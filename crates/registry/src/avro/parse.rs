@@ -9,11 +9,13 @@ use crate::references::Resolved;
 
 /// Around the number of a character that no name may have.
 const ESCAPE: &str = "_mIlEnA_";
+/// The attribute that a default is moved to. The parser would hold it against the escaped names, and
+/// would refuse a whole schema for a wrong default that no record needs. Registries hold many such.
+pub(super) const DEFAULT: &str = "milena.default";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// Records were written under it. Its defaults and aliases have no part in reading those, and
-    /// registries hold many with defaults that a strict parser refuses.
+    /// Records were written under it. Its defaults and aliases have no part in reading those.
     WrittenEarlier,
     InUse,
 }
@@ -53,6 +55,9 @@ fn prepare(json: &mut Value, role: Role, is_type: bool) {
         Value::Object(object) => {
             if role == Role::WrittenEarlier {
                 object.retain(|key, _| key != "default" && key != "aliases");
+            }
+            if let Some(default) = object.remove("default") {
+                object.insert(DEFAULT.to_owned(), default);
             }
             for (key, value) in object {
                 match &**key {

@@ -145,7 +145,7 @@ impl<'a> Slot<'a> {
         Ok(self.begin(it))
     }
 
-    /// A record can be told from no other only if there is none.
+    /// Whether a struct may be written whatever its name, since there is only one record to choose.
     fn has_one_record(&self) -> bool {
         let is_record = |id: &&TypeId| matches!(self.types[**id].shape, Shape::Record(_));
         !self.needs_name && self.branches().iter().filter(is_record).count() == 1

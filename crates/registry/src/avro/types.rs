@@ -11,7 +11,7 @@ use apache_avro::schema::{
 use milena::{Error, Result};
 use serde_json::Value;
 
-use super::parse::{Role, parse, unescape};
+use super::parse::{DEFAULT, Role, parse, unescape};
 use crate::references::Resolved;
 
 pub(super) type TypeId = usize;
@@ -80,6 +80,10 @@ impl Types {
         self[self.root].name.clone()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Type> {
+        self.types.iter()
+    }
+
     /// The one branch of a union that is not null, if it has just one.
     pub(super) fn only_value_of(&self, branches: &[TypeId]) -> Option<TypeId> {
         let mut values = branches.iter().filter(|&&id| !matches!(self[id].shape, Shape::Null));
@@ -135,7 +139,7 @@ impl Types {
             }
             Schema::Enum(it) => Shape::Enum {
                 symbols: it.symbols.iter().map(|it| unescape(it)).collect(),
-                default: it.default.clone(),
+                default: it.attributes.get(DEFAULT).and_then(Value::as_str).map(str::to_owned),
             },
             Schema::Array(array) => Shape::Array(self.add(&array.items, names)?),
             Schema::Map(map) => Shape::Map(self.add(&map.types, names)?),
@@ -149,7 +153,7 @@ impl Types {
                     Ok(Field {
                         name,
                         aliases,
-                        default: it.default.clone(),
+                        default: it.custom_attributes.get(DEFAULT).cloned(),
                         id: self.add(&it.schema, names)?,
                     })
                 };

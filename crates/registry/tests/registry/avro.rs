@@ -399,6 +399,17 @@ async fn a_writers_default_may_be_wrong_but_a_mistake_in_the_codecs_own_schema_b
 }
 
 #[tokio::test]
+async fn a_wrong_default_in_the_latest_schema_fails_only_a_record_that_needs_it() {
+    let (mock, registry) = start();
+    let sloppy = record(json!([{"a": {"type": "string", "default": null}}]));
+    mock.register("t-value", "AVRO", sloppy.text());
+    let codec = Dynamic::new(&registry);
+    assert_eq!(Written::by(&codec, &json!({"a": "x"})).await.unwrap().payload(), b"\x02x");
+    assert_fails(Written::by(&codec, &json!({})).await, InvalidData, "field a: expected string");
+    assert_fails(registry.validate(&sloppy).await, BadSchema, "a default of R is wrong: field a");
+}
+
+#[tokio::test]
 async fn references_may_be_shared_and_may_name_each_others_inner_types() {
     let (_mock, registry) = start();
     let named = |name: &str, kind: Value| {

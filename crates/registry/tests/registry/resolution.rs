@@ -147,3 +147,21 @@ async fn what_cannot_be_resolved_names_the_field() {
     let lacking = resolve::<Value>(json!([]), json!({}), json!([{"a": "int"}])).await;
     assert_fails(lacking, InvalidData, "field a: it is missing, and has no default");
 }
+
+#[tokio::test]
+async fn a_default_may_hold_names_that_avro_does_not_allow() {
+    let state = |symbols: Value| json!({"type": "enum", "name": "State", "symbols": symbols});
+    let mut own = state(json!(["not-known"]));
+    own["default"] = json!("not-known");
+    let converted = convert::<String>(state(json!(["on-hold"])), json!("on-hold"), own);
+    assert_eq!(converted.await.unwrap(), "not-known");
+
+    let inner =
+        json!({"type": "record", "name": "Inner", "fields": [{"name": "x-y", "type": "int"}]});
+    let own = json!([
+        {"a": {"type": state(json!(["on-hold"])), "default": "on-hold"}},
+        {"b": {"type": inner, "default": {"x-y": 1}}},
+    ]);
+    let resolved = resolve::<Value>(json!([]), json!({}), own).await.unwrap();
+    assert_eq!(resolved, json!({"a": "on-hold", "b": {"x-y": 1}}));
+}
