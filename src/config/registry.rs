@@ -3,7 +3,7 @@
 //! They are kept as text, and checked only when that client is built. A program that has none must
 //! not fail over what its file holds for another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Key, Secret, key, security};
 
@@ -16,8 +16,8 @@ pub(crate) struct RegistryProperties {
     values: BTreeMap<&'static str, Secret>,
     /// By their names among the brokers' settings. An empty one has a meaning there, and is kept.
     tls: BTreeMap<&'static str, Secret>,
-    /// A property whose value was a placeholder for one of Java's config providers.
-    unfilled: Option<String>,
+    /// Those of either kind whose values are placeholders for one of Java's config providers.
+    unfilled: BTreeSet<&'static str>,
 }
 
 macro_rules! keys {
@@ -104,17 +104,18 @@ pub(super) fn is_too_plain_for_typos(name: &str) -> bool {
 impl RegistryProperties {
     /// Says whether the property is one of these.
     pub(super) fn set(&mut self, name: &str, value: &str) -> bool {
-        self.unfilled.take_if(|unfilled| unfilled == name);
-        match row(name) {
-            Some(Row::Own(name)) => self.values.insert(name, Secret::new(value.trim())),
-            Some(Row::Tls(name)) => self.tls.insert(name, Secret::new(value)),
+        let (values, name, value) = match row(name) {
+            Some(Row::Own(name)) => (&mut self.values, name, value.trim()),
+            Some(Row::Tls(name)) => (&mut self.tls, name, value),
             None => return false,
         };
+        values.insert(name, Secret::new(value));
+        self.unfilled.remove(name);
         true
     }
 
     pub(super) fn note_unfilled(&mut self, name: &str) {
-        self.unfilled = Some(name.to_owned());
+        self.unfilled.extend(row(name).map(|(Row::Own(name) | Row::Tls(name))| name));
     }
 }
 
@@ -135,9 +136,12 @@ impl RegistryProperties {
     }
 
     pub(crate) fn check_is_filled(&self) -> crate::Result<()> {
-        self.unfilled.as_ref().map_or(Ok(()), |name| {
-            Err(crate::Error::config(format!("{name}: its config provider cannot run here"))
-                .advise("write the value out, or set it through the environment"))
+        self.unfilled.first().map_or(Ok(()), |name| {
+            let prefix = if self.tls.contains_key(name) { PREFIX } else { "" };
+            Err(crate::Error::config(format!(
+                "{prefix}{name}: its config provider cannot run here"
+            ))
+            .advise("write the value out, or set it through the environment"))
         })
     }
 
@@ -161,6 +165,16 @@ mod tests {
         let file = "max.retries=many\nmax.retry=1\nbearer.auth.tokens=a\nconfig.providers=env\n\
                     bearer.auth.token=${env:TOKEN}\nschema.registry.ssl.protocol=none";
         Config::new().load_bytes(file.as_bytes(), "file".as_ref()).unwrap();
+    }
+
+    #[test]
+    fn a_placeholder_stays_unfilled_until_its_own_property_is_set_under_any_name() {
+        let file =
+            "config.providers=env\nbasic.auth.user.info=${env:A}\nbearer.auth.token=${env:B}";
+        let mut config = Config::new();
+        config.load_bytes(file.as_bytes(), "file".as_ref()).unwrap();
+        config.set("schema.registry.bearer.auth.token", "").unwrap();
+        assert!(config.registry.unfilled.iter().eq(&["basic.auth.user.info"]));
     }
 
     #[test]

@@ -135,9 +135,22 @@ impl Http {
     }
 }
 
+/// All that messages show of a URL. The rest may hold a secret.
+#[cfg(feature = "oidc")]
+pub(super) fn host_and_port(url: &reqwest::Url) -> String {
+    let port = url.port_or_known_default().unwrap_or_default();
+    format!("{}:{port}", url.host_str().unwrap_or_default())
+}
+
+/// Whether others on the network could read what is sent to it.
+#[cfg(feature = "oidc")]
+pub(super) fn is_in_the_clear(url: &reqwest::Url) -> bool {
+    url.scheme() == "http" && !is_local(url)
+}
+
 /// Whether it leads to this machine, or to the link where a cloud has its metadata service.
 #[cfg(feature = "oidc")]
-pub(super) fn is_local(url: &reqwest::Url) -> bool {
+fn is_local(url: &reqwest::Url) -> bool {
     let host = url.host_str().unwrap_or_default();
     match host.trim_matches(['[', ']']).parse() {
         Ok(std::net::IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),

@@ -31,10 +31,9 @@ impl RegistryBuilder {
         self.set("schema.registry.url", url)
     }
 
-    /// Logs in with a user and password, or an API key and its secret.
+    /// Logs in with a user and password, or an API key and its secret, whatever the properties say.
     pub fn basic_auth(self, user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
-        self.set("basic.auth.credentials.source", "USER_INFO")
-            .set("basic.auth.user.info", format!("{}:{}", user.as_ref(), password.as_ref()))
+        Self { transport: self.transport.basic_auth(user.as_ref(), password.as_ref()), ..self }
     }
 
     /// Logs in with this provider's tokens, whatever the properties say. It is asked before each

@@ -90,8 +90,13 @@ impl Settings {
 struct Properties<'a>(&'a Transport);
 
 impl Properties<'_> {
+    /// With the short spellings of librdkafka, as for the brokers' properties.
     fn flag(&self, name: &str) -> Result<Option<bool>> {
-        self.0.property(name, "true or false", |text| text.to_ascii_lowercase().parse().ok())
+        self.0.property(name, "true or false", |text| match &*text.to_ascii_lowercase() {
+            "true" | "t" | "1" => Some(true),
+            "false" | "f" | "0" => Some(false),
+            _ => None,
+        })
     }
 
     /// One of Java's classes, with or without its package.

@@ -9,10 +9,9 @@ use reqwest::Url;
 use reqwest::header::HeaderMap;
 
 use super::{Inner, Node, Transport};
-use crate::cluster::Backoff;
 use crate::config::{Config, RegistryProperties};
 use crate::error::{Error, Result};
-use crate::net::http::{Http, is_local};
+use crate::net::http::{Http, is_in_the_clear};
 use crate::net::sasl::{RegistryLogin, TokenProvider};
 use crate::net::tls::Tls;
 
@@ -47,6 +46,11 @@ impl TransportBuilder {
         Self { tls: Some(tls), ..self }
     }
 
+    /// Logs in with this user and password, exactly as given and whatever the properties say.
+    pub fn basic_auth(self, user: &str, password: &str) -> Self {
+        Self { login: Some(RegistryLogin::basic(format!("{user}:{password}"))), ..self }
+    }
+
     /// Logs in with this provider's tokens, whatever the properties say.
     pub fn bearer_auth(self, provider: impl TokenProvider) -> Self {
         Self { login: Some(RegistryLogin::bearer(provider)), ..self }
@@ -77,21 +81,21 @@ impl TransportBuilder {
             http.read_timeout = millis("http.read.timeout.ms", 30_000)?;
             (http.max_response_mib, http.retries_long_responses) = (MAX_RESPONSE_MIB, false);
             let node = Node { url, http };
-            if login.is_some() && node.url.scheme() == "http" && !is_local(&node.url) {
+            if login.is_some() && is_in_the_clear(&node.url) {
                 tracing::warn!(
                     "the registry {node} is not https, so its login travels in the clear"
                 );
             }
             nodes.push(node);
         }
-        let waits = (millis("retries.wait.ms", 1000)?, millis("retries.max.wait.ms", 20_000)?);
         Ok(Transport(Arc::new(Inner {
             nodes,
             first: 0.into(),
             login,
             headers: headers(properties)?,
             retries: properties.parse("max.retries", |it| it.number(0..=u32::MAX))?.unwrap_or(3),
-            backoff: Backoff::new(waits.0, waits.1, fastrand::Rng::new()),
+            first_wait: millis("retries.wait.ms", 1000)?,
+            longest_wait: millis("retries.max.wait.ms", 20_000)?,
             properties: properties.clone(),
             thread: None.into(),
         })))

@@ -5,13 +5,14 @@ mod builder;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use builder::TransportBuilder;
 use reqwest::Url;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
 
-use super::http::{Http, Response};
+use super::http::{Http, Response, host_and_port};
 use super::sasl::RegistryLogin;
 use crate::cluster::Backoff;
 use crate::config::{Config, RegistryProperties};
@@ -33,13 +34,13 @@ struct Inner {
     login: Option<RegistryLogin>,
     headers: HeaderMap,
     retries: u32,
-    backoff: Backoff,
+    first_wait: Duration,
+    longest_wait: Duration,
     properties: RegistryProperties,
     /// For callers that are on no tokio runtime.
     thread: Mutex<Option<RuntimeThread>>,
 }
 
-/// It is displayed as its host and port. The rest of a URL may hold a secret.
 struct Node {
     url: Url,
     http: Http,
@@ -112,7 +113,7 @@ impl Transport {
 
 impl Inner {
     async fn send(&self, request: &Request) -> Result<Response> {
-        let mut backoff = self.backoff.clone();
+        let mut backoff = Backoff::new(self.first_wait, self.longest_wait, fastrand::Rng::new());
         for retry in 0..self.retries {
             match self.ask_each_node(request).await {
                 Err(error) if error.is_retriable() => {
@@ -213,8 +214,7 @@ impl Inner {
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = self.url.port_or_known_default().unwrap_or_default();
-        write!(f, "{}:{port}", self.url.host_str().unwrap_or_default())
+        f.write_str(&host_and_port(&self.url))
     }
 }
 

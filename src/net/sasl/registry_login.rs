@@ -71,7 +71,7 @@ impl RegistryLogin {
         Self(Method::Bearer(Arc::new(provider)))
     }
 
-    fn basic(user_info: impl AsRef<[u8]>) -> Self {
+    pub(in crate::net) fn basic(user_info: impl AsRef<[u8]>) -> Self {
         Self(Method::Basic(Secret::new(BASE64_STANDARD.encode(user_info))))
     }
 

@@ -92,9 +92,11 @@ async fn a_schema_is_registered_looked_up_or_left_for_the_latest() {
         write(own.clone().registration(Registration::Latest)).await.unwrap(),
         Written::under(2, [2])
     );
-    let latest = with(&mock, &[("use.latest.version", "true")]).build().unwrap();
-    let by_property = Dynamic::new(&latest).schema(Schema::avro(r#""int""#));
-    assert_eq!(write(by_property).await.unwrap(), Written::under(2, [2]));
+    for yes in ["true", "T", "1"] {
+        let latest = with(&mock, &[("use.latest.version", yes)]).build().unwrap();
+        let by_property = Dynamic::new(&latest).schema(Schema::avro(r#""int""#));
+        assert_eq!(write(by_property).await.unwrap(), Written::under(2, [2]));
+    }
     assert_fails(write(own.schema(Schema::avro(r#""float""#))).await, BadSchema, "incompatible");
 }
 
@@ -140,6 +142,9 @@ async fn each_way_to_give_a_password_or_token_logs_in() {
     }
     let subjects = async |builder: RegistryBuilder| builder.build().unwrap().subjects().await;
     assert_fails(subjects(with(&mock, &[])).await, Refusal, "HTTP 401; set basic.auth.user.info");
+
+    mock.require_basic_auth("billing", "ends in a space ");
+    subjects(with(&mock, &[]).basic_auth("billing", "ends in a space ")).await.unwrap();
 
     mock.require_bearer_auth("1");
     subjects(with(&mock, &[("bearer.auth.token", "1")])).await.unwrap();

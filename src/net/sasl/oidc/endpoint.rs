@@ -11,13 +11,12 @@ use serde_json::Value;
 use super::request::{Grant, TokenRequest};
 use crate::config::Secret;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::http::{Http, Response, is_local};
+use crate::net::http::{Http, Response, host_and_port, is_in_the_clear};
 use crate::net::tls::Tls;
 
 /// For a token that does not say when it expires.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 
-/// It is displayed as its host and port. The rest of a URL may hold a secret.
 pub(super) struct Endpoint {
     pub(super) url: Url,
     pub(super) http: Http,
@@ -28,7 +27,7 @@ impl Endpoint {
         let url = parse(url, tls.is_some())
             .map_err(|why| Error::config(format!("the token endpoint's URL {why}")))?;
         let endpoint = Self { http: Http::for_url(&url, tls)?, url };
-        if endpoint.url.scheme() == "http" && !is_local(&endpoint.url) {
+        if is_in_the_clear(&endpoint.url) {
             tracing::warn!(%endpoint, "the token endpoint is not https, so the secret travels in \
                 the clear");
         }
@@ -53,8 +52,7 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = self.url.port_or_known_default().unwrap_or_default();
-        write!(f, "{}:{port}", self.url.host_str().unwrap_or_default())
+        f.write_str(&host_and_port(&self.url))
     }
 }
 
