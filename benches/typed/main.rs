@@ -8,6 +8,7 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use apache_avro::reader::datum::GenericDatumReader;
+use bench_harness::cpu_time;
 use clap::Parser;
 use milena::Client;
 use milena::typed::{Decode, Encode, Json};
@@ -15,7 +16,6 @@ use milena::worker::{Batch, Builder, Record, Summary, Throttled, TypedBatch, Typ
 use milena_mock::MockRegistry;
 use milena_registry::{Avro, JsonSchema, Protobuf, Registry, Schema};
 use prost::Message;
-use rustix::time::{ClockId, clock_gettime};
 
 use self::order::Order;
 use self::topic::{median, unique_name, with_topic};
@@ -142,14 +142,10 @@ impl Bench {
 
     /// The CPU of the whole process during a run, in nanoseconds for each record.
     async fn cost(&self, run: impl Future<Output = milena::Result<Summary>>) -> Result<f64> {
-        let cpu = || {
-            let time = clock_gettime(ClockId::ProcessCPUTime);
-            time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
-        };
-        let before = cpu();
+        let before = cpu_time();
         let handled = run.await?.handled();
         ensure!(handled == self.args.records as u64, "{handled} records were handled");
-        Ok((cpu() - before) / handled as f64)
+        Ok((cpu_time() - before).as_nanos() as f64 / handled as f64)
     }
 }
 

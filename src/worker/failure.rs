@@ -12,6 +12,10 @@ use crate::sync::panic_text;
 /// Bounds the walk along `source()`, since a chain of causes may be cyclic.
 const MAX_CAUSES: usize = 16;
 
+fn causes(error: &dyn StdError) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    successors(error.source(), |&cause| cause.source()).take(MAX_CAUSES)
+}
+
 /// Why a handler failed. Any error or text converts to it, so `?` works on all of them.
 #[derive(Clone)]
 pub struct Failure {
@@ -22,8 +26,7 @@ pub struct Failure {
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error: Arc<dyn StdError + Send + Sync> = error.into().into();
-        let mut causes = successors(error.source(), |&cause| cause.source()).take(MAX_CAUSES);
-        let wrapped = causes.find_map(|cause| cause.downcast_ref::<Wrapped>());
+        let wrapped = causes(&*error).find_map(|cause| cause.downcast_ref::<Wrapped>());
         Self { is_permanent: wrapped.is_some_and(|it| it.0.is_permanent), error }
     }
 }
@@ -100,8 +103,7 @@ impl Failure {
     }
 
     pub(super) fn registry_fault(&self) -> Option<&RegistryFault> {
-        let causes = successors(self.error.source(), |&cause| cause.source());
-        causes.take(MAX_CAUSES).find_map(|cause| cause.downcast_ref())
+        causes(&*self.error).find_map(|cause| cause.downcast_ref())
     }
 
     pub(super) fn into_source(self) -> Arc<dyn StdError + Send + Sync> {
@@ -113,7 +115,7 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = self.error.to_string();
-        for cause in successors(self.error.source(), |&cause| cause.source()).take(MAX_CAUSES) {
+        for cause in causes(&*self.error) {
             // Some errors end with their cause already.
             let cause = cause.to_string();
             if !text.contains(&cause) {

@@ -15,4 +15,4 @@ pub use allocator::set_counting;
 pub use client::{Client, Receiver, Sender, main, run};
 pub use data::{Corpus, Record, Tally, key};
 pub use job::{BUFFER_BYTES, Job, PARTITION_FETCH_BYTES, Scenario};
-pub use report::{Meter, Report};
+pub use report::{Meter, Report, cpu_time};

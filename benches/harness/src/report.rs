@@ -103,7 +103,8 @@ impl fmt::Display for Report {
     }
 }
 
-fn cpu_time() -> Duration {
+/// That of all the process's threads.
+pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is never negative")
 }
 
