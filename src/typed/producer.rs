@@ -24,7 +24,7 @@ type AddedHeaders = Vec<(&'static str, Vec<u8>)>;
 
 /// Sends keys and values of the application's types to one topic. `K` and `V` are their codecs.
 ///
-/// While a codec's schema registry is down, a call keeps trying for `max.block.ms`, and then fails
+/// While a codec's schema registry is down or silent, a call keeps trying for `max.block.ms`, and then fails
 /// with a retriable error. Nothing is sent for a record that does not encode.
 #[derive(Clone)]
 pub struct TypedProducer<K = Raw, V = Raw> {
@@ -139,31 +139,22 @@ impl<K, V> TypedProducer<K, V> {
         value: &T,
         bytes: &mut Vec<u8>,
     ) -> Result<AddedHeaders> {
-        let mut first_failure = None;
-        loop {
-            let mut output = Output::new(&self.topic, part, bytes);
-            match codec.encode(value, &mut output).await {
-                Ok(()) => return Ok(output.into_headers()),
-                // The box keeps the future of the usual call small.
-                Err(error) => Box::pin(self.wait_to_retry(error, part, &mut first_failure)).await?,
+        let mut last_outage = None;
+        let attempts = async {
+            loop {
+                let mut output = Output::new(&self.topic, part, bytes);
+                match codec.encode(value, &mut output).await {
+                    Err(error) if error.is_retriable() => last_outage = Some(error),
+                    outcome => return outcome.map(|()| output.into_headers()),
+                }
+                self.producer.within(RETRY_DELAY, pending::<()>()).await?;
             }
-        }
-    }
-
-    /// Gives the error back if it is no use trying again, or if `max.block.ms` has passed.
-    async fn wait_to_retry(
-        &self,
-        error: Error,
-        part: Part,
-        first_failure: &mut Option<tokio::time::Instant>,
-    ) -> Result<()> {
-        let now = self.producer.now();
-        let waited = now - *first_failure.get_or_insert(now);
-        if !error.is_retriable() || waited >= self.producer.max_block() {
-            let error = error.context(format_args!("cannot encode the {part}"));
-            return Err(error.in_topic(self.topic.clone()));
-        }
-        self.producer.within(RETRY_DELAY, pending::<()>()).await.map(drop)
+        };
+        let outcome = self.producer.within(self.producer.max_block(), attempts).await?;
+        let silence = || Error::registry_outage("no answer within max.block.ms");
+        outcome.unwrap_or_else(|| Err(last_outage.unwrap_or_else(silence))).map_err(|error| {
+            error.context(format_args!("cannot encode the {part}")).in_topic(self.topic.clone())
+        })
     }
 }
 

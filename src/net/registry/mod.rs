@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use builder::TransportBuilder;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use reqwest::Url;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
@@ -20,6 +22,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{AbortOnDrop, RuntimeThread, lock};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+/// A node that is silent for this long may still answer, but the next is asked too. Every request can
+/// be repeated without harm.
+const NEXT_NODE_AFTER: Duration = Duration::from_secs(3);
 /// The properties that [`Transport::property`] keeps to itself.
 const SECRET_PREFIXES: [&str; 3] = ["basic.auth.", "bearer.auth.", "schema.registry.url"];
 
@@ -130,8 +135,15 @@ impl Inner {
     async fn ask_each_node(&self, request: &Request) -> Result<Response> {
         let (first, count) = (self.first.load(Ordering::Relaxed), self.nodes.len());
         let (mut problems, mut is_outage) = (Vec::new(), false);
-        for index in (first..count).chain(0..first) {
-            match self.ask(&self.nodes[index], request).await {
+        let ask = |index: usize| self.ask(&self.nodes[index], request).map(move |it| (index, it));
+        let (mut unasked, mut asked) = ((first..count).chain(0..first), FuturesUnordered::new());
+        loop {
+            asked.extend(unasked.next().map(ask));
+            let Ok(next) = tokio::time::timeout(NEXT_NODE_AFTER, asked.next()).await else {
+                continue;
+            };
+            let Some((index, outcome)) = next else { break };
+            match outcome {
                 Ok(response) => {
                     self.first.store(index, Ordering::Relaxed);
                     return Ok(response);

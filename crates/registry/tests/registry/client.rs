@@ -171,6 +171,15 @@ async fn a_node_that_is_down_is_passed_over_and_a_request_is_repeated() {
     assert_eq!((first.requests().len(), second.requests().len()), (1 + 3, 3 + 3));
 }
 
+#[tokio::test]
+async fn a_silent_node_does_not_hold_up_the_next_until_its_timeout() {
+    let (mock, silent) = (start().0, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let urls = format!("http://{},{}", silent.local_addr().unwrap(), mock.url());
+    let registry = with(&mock, &[("http.read.timeout.ms", "3600000")]).url(urls).build().unwrap();
+    let answer = tokio::time::timeout(std::time::Duration::from_secs(60), registry.subjects());
+    assert!(answer.await.unwrap().unwrap().is_empty());
+}
+
 #[test]
 fn it_needs_no_runtime() {
     let (mock, registry) = start();

@@ -252,6 +252,11 @@ async fn a_producer_waits_for_its_registry_for_max_block_ms() {
     assert_eq!(error.to_string(), "topic t: cannot encode the value: schema registry: it is down");
     assert!(error.is_retriable() && began.elapsed().as_secs() == 10);
 
+    *codec.0.lock().unwrap() = RegistryState::Silent;
+    let error = typed.send("key", &6).await.unwrap_err();
+    assert_says(&error, "no answer within max.block.ms");
+    assert!(error.is_retriable() && began.elapsed().as_secs() == 20);
+
     let (sent, ()) = tokio::join!(typed.send("key", &7), async {
         sleep(9 * SECOND).await;
         codec.recover();
