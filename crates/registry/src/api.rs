@@ -130,7 +130,12 @@ impl Api {
         schema: &Schema,
     ) -> Result<Option<Registered>> {
         let answer = self.post(&["subjects", subject], self.query(), schema).await?;
-        answer.found()?.map(VersionAnswer::read).transpose()
+        let read = |mut found: VersionAnswer| {
+            // Apicurio leaves the format out here, which elsewhere means Avro.
+            found.schema.schema_type = Some(schema.format().name().to_owned());
+            found.read()
+        };
+        answer.found()?.map(read).transpose()
     }
 
     pub(crate) async fn check(&self, subject: &str, schema: &Schema) -> Result<Compatibility> {

@@ -44,7 +44,7 @@ impl<T> Dynamic<T> {
     }
 
     /// The full name of what to write. It chooses the Protobuf message, where the default is the first
-    /// of its file. An Avro schema of another record's name is refused.
+    /// of its file, or the branch of an Avro union. An Avro schema of another name is refused.
     #[must_use]
     pub fn record_name(self, name: impl AsRef<str>) -> Self {
         let name = name.as_ref().trim_start_matches('.').to_owned();
@@ -145,12 +145,11 @@ impl Compiler for AnyCompiler {
             #[cfg(feature = "avro")]
             Format::Avro => {
                 let writer = avro::Writer::new(schema)?;
-                match writer.record_name().zip(self.name.as_ref()) {
-                    Some((has, wanted)) if has != *wanted => {
-                        Err(Error::schema(format!("it is for {has}, and the record is a {wanted}")))
-                    }
-                    _ => Ok(Writer::Avro(writer)),
-                }
+                self.name
+                    .as_deref()
+                    .into_iter()
+                    .try_fold(writer, avro::Writer::of_record)
+                    .map(Writer::Avro)
             }
             #[cfg(feature = "protobuf")]
             Format::Protobuf => {

@@ -51,6 +51,8 @@ mod dynamic;
 mod frame;
 #[cfg(feature = "json-schema")]
 mod json_schema;
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+mod problem;
 #[cfg(feature = "protobuf")]
 mod protobuf;
 mod references;

@@ -1,86 +1,15 @@
 //! Avro's binary encoding, and the limits on walking it.
 
-use std::fmt;
-
-use milena::{Error, Result};
+use milena::Result;
 
 use super::types::{Shape, TypeId, Types};
 use crate::frame::{GROWN_TOO_LARGE, MAX_GROWN_BYTES};
+use crate::problem::{Problem, Walked, check_depth};
 
-const MAX_DEPTH: usize = 100;
 /// Nulls and empty records take no bytes, so a few bytes could stand for any number of them. A walk
 /// may visit this many values, and this many more for each byte.
 const FREE_VALUES: usize = 1 << 16;
 const VALUES_FOR_EACH_BYTE: usize = 16;
-
-/// What is wrong with some data, and where in it.
-#[derive(Debug, Clone)]
-pub(super) struct Problem(Box<Details>);
-
-#[derive(Debug, Clone)]
-struct Details {
-    message: String,
-    path: String,
-    is_limit: bool,
-}
-
-pub(super) type Walked<T = ()> = Result<T, Problem>;
-
-impl Problem {
-    #[cold]
-    pub(super) fn new(message: impl fmt::Display) -> Self {
-        Self(Box::new(Details {
-            message: message.to_string(),
-            path: String::new(),
-            is_limit: false,
-        }))
-    }
-
-    #[cold]
-    pub(super) fn limit(message: impl fmt::Display) -> Self {
-        let mut problem = Self::new(message);
-        problem.0.is_limit = true;
-        problem
-    }
-
-    pub(super) fn is_limit(&self) -> bool {
-        self.0.is_limit
-    }
-
-    /// The path to a limit would be as long as the limit is deep, so it is left out.
-    #[cold]
-    pub(super) fn within(mut self, step: impl fmt::Display) -> Self {
-        let Details { path, is_limit, .. } = &mut *self.0;
-        if !*is_limit {
-            let dot = if path.is_empty() || path.starts_with('[') { "" } else { "." };
-            *path = format!("{step}{dot}{path}");
-        }
-        self
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0.path {
-            "" => f.write_str(&self.0.message),
-            path => write!(f, "field {path}: {}", self.0.message),
-        }
-    }
-}
-
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self::invalid_data(problem)
-    }
-}
-
-#[inline]
-pub(super) fn check_depth(depth: usize) -> Walked {
-    if depth > MAX_DEPTH {
-        return Err(Problem::limit(format_args!("it nests deeper than {MAX_DEPTH} levels")));
-    }
-    Ok(())
-}
 
 /// How many more values a walk may visit.
 pub(super) struct Budget(usize);

@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde::ser;
 use serde_json::Value;
 
-use super::binary::{Problem, Walked, write_bytes, write_bytes_of, write_long};
+use super::binary::{write_bytes, write_bytes_of, write_long};
 use super::from_json;
 use super::serialize::Slot;
 use super::types::{Field, Shape, Type, Types};
+use crate::problem::{Problem, Walked};
 
 pub(super) struct Compound<'a> {
     types: &'a Types,

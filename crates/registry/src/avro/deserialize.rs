@@ -14,10 +14,11 @@ use serde::de::{
 };
 use serde::{Deserializer, forward_to_deserialize_any};
 
-use super::binary::{Cursor, Problem, Walked};
+use super::binary::Cursor;
 use super::logical;
 use super::serialize::NULL_VARIANTS;
 use super::types::{Field, Shape, Type, TypeId, Types};
+use crate::problem::{Problem, Walked};
 
 /// A count in a record is trusted this far when memory is reserved.
 const MAX_SIZE_HINT: u64 = 1024;
@@ -229,6 +230,11 @@ impl<'de> Deserializer<'de> for Next<'_, 'de> {
         self.deserialize_any(visitor)
     }
 
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Walked<V::Value> {
+        let Shape::Double = self.it().shape else { return self.deserialize_any(visitor) };
+        visitor.visit_f32(logical::to_float(f64::from_le_bytes(self.walk.input.array()?))?)
+    }
+
     fn deserialize_bytes<V: Visitor<'de>>(mut self, visitor: V) -> Walked<V::Value> {
         match self.bytes()? {
             Some(bytes) => visitor.visit_bytes(bytes),
@@ -299,7 +305,7 @@ impl<'de> Deserializer<'de> for Next<'_, 'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 f32 f64 char str string unit map identifier
+        bool i8 i16 i32 i64 u8 u16 u32 f64 char str string unit map identifier
     }
 }
 

@@ -5,19 +5,28 @@ use bigdecimal::BigDecimal;
 use milena::{Error, Result};
 use serde_json::{Map, Number, Value};
 
-use super::binary::{
-    Budget, Problem, Walked, check_growth, write_bytes, write_bytes_of, write_long,
-};
+use super::binary::{Budget, check_growth, write_bytes, write_bytes_of, write_long};
 use super::logical;
 use super::types::{Field, Shape, Type, TypeId, Types};
+use crate::problem::{Problem, Walked};
 
 /// A JSON number with a fraction is read as a double, which keeps no more digits than these.
 const EXACT_DIGITS: u64 = 15;
 
-pub(super) fn write(types: &Types, json: &[u8], output: &mut Vec<u8>) -> Result<()> {
+/// If the schema is a union, `branch` may say which of its types the value has, unless it is null.
+pub(super) fn write(
+    types: &Types,
+    branch: Option<TypeId>,
+    json: &[u8],
+    output: &mut Vec<u8>,
+) -> Result<()> {
     let value = serde_json::from_slice(json).map_err(Error::invalid_data)?;
     let budget = Budget::for_bytes(json.len());
-    Ok(Encoder { types, output, budget, is_in_default: false }.value(types.root(), &value, 0)?)
+    let mut encoder = Encoder { types, output, budget, is_in_default: false };
+    Ok(match &types[types.root()].shape {
+        Shape::Union(branches) => encoder.union(branches, branch, &value, 1),
+        _ => encoder.value(types.root(), &value, 0),
+    }?)
 }
 
 /// The bytes of a field that is missing.
@@ -69,11 +78,8 @@ impl Encoder<'_> {
                 write_long(self.output, integer(number).filter(fits).ok_or_else(misfit)?);
             }
             (Shape::Float, _) => {
-                let number = float(value).ok_or_else(wrong)?;
-                if number.is_finite() && (number as f32).is_infinite() {
-                    return Err(Problem::new(format_args!("{number:e} does not fit float")));
-                }
-                self.output.extend((number as f32).to_le_bytes());
+                let number = logical::to_float(float(value).ok_or_else(wrong)?)?;
+                self.output.extend(number.to_le_bytes());
             }
             (Shape::Double, _) => self.output.extend(float(value).ok_or_else(wrong)?.to_le_bytes()),
             (Shape::String, Value::String(text)) => {
@@ -103,7 +109,7 @@ impl Encoder<'_> {
                     this.value(*item, value, depth + 1).map_err(|problem| problem.within(key))
                 })?;
             }
-            (Shape::Union(branches), _) => self.union(branches, value, depth + 1)?,
+            (Shape::Union(branches), _) => self.union(branches, None, value, depth + 1)?,
             (Shape::Record(fields), Value::Object(given)) => {
                 self.record(fields, given, depth + 1)?
             }
@@ -146,7 +152,13 @@ impl Encoder<'_> {
     }
 
     /// The readings of the value are tried in turn, beginning with the one that `to_json` would mean.
-    fn union(&mut self, branches: &[TypeId], value: &Value, depth: usize) -> Walked {
+    fn union(
+        &mut self,
+        branches: &[TypeId],
+        only: Option<TypeId>,
+        value: &Value,
+        depth: usize,
+    ) -> Walked {
         let types = self.types;
         let only_member =
             value.as_object().filter(|it| it.len() == 1).and_then(|it| it.iter().next());
@@ -165,7 +177,10 @@ impl Encoder<'_> {
         let (first, last) = if is_optional { (None, named) } else { (named, None) };
 
         let (start, mut reason) = (self.output.len(), None);
-        for (index, value) in first.into_iter().chain(plain).chain(last) {
+        let is_allowed = |&(index, value): &(usize, &Value)| {
+            only.is_none_or(|id| id == branches[index]) || value.is_null()
+        };
+        for (index, value) in first.into_iter().chain(plain).chain(last).filter(is_allowed) {
             write_long(self.output, index as i64);
             match self.value(branches[index], value, depth) {
                 Err(problem) if !problem.is_limit() => reason = reason.or(Some(problem)),
@@ -173,10 +188,12 @@ impl Encoder<'_> {
             }
             self.output.truncate(start);
         }
-        Err(reason.filter(|_| is_optional || named.is_some()).unwrap_or_else(|| {
-            let names = Vec::from_iter(branches.iter().map(|&id| types[id].name())).join(", ");
-            Problem::new(format_args!("{} fits none of {names}", kind_of(value)))
-        }))
+        Err(reason.filter(|_| is_optional || named.is_some() || only.is_some()).unwrap_or_else(
+            || {
+                let names = Vec::from_iter(branches.iter().map(|&id| types[id].name())).join(", ");
+                Problem::new(format_args!("{} fits none of {names}", kind_of(value)))
+            },
+        ))
     }
 
     /// `None` for the wrong kind of value.

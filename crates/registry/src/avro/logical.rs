@@ -4,8 +4,8 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::{BigInt, Sign};
 use uuid::Uuid;
 
-use super::binary::{Problem, Walked};
 use super::types::{Logical, Shape, Type};
+use crate::problem::{Problem, Walked};
 
 /// A decimal of more digits than this is left as bytes, since the time to convert one grows with the
 /// square of its length.
@@ -60,6 +60,14 @@ pub(super) fn float_keeps(number: f64) -> bool {
     number.is_nan()
         || f64::from(number as f32) == number
         || (number as f32).to_string().parse() == Ok(number)
+}
+
+/// The nearest float, unless that would be an infinity that the number is not.
+pub(super) fn to_float(number: f64) -> Walked<f32> {
+    if number.is_finite() && (number as f32).is_infinite() {
+        return Err(Problem::new(format_args!("{number:e} does not fit float")));
+    }
+    Ok(number as f32)
 }
 
 fn uuid(text: &str) -> Walked<Uuid> {

@@ -20,14 +20,14 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use milena::Result;
 use milena::typed::{Encode, Output};
+use milena::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::parse::Role;
 use self::plan::Plan;
-use self::types::Types;
+use self::types::{Shape, TypeId, Types};
 use crate::codec::{Codec, Compiler, shared_methods};
 use crate::frame::Payload;
 use crate::references::Resolved;
@@ -57,7 +57,9 @@ shared_methods!(Avro, decoded by Reader::read where T: DeserializeOwned + Send);
 
 impl<T: Serialize + Sync> Encode<T> for Avro<T> {
     async fn encode(&self, value: &T, output: &mut Output<'_>) -> Result<()> {
-        self.codec.encode(output, |writer, bytes| serialize::write(&writer.0, value, bytes)).await
+        self.codec
+            .encode(output, |writer, bytes| serialize::write(&writer.types, value, bytes))
+            .await
     }
 }
 
@@ -127,22 +129,41 @@ impl Reader {
 }
 
 /// Writes records under one schema.
-pub(crate) struct Writer(Types);
+pub(crate) struct Writer {
+    types: Types,
+    /// The type that JSON is to be written as, where the schema is a union of several.
+    branch: Option<TypeId>,
+}
 
 impl Writer {
     pub(crate) fn new(schema: &Resolved) -> Result<Self> {
-        Ok(Self(Types::parse(schema, Role::InUse)?))
+        Ok(Self { types: Types::parse(schema, Role::InUse)?, branch: None })
+    }
+
+    /// For records of this full name, which the schema or a branch of its union must have.
+    pub(crate) fn of_record(self, name: &str) -> Result<Self> {
+        let root = [self.types.root()];
+        let choices = match &self.types[root[0]].shape {
+            Shape::Union(branches) => &branches[..],
+            _ => &root,
+        };
+        let branch = choices.iter().copied().find(|&id| self.types[id].name() == name);
+        if branch.is_none() {
+            let has = Vec::from_iter(choices.iter().map(|&id| self.types[id].name())).join(" or ");
+            return Err(Error::schema(format!("it is for {has}, and the record is a {name}")));
+        }
+        Ok(Self { branch, ..self })
     }
 
     pub(crate) fn record_name(&self) -> Option<String> {
-        self.0.root_name()
+        self.types.root_name()
     }
 
     pub(crate) fn check_defaults(&self) -> Result<()> {
-        from_json::check_defaults(&self.0)
+        from_json::check_defaults(&self.types)
     }
 
     pub(crate) fn write_json(&self, json: &[u8], bytes: &mut Vec<u8>) -> Result<()> {
-        from_json::write(&self.0, json, bytes)
+        from_json::write(&self.types, self.branch, json, bytes)
     }
 }

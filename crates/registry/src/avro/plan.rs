@@ -5,9 +5,9 @@ use std::mem::discriminant;
 
 use milena::{Error, Result};
 
-use super::binary::Problem;
 use super::from_json;
 use super::types::{Field, Logical, Shape, Type, TypeId, Types};
+use crate::problem::Problem;
 
 /// Two schemas could pair each type of one with each of the other.
 const MAX_STEPS: usize = 1 << 18;

@@ -2,9 +2,10 @@
 
 use milena::Result;
 
-use super::binary::{Cursor, Problem, Walked, check_growth, write_bytes, write_long};
+use super::binary::{Cursor, check_growth, write_bytes, write_long};
 use super::plan::{FieldStep, Plan, Step};
 use super::types::Types;
+use crate::problem::{Problem, Walked};
 
 pub(super) fn resolve(plan: &Plan, written: &Types, bytes: &[u8]) -> Result<Vec<u8>> {
     let output = Vec::with_capacity(bytes.len() + 32);

@@ -8,10 +8,11 @@ use std::fmt;
 use milena::Result;
 use serde::ser::{self, Serialize, Serializer};
 
-use super::binary::{self, Problem, Walked, write_bytes, write_long};
+use super::binary::{self, write_bytes, write_long};
 use super::compound::Compound;
 use super::logical;
 use super::types::{Shape, Type, TypeId, Types};
+use crate::problem::{Problem, Walked, check_depth};
 
 /// The names of a variant that stands for null.
 pub(super) const NULL_VARIANTS: [&str; 2] = ["None", "Null"];
@@ -47,7 +48,7 @@ impl<'a> Slot<'a> {
         output: &'a mut Vec<u8>,
         value: &(impl Serialize + ?Sized),
     ) -> Walked {
-        binary::check_depth(depth)?;
+        check_depth(depth)?;
         value.serialize(Self { types, id, depth, output, needs_name: false })
     }
 

@@ -6,9 +6,10 @@
 use milena::Result;
 use serde::Serialize;
 
-use super::binary::{Cursor, Problem, Walked, check_growth};
+use super::binary::{Cursor, check_growth};
 use super::logical;
 use super::types::{Shape, Type, TypeId, Types};
+use crate::problem::{Problem, Walked};
 
 pub(super) fn write(types: &Types, bytes: &[u8]) -> Result<Vec<u8>> {
     let output = Vec::with_capacity(bytes.len().saturating_mul(2));

@@ -96,6 +96,19 @@ const FILES: &[(&str, &str)] = &[
     ),
 ];
 
+/// The files that declare types for data.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    let well_known = [
+        "google/protobuf/duration.proto",
+        "google/protobuf/empty.proto",
+        "google/protobuf/field_mask.proto",
+        "google/protobuf/struct.proto",
+        "google/protobuf/timestamp.proto",
+        "google/protobuf/wrappers.proto",
+    ];
+    well_known.into_iter().chain(FILES.iter().map(|(name, _)| *name))
+}
+
 pub(super) fn is_known(name: &str) -> bool {
     name.starts_with("google/protobuf/") || FILES.iter().any(|(known, _)| *known == name)
 }

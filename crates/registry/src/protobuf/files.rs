@@ -11,7 +11,7 @@ use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{DescriptorPool, DynamicMessage, FileDescriptor, ReflectMessage};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 
-use super::{built_in, nesting};
+use super::{built_in, check, nesting};
 use crate::Schema;
 use crate::references::Resolved;
 
@@ -48,6 +48,13 @@ pub(super) fn compile(schema: &Resolved) -> Result<DescriptorPool> {
     resolver.add(Texts(texts));
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
     compiler.open_file(ROOT).map_err(invalid)?;
+    if compiler.descriptor_pool().get_message_by_name(check::ANY).is_some() {
+        // An `Any` may hold a type that is built in, with no import. Where the schema declares the
+        // same name itself, the built-in file is refused, and the schema's declaration stands.
+        for name in built_in::names() {
+            let _clashes = compiler.open_file(name);
+        }
+    }
     Ok(compiler.descriptor_pool())
 }
 

@@ -4,8 +4,8 @@ use milena::{Error, Result};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 
-use super::files;
 use super::messages::Messages;
+use super::{check, files};
 use crate::frame::Payload;
 use crate::references::Resolved;
 
@@ -16,11 +16,13 @@ const OPTIONS: SerializeOptions =
 pub(crate) struct JsonReader {
     messages: Messages,
     pool: DescriptorPool,
+    has_any: bool,
 }
 
 impl JsonReader {
     pub(crate) fn new(schema: &Resolved) -> Result<Self> {
-        Ok(Self { messages: Messages::of(schema)?, pool: files::compile(schema)? })
+        let (messages, pool) = (Messages::of(schema)?, files::compile(schema)?);
+        Ok(Self { messages, has_any: pool.get_message_by_name(check::ANY).is_some(), pool })
     }
 
     pub(crate) fn record_name(&self, payload: Payload<'_>) -> Result<String> {
@@ -30,9 +32,12 @@ impl JsonReader {
     pub(crate) fn read(&self, payload: Payload<'_>) -> Result<Vec<u8>> {
         let (name, bytes) = self.messages.named_by(payload)?;
         let message = DynamicMessage::decode(descriptor(&self.pool, name)?, bytes);
+        let message = message.map_err(Error::invalid_data)?;
+        if self.has_any {
+            check::before_printing(&message)?;
+        }
         let mut json = serde_json::Serializer::new(Bounded(Vec::new()));
-        (message.map_err(Error::invalid_data)?.serialize_with_options(&mut json, &OPTIONS))
-            .map_err(Error::invalid_data)?;
+        message.serialize_with_options(&mut json, &OPTIONS).map_err(Error::invalid_data)?;
         Ok(json.into_inner().0)
     }
 }
@@ -87,6 +92,7 @@ impl JsonWriter {
                     _ => Error::invalid_data(format_args!("field {path}: {problem}")),
                 }
             })?;
+        check::before_writing(&message)?;
         message.encode(bytes).map_err(Error::invalid_data)
     }
 }

@@ -1,6 +1,7 @@
 //! Protocol Buffers.
 
 mod built_in;
+mod check;
 mod files;
 mod json;
 mod messages;

@@ -410,6 +410,32 @@ async fn a_wrong_default_in_the_latest_schema_fails_only_a_record_that_needs_it(
 }
 
 #[tokio::test]
+async fn a_records_name_chooses_among_branches_that_have_the_same_fields() {
+    let (_mock, registry) = start();
+    let event =
+        |name| json!({"type": "record", "name": name, "fields": [{"name": "n", "type": "int"}]});
+    let union = Schema::avro(json!(["null", event("Made"), event("Deleted")]).to_string());
+    let codec = |name| Dynamic::new(&registry).schema(union.clone()).record_name(name);
+    let write = async |name, value| Written::by(&codec(name), &value).await;
+    for value in [json!({"n": 1}), json!({"Deleted": {"n": 1}})] {
+        assert_eq!(write("Deleted", value).await.unwrap().payload(), [4, 2]);
+    }
+    assert_eq!(write("Deleted", json!(null)).await.unwrap().payload(), [0]);
+    assert_fails(write("Deleted", json!({"Made": {"n": 1}})).await, InvalidData, "field Made");
+    assert_fails(write("Paid", json!({"n": 1})).await, BadSchema, "Made or Deleted, and the");
+}
+
+#[tokio::test]
+async fn a_double_that_is_too_large_for_an_f32_is_not_read_as_infinity() {
+    let (mock, registry) = start();
+    let (id, codec) = (mock.register("s", "AVRO", r#""double""#), Avro::<f32>::new(&registry));
+    let read = async |number: f64| Written::under(id, number.to_le_bytes()).read(&codec).await;
+    assert_eq!(read(0.1).await.unwrap(), 0.1);
+    assert_eq!(read(f64::INFINITY).await.unwrap(), f32::INFINITY);
+    assert_fails(read(1e300).await, InvalidData, "1e300 does not fit");
+}
+
+#[tokio::test]
 async fn references_may_be_shared_and_may_name_each_others_inner_types() {
     let (_mock, registry) = start();
     let named = |name: &str, kind: Value| {

@@ -114,3 +114,48 @@ async fn deep_records_and_bad_schemas_are_refused() {
         assert_fails(written.read(&codec).await, BadSchema, problem);
     }
 }
+
+#[tokio::test]
+async fn a_missing_required_field_is_named() {
+    let (_mock, registry) = start();
+    let file = "message M { required int32 n = 1; repeated M more = 2; }";
+    let codec = Dynamic::new(&registry).schema(Schema::protobuf(file));
+    assert_eq!(Written::by(&codec, &json!({"n": 0})).await.unwrap().payload(), [0, 8, 0]);
+    let lacking = Written::by(&codec, &json!({"n": 1, "more": [{"n": 2}, {}]})).await;
+    assert_fails(lacking, InvalidData, "field more[1].n: it is required");
+}
+
+#[tokio::test]
+async fn an_any_holds_a_type_of_the_schema_or_a_built_in_one_and_nests_within_the_limits() {
+    let (_mock, registry) = start();
+    let file = r#"syntax = "proto3"; package google.type; import "google/protobuf/any.proto";
+        message M { google.protobuf.Any any = 1; } message Date { string own = 1; }"#;
+    let codec = Dynamic::new(&registry).schema(Schema::protobuf(file));
+    for any in [
+        json!({"@type": "type.googleapis.com/google.protobuf.Duration", "value": "3s"}),
+        json!({"@type": "type.googleapis.com/google.type.Decimal", "value": "1.5"}),
+        json!({"@type": "type.googleapis.com/google.type.Date", "own": "today"}),
+    ] {
+        let value = json!({"any": any});
+        assert_eq!(Written::by(&codec, &value).await.unwrap().read(&codec).await.unwrap(), value);
+    }
+
+    let wrap = |inner: Vec<u8>, name: &str| {
+        let (mut any, mut outer) = (Vec::new(), Vec::new());
+        prost::encoding::string::encode(1, &format!("type.googleapis.com/{name}"), &mut any);
+        prost::encoding::bytes::encode(2, &inner, &mut any);
+        prost::encoding::bytes::encode(1, &any, &mut outer);
+        outer
+    };
+    let nested = |levels, core| (0..levels).fold(core, |inner, _| wrap(inner, "google.type.M"));
+    let mut large = Vec::new();
+    prost::encoding::bytes::encode(9, &vec![0; 10 << 20], &mut large);
+    for (message, problem) in [
+        (wrap(Vec::new(), "far.Away"), "field any: its Any holds a \"far.Away\""),
+        (nested(5000, Vec::new()), "deeper than 100"),
+        (nested(30, large), "over 256 MiB"),
+    ] {
+        let written = Written::under(1, [vec![0], message].concat());
+        assert_fails(written.read(&codec).await, InvalidData, problem);
+    }
+}

@@ -339,4 +339,6 @@ async fn json_crosses_with_references_unions_and_an_evolved_schema() {
     let subjects = registry.subjects().await.unwrap();
     let ours = Vec::from_iter(subjects.iter().filter(|subject| subject.starts_with(&peer.topic)));
     assert_eq!(ours, [&format!("{}-Customer", peer.topic)]);
+    let found = registry.look_up("address.json", &Schema::json_schema(&address)).await.unwrap();
+    assert_eq!(found.unwrap().schema().format(), milena_registry::Format::JsonSchema);
 }
