@@ -1,6 +1,7 @@
 //! What prost-reflect does not check in a message that becomes JSON, or is made of it.
 
 use prost::bytes::Bytes;
+use prost_reflect::prost_types::Any;
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 
 use crate::frame::{GROWN_TOO_LARGE, MAX_GROWN_BYTES};
@@ -57,17 +58,16 @@ impl Checker {
     }
 
     fn unpack(&mut self, any: &DynamicMessage) -> Walked<DynamicMessage> {
-        let (url, bytes) = (any.get_field_by_number(1), any.get_field_by_number(2));
-        let url = url.as_deref().and_then(Value::as_str).unwrap_or_default();
-        let bytes: Bytes = bytes.as_deref().and_then(Value::as_bytes).cloned().unwrap_or_default();
-        self.unpacked_bytes += bytes.len();
+        // As the printer does it, since a schema may declare an `Any` of its own with other fields.
+        let Any { type_url, value } = any.transcode_to().map_err(Problem::new)?;
+        self.unpacked_bytes += value.len();
         if self.unpacked_bytes > MAX_GROWN_BYTES {
             return Err(Problem::limit(GROWN_TOO_LARGE));
         }
-        let name = url.rsplit('/').next().unwrap_or_default();
+        let name = type_url.rsplit('/').next().unwrap_or_default();
         let kind = any.descriptor().parent_pool().get_message_by_name(name).ok_or_else(|| {
             Problem::new(format_args!("its Any holds a {name:?}, which the schema does not import"))
         })?;
-        DynamicMessage::decode(kind, bytes).map_err(Problem::new)
+        DynamicMessage::decode(kind, Bytes::from(value)).map_err(Problem::new)
     }
 }

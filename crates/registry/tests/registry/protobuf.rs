@@ -127,7 +127,7 @@ async fn a_missing_required_field_is_named() {
 
 #[tokio::test]
 async fn an_any_holds_a_type_of_the_schema_or_a_built_in_one_and_nests_within_the_limits() {
-    let (_mock, registry) = start();
+    let (mock, registry) = start();
     let file = r#"syntax = "proto3"; package google.type; import "google/protobuf/any.proto";
         message M { google.protobuf.Any any = 1; } message Date { string own = 1; }"#;
     let codec = Dynamic::new(&registry).schema(Schema::protobuf(file));
@@ -158,4 +158,10 @@ async fn an_any_holds_a_type_of_the_schema_or_a_built_in_one_and_nests_within_th
         let written = Written::under(1, [vec![0], message].concat());
         assert_fails(written.read(&codec).await, InvalidData, problem);
     }
+
+    let own = r#"syntax = "proto3"; package google.protobuf;
+        message M { Any any = 1; } message Any { string type_url = 1; }"#;
+    let deep = (0..5000).fold(Vec::new(), |inner, _| wrap(inner, "google.protobuf.M"));
+    let written = Written::under(mock.register("s", "PROTOBUF", own), [vec![0], deep].concat());
+    assert_fails(written.read(&codec).await, InvalidData, "deeper than 100");
 }
