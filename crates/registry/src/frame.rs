@@ -31,7 +31,7 @@ pub(crate) struct Payload<'a> {
 }
 
 /// As in Confluent's readers, a header comes first.
-#[inline]
+#[inline(always)]
 pub(crate) fn read<'a>(input: &Input<'a>) -> Result<(SchemaId, Payload<'a>)> {
     let (name, bytes) = (header_name(input.part()), input.bytes());
     check_size(bytes.len())?;

@@ -55,11 +55,21 @@ struct ProtobufCompiler {
 struct Reader {
     messages: Messages,
     wanted: Arc<str>,
+    /// Whether that is the file's first message, as it is in most topics.
+    wants_first: bool,
 }
 
 impl Reader {
     #[inline]
     fn read<T: Message + Default>(&self, payload: Payload<'_>) -> Result<T> {
+        let bytes = match (payload.bytes, payload.rest_of_header) {
+            ([0, bytes @ ..], None) if self.wants_first => bytes,
+            _ => self.bytes_of_wanted(payload)?,
+        };
+        T::decode(bytes).map_err(Error::invalid_data)
+    }
+
+    fn bytes_of_wanted<'a>(&self, payload: Payload<'a>) -> Result<&'a [u8]> {
         let (message, bytes) = self.messages.named_by(payload)?;
         if message != &*self.wanted {
             return Err(Error::invalid_data(format_args!(
@@ -67,7 +77,7 @@ impl Reader {
                 self.wanted
             )));
         }
-        T::decode(bytes).map_err(Error::invalid_data)
+        Ok(bytes)
     }
 }
 
@@ -80,7 +90,9 @@ impl Compiler for ProtobufCompiler {
     type Writer = Vec<u8>;
 
     fn reader(&self, written: &Resolved, _: Option<&Resolved>) -> Result<Reader> {
-        Ok(Reader { messages: Messages::of(written)?, wanted: self.message.clone() })
+        let messages = Messages::of(written)?;
+        let wants_first = messages.find(None).is_ok_and(|(first, _)| first == *self.message);
+        Ok(Reader { messages, wanted: self.message.clone(), wants_first })
     }
 
     fn writer(&self, schema: &Resolved) -> Result<Vec<u8>> {

@@ -37,6 +37,7 @@ async fn indexes_name_the_message_and_another_message_does_not_decode() {
         InvalidData,
         "a shop.Order.Line, not a shop.First",
     );
+    assert_fails(first.read(&codec("shop.Order.Line")).await, InvalidData, "a shop.First, not");
     for indexes in [&[][..], &[2, 4], &[1], &[0xFE, 0xFF, 0xFF, 0xFF, 0x0F, 0]] {
         assert_fails(
             Written::under(1, indexes).read(&codec("shop.First")).await,
