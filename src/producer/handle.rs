@@ -261,15 +261,10 @@ impl Producer {
         self.inner.settings.max_block
     }
 
-    /// The time by the client's clock.
-    pub(crate) fn now(&self) -> Instant {
-        let _clock = self.inner.cluster.runtime().enter();
-        Instant::now()
-    }
-
-    /// The time that is left until a record's deadline.
+    /// The time that is left until a record's deadline, by the client's clock.
     fn time_until(&self, deadline: Instant) -> Duration {
-        deadline - self.now()
+        let _clock = self.inner.cluster.runtime().enter();
+        deadline - Instant::now()
     }
 
     #[inline]
