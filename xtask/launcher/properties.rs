@@ -16,6 +16,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("log.index.size.max.bytes", "1048576"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
+    ("share.coordinator.state.topic.num.partitions", "3"),
     // Groups form at once, and tests may choose short timeouts.
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "100"),
@@ -25,6 +26,12 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("group.consumer.min.session.timeout.ms", "1000"),
     ("group.consumer.session.timeout.ms", "15000"),
     ("group.consumer.regex.refresh.interval.ms", "10000"),
+    ("group.share.assignment.interval.ms", "0"),
+    ("group.share.min.heartbeat.interval.ms", "50"),
+    ("group.share.heartbeat.interval.ms", "250"),
+    ("group.share.min.session.timeout.ms", "1000"),
+    ("group.share.session.timeout.ms", "15000"),
+    ("group.share.min.record.lock.duration.ms", "1000"),
     // Failures are noticed, and housekeeping is done, within seconds.
     ("broker.heartbeat.interval.ms", "500"),
     ("replica.lag.time.max.ms", "10000"),
@@ -124,7 +131,9 @@ fn replication(brokers: u8) -> Vec<(&'static str, String)> {
         ("default.replication.factor", replicas.to_string()),
         ("offsets.topic.replication.factor", replicas.to_string()),
         ("transaction.state.log.replication.factor", replicas.to_string()),
+        ("share.coordinator.state.topic.replication.factor", replicas.to_string()),
         ("min.insync.replicas", in_sync.to_string()),
         ("transaction.state.log.min.isr", in_sync.to_string()),
+        ("share.coordinator.state.topic.min.isr", in_sync.to_string()),
     ]
 }

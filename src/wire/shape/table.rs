@@ -36,6 +36,13 @@ shapes! {
             all(Array(&Struct(&ReassignablePartitionResponse::SHAPE)));
         ReassignablePartitionResponse: all(Fixed(4)), all(Fixed(2)), all(Str);
     }
+    alter_share_group_offsets_response, flexible from 0 {
+        AlterShareGroupOffsetsResponse: all(Fixed(4)), all(Fixed(2)), all(Str),
+            all(Array(&Struct(&AlterShareGroupOffsetsResponseTopic::SHAPE)));
+        AlterShareGroupOffsetsResponseTopic: all(Str), all(Fixed(16)),
+            all(Array(&Struct(&AlterShareGroupOffsetsResponsePartition::SHAPE)));
+        AlterShareGroupOffsetsResponsePartition: all(Fixed(4)), all(Fixed(2)), all(Str);
+    }
     alter_user_scram_credentials_response, flexible from 0 {
         AlterUserScramCredentialsResponse: all(Fixed(4)),
             all(Array(&Struct(&AlterUserScramCredentialsResult::SHAPE)));
@@ -101,6 +108,11 @@ shapes! {
             all(Array(&Struct(&DeleteRecordsPartitionResult::SHAPE)));
         DeleteRecordsPartitionResult: all(Fixed(4)), all(Fixed(8)), all(Fixed(2));
     }
+    delete_share_group_offsets_response, flexible from 0 {
+        DeleteShareGroupOffsetsResponse: all(Fixed(4)), all(Fixed(2)), all(Str),
+            all(Array(&Struct(&DeleteShareGroupOffsetsResponseTopic::SHAPE)));
+        DeleteShareGroupOffsetsResponseTopic: all(Str), all(Fixed(16)), all(Fixed(2)), all(Str);
+    }
     delete_topics_response, flexible from 4 {
         DeleteTopicsResponse: since(1, Fixed(4)), all(Array(&Struct(&DeletableTopicResult::SHAPE)));
         DeletableTopicResult: all(Str), since(6, Fixed(16)), all(Fixed(2)), since(5, Str);
@@ -147,6 +159,17 @@ shapes! {
             all(Array(&Struct(&ProducerState::SHAPE)));
         ProducerState: all(Fixed(8)), all(Fixed(4)), all(Fixed(4)), all(Fixed(8)), all(Fixed(4)),
             all(Fixed(8));
+    }
+    describe_share_group_offsets_response, flexible from 0 {
+        DescribeShareGroupOffsetsResponse: all(Fixed(4)),
+            all(Array(&Struct(&DescribeShareGroupOffsetsResponseGroup::SHAPE)));
+        DescribeShareGroupOffsetsResponseGroup: all(Str),
+            all(Array(&Struct(&DescribeShareGroupOffsetsResponseTopic::SHAPE))), all(Fixed(2)),
+            all(Str);
+        DescribeShareGroupOffsetsResponseTopic: all(Str), all(Fixed(16)),
+            all(Array(&Struct(&DescribeShareGroupOffsetsResponsePartition::SHAPE)));
+        DescribeShareGroupOffsetsResponsePartition: all(Fixed(4)), all(Fixed(8)), all(Fixed(4)),
+            all(Fixed(2)), all(Str);
     }
     describe_transactions_response, flexible from 0 {
         DescribeTransactionsResponse: all(Fixed(4)), all(Array(&Struct(&TransactionState::SHAPE)));
@@ -305,6 +328,43 @@ shapes! {
     }
     sasl_handshake_response, flexible from NEVER {
         SaslHandshakeResponse: all(Fixed(2)), all(Array(&Str));
+    }
+    share_acknowledge_response, flexible from 0 {
+        ShareAcknowledgeResponse: all(Fixed(4)), all(Fixed(2)), all(Str),
+            all(Array(&Struct(&ShareAcknowledgeTopicResponse::SHAPE))),
+            all(Array(&Struct(&NodeEndpoint::SHAPE)));
+        ShareAcknowledgeTopicResponse: all(Fixed(16)), all(Array(&Struct(&PartitionData::SHAPE)));
+        PartitionData: all(Fixed(4)), all(Fixed(2)), all(Str),
+            all(Struct(&LeaderIdAndEpoch::SHAPE));
+        LeaderIdAndEpoch: all(Fixed(4)), all(Fixed(4));
+        NodeEndpoint: all(Fixed(4)), all(Str), all(Fixed(4)), all(Str);
+    }
+    share_fetch_response, flexible from 0 {
+        ShareFetchResponse: all(Fixed(4)), all(Fixed(2)), all(Str), since(1, Fixed(4)),
+            all(Array(&Struct(&ShareFetchableTopicResponse::SHAPE))),
+            all(Array(&Struct(&NodeEndpoint::SHAPE)));
+        ShareFetchableTopicResponse: all(Fixed(16)), all(Array(&Struct(&PartitionData::SHAPE)));
+        PartitionData: all(Fixed(4)), all(Fixed(2)), all(Str), all(Fixed(2)), all(Str),
+            all(Struct(&LeaderIdAndEpoch::SHAPE)), all(Blob),
+            all(Array(&Struct(&AcquiredRecords::SHAPE)));
+        LeaderIdAndEpoch: all(Fixed(4)), all(Fixed(4));
+        AcquiredRecords: all(Fixed(8)), all(Fixed(8)), all(Fixed(2));
+        NodeEndpoint: all(Fixed(4)), all(Str), all(Fixed(4)), all(Str);
+    }
+    share_group_describe_response, flexible from 0 {
+        ShareGroupDescribeResponse: all(Fixed(4)), all(Array(&Struct(&DescribedGroup::SHAPE)));
+        DescribedGroup: all(Fixed(2)), all(Str), all(Str), all(Str), all(Fixed(4)), all(Fixed(4)),
+            all(Str), all(Array(&Struct(&Member::SHAPE))), all(Fixed(4));
+        Member: all(Str), all(Str), all(Fixed(4)), all(Str), all(Str), all(Array(&Str)),
+            all(Struct(&Assignment::SHAPE));
+        Assignment: all(Array(&Struct(&TopicPartitions::SHAPE)));
+        TopicPartitions: all(Fixed(16)), all(Str), all(Array(&Fixed(4)));
+    }
+    share_group_heartbeat_response, flexible from 0 {
+        ShareGroupHeartbeatResponse: all(Fixed(4)), all(Fixed(2)), all(Str), all(Str),
+            all(Fixed(4)), all(Fixed(4)), all(Optional(&Assignment::SHAPE));
+        Assignment: all(Array(&Struct(&TopicPartitions::SHAPE)));
+        TopicPartitions: all(Fixed(16)), all(Array(&Fixed(4)));
     }
     sync_group_response, flexible from 4 {
         SyncGroupResponse: since(1, Fixed(4)), all(Fixed(2)), since(5, Str), since(5, Str),

@@ -21,13 +21,15 @@ const MOCK_TABLE: &str = "crates/mock/src/shape/table.rs";
 /// The client decodes the responses of these APIs, and the mock their requests.
 const APIS: &str = "
     AddOffsetsToTxn AddPartitionsToTxn AlterClientQuotas AlterConfigs AlterPartitionReassignments
-    AlterUserScramCredentials ApiVersions ConsumerGroupDescribe ConsumerGroupHeartbeat CreateAcls
-    CreatePartitions CreateTopics DeleteAcls DeleteGroups DeleteRecords DeleteTopics DescribeAcls
-    DescribeClientQuotas DescribeCluster DescribeConfigs DescribeGroups DescribeProducers
+    AlterShareGroupOffsets AlterUserScramCredentials ApiVersions ConsumerGroupDescribe
+    ConsumerGroupHeartbeat CreateAcls CreatePartitions CreateTopics DeleteAcls DeleteGroups
+    DeleteRecords DeleteShareGroupOffsets DeleteTopics DescribeAcls DescribeClientQuotas
+    DescribeCluster DescribeConfigs DescribeGroups DescribeProducers DescribeShareGroupOffsets
     DescribeTransactions DescribeUserScramCredentials ElectLeaders EndTxn Fetch FindCoordinator
     Heartbeat IncrementalAlterConfigs InitProducerId JoinGroup LeaveGroup ListGroups ListOffsets
     ListPartitionReassignments ListTransactions Metadata OffsetCommit OffsetDelete OffsetFetch
-    OffsetForLeaderEpoch Produce SaslAuthenticate SaslHandshake SyncGroup TxnOffsetCommit";
+    OffsetForLeaderEpoch Produce SaslAuthenticate SaslHandshake ShareAcknowledge ShareFetch
+    ShareGroupDescribe ShareGroupHeartbeat SyncGroup TxnOffsetCommit";
 
 const EMBEDDED: [&str; 2] = ["ConsumerProtocolAssignment", "ConsumerProtocolSubscription"];
 

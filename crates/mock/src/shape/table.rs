@@ -33,6 +33,10 @@ pub(super) const REQUESTS: &[(i16, i16, &[Field])] = &[
         Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
         Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(4)),
         Field(0, MAX, None, Array(&Fixed(4)))])))])))]),
+    // AlterShareGroupOffsetsRequest
+    (91, 0, &[Field(0, MAX, None, Str), Field(0, MAX, None, Array(&Struct(&[
+        Field(0, MAX, None, Str), Field(0, MAX, None, Array(&Struct(&[
+        Field(0, MAX, None, Fixed(4)), Field(0, MAX, None, Fixed(8))])))])))]),
     // AlterUserScramCredentialsRequest
     (51, 0, &[Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
         Field(0, MAX, None, Fixed(1))]))), Field(0, MAX, None, Array(&Struct(&[
@@ -76,6 +80,9 @@ pub(super) const REQUESTS: &[(i16, i16, &[Field])] = &[
     (21, 2, &[Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
         Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(4)),
         Field(0, MAX, None, Fixed(8))])))]))), Field(0, MAX, None, Fixed(4))]),
+    // DeleteShareGroupOffsetsRequest
+    (92, 0, &[Field(0, MAX, None, Str), Field(0, MAX, None, Array(&Struct(&[
+        Field(0, MAX, None, Str)])))]),
     // DeleteTopicsRequest
     (20, 4, &[Field(6, MAX, None, Array(&Struct(&[Field(6, MAX, None, Str),
         Field(6, MAX, None, Fixed(16))]))), Field(0, 5, None, Array(&Str)),
@@ -100,6 +107,10 @@ pub(super) const REQUESTS: &[(i16, i16, &[Field])] = &[
     // DescribeProducersRequest
     (61, 0, &[Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
         Field(0, MAX, None, Array(&Fixed(4)))])))]),
+    // DescribeShareGroupOffsetsRequest
+    (90, 0, &[Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Str),
+        Field(0, MAX, None, Array(&Fixed(4)))])))])))]),
     // DescribeTransactionsRequest
     (65, 0, &[Field(0, MAX, None, Array(&Str))]),
     // DescribeUserScramCredentialsRequest
@@ -197,6 +208,27 @@ pub(super) const REQUESTS: &[(i16, i16, &[Field])] = &[
     (36, 2, &[Field(0, MAX, None, Blob)]),
     // SaslHandshakeRequest
     (17, MAX, &[Field(0, MAX, None, Str)]),
+    // ShareAcknowledgeRequest
+    (79, 0, &[Field(0, MAX, None, Str), Field(0, MAX, None, Str), Field(0, MAX, None, Fixed(4)),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(16)),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(4)),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(8)),
+        Field(0, MAX, None, Fixed(8)), Field(0, MAX, None, Array(&Fixed(1)))])))])))])))]),
+    // ShareFetchRequest
+    (78, 0, &[Field(0, MAX, None, Str), Field(0, MAX, None, Str), Field(0, MAX, None, Fixed(4)),
+        Field(0, MAX, None, Fixed(4)), Field(0, MAX, None, Fixed(4)), Field(0, MAX, None, Fixed(4)),
+        Field(1, MAX, None, Fixed(4)), Field(1, MAX, None, Fixed(4)),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(16)),
+        Field(0, MAX, None, Array(&Struct(&[Field(0, MAX, None, Fixed(4)),
+        Field(0, 0, None, Fixed(4)), Field(0, MAX, None, Array(&Struct(&[
+        Field(0, MAX, None, Fixed(8)), Field(0, MAX, None, Fixed(8)),
+        Field(0, MAX, None, Array(&Fixed(1)))])))])))]))), Field(0, MAX, None, Array(&Struct(&[
+        Field(0, MAX, None, Fixed(16)), Field(0, MAX, None, Array(&Fixed(4)))])))]),
+    // ShareGroupDescribeRequest
+    (77, 0, &[Field(0, MAX, None, Array(&Str)), Field(0, MAX, None, Fixed(1))]),
+    // ShareGroupHeartbeatRequest
+    (76, 0, &[Field(0, MAX, None, Str), Field(0, MAX, None, Str), Field(0, MAX, None, Fixed(4)),
+        Field(0, MAX, None, Str), Field(0, MAX, None, Array(&Str))]),
     // SyncGroupRequest
     (14, 4, &[Field(0, MAX, None, Str), Field(0, MAX, None, Fixed(4)), Field(0, MAX, None, Str),
         Field(3, MAX, None, Str), Field(5, MAX, None, Str), Field(5, MAX, None, Str),
