@@ -9,6 +9,7 @@ use kafka_protocol::protocol::{Decodable, HeaderVersion};
 use super::frame::Frame;
 use super::produce;
 use super::shape::Shaped;
+use super::share_offsets::{DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse};
 use crate::error::Result;
 
 /// A request that the client can send, tied to its response.
@@ -162,4 +163,13 @@ apis! {
     DescribeTransactions: DescribeTransactionsRequest => DescribeTransactionsResponse, 0..=0,
         throttled from 0;
     ListTransactions: ListTransactionsRequest => ListTransactionsResponse, 0..=2, throttled from 0;
+    ShareGroupDescribe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, 1..=1,
+        throttled from 0;
+    DescribeShareGroupOffsets:
+        DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, 0..=1,
+        throttled from 0;
+    AlterShareGroupOffsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse, 0..=0,
+        throttled from 0;
+    DeleteShareGroupOffsets:
+        DeleteShareGroupOffsetsRequest => DeleteShareGroupOffsetsResponse, 0..=0, throttled from 0;
 }

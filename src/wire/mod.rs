@@ -10,6 +10,7 @@ mod identity;
 mod offset_commit;
 mod produce;
 mod shape;
+mod share_offsets;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -25,6 +26,7 @@ pub(crate) use frame::{decode, encode};
 pub(crate) use identity::IdentityRequest;
 pub(crate) use offset_commit::OffsetCommitById;
 pub(crate) use produce::PagedProduce;
+pub(crate) use share_offsets::DescribeShareGroupOffsetsRequest;
 pub(crate) use versions::{Versions, api_versions_fallback, api_versions_request};
 
 pub(crate) fn str_bytes(text: &str) -> StrBytes {

@@ -4,10 +4,11 @@
 //! process. A [`Shape`] says where a message keeps its counts, which lets [`walk`] prove that every
 //! element is really there, and add up the memory, before a decoder sees any of it.
 
+mod share_offsets;
 #[rustfmt::skip]
 mod table;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod walk;
 
 use bytes::Bytes;

@@ -87,7 +87,7 @@ impl Generator {
     }
 }
 
-fn put_varint(mut value: usize, out: &mut Vec<u8>) {
+pub(in crate::wire) fn put_varint(mut value: usize, out: &mut Vec<u8>) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

@@ -1,0 +1,30 @@
+//! The shape of DescribeShareGroupOffsets' response, whose types are ours and so not in the table.
+
+use super::Kind::{Array, Fixed, Str, Struct};
+use super::{Field, Shape, Shaped, all, since};
+use crate::wire::share_offsets::{
+    DescribeShareGroupOffsetsResponse, FIRST_WITH_LAG, Group, Partition, TOPIC_ID_LEN, Topic,
+};
+
+impl Shaped for DescribeShareGroupOffsetsResponse {
+    const SHAPE: Shape = flexible::<Self>(&[all(Fixed(4)), all(Array(&Struct(&GROUP)))]);
+}
+
+const GROUP: Shape =
+    flexible::<Group>(&[all(Str), all(Array(&Struct(&TOPIC))), all(Fixed(2)), all(Str)]);
+
+const TOPIC: Shape =
+    flexible::<Topic>(&[all(Str), all(Fixed(TOPIC_ID_LEN)), all(Array(&Struct(&PARTITION)))]);
+
+const PARTITION: Shape = flexible::<Partition>(&[
+    all(Fixed(4)),
+    all(Fixed(8)),
+    all(Fixed(4)),
+    since(FIRST_WITH_LAG, Fixed(8)),
+    all(Fixed(2)),
+    all(Str),
+]);
+
+const fn flexible<T>(fields: &'static [Field]) -> Shape {
+    Shape { size: size_of::<T>(), flexible_from: 0, fields }
+}
