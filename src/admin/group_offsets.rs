@@ -23,6 +23,8 @@ use crate::wire::{str_bytes, topic_name};
 /// here.
 const SINGLE_GROUP_FETCH: i16 = 7;
 
+pub(super) const HAS_MEMBERS: &str = "the group has members; stop them first";
+
 description! {
     /// What a group has committed for one partition.
     pub struct CommittedOffset {
@@ -143,7 +145,7 @@ async fn commit(
         answers.extend(topic.partitions.iter().map(|result| {
             let outcome = match ErrorCode::new(result.error_code) {
                 code @ ErrorCode::UNKNOWN_MEMBER_ID => {
-                    Err(Error::from_code(code, Some("the group has members; stop them first")))
+                    Err(Error::from_code(code, Some(HAS_MEMBERS)))
                 }
                 _ => Error::check(result.error_code),
             };

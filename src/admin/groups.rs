@@ -1,4 +1,4 @@
-//! Listing, describing and deleting groups of both protocols.
+//! Listing and deleting groups of every kind, and describing those of both consumer protocols.
 
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest,
@@ -26,6 +26,8 @@ description! {
         state: Option<String> => Option<&str>,
         /// How it rebalances. `None` for other kinds of group, such as share groups.
         protocol: Option<GroupProtocol>,
+        /// Whether it is a share group, which [`Admin::describe_share_groups`] describes.
+        is_share_group: bool,
     }
 }
 
@@ -60,7 +62,7 @@ description! {
         client_id: String => &str,
         /// Where it connects from.
         host: String => &str,
-        /// The partitions that it owns, in order. Empty if it is no consumer, or if its group's
+        /// The partitions that it is assigned, in order. Empty if it is no consumer, or if its group's
         /// leader wrote an assignment that cannot be read.
         assignment: Vec<TopicPartition> => &[TopicPartition],
         /// Under the classic protocol, what it sent when it joined.
@@ -80,8 +82,8 @@ impl Admin {
         Ok(groups)
     }
 
-    /// Describes groups, with each member's partitions. One that does not exist fails with
-    /// [`ErrorCode::GROUP_ID_NOT_FOUND`].
+    /// Describes groups, with each member's partitions. One that does not exist, or is a share
+    /// group, fails with [`ErrorCode::GROUP_ID_NOT_FOUND`].
     pub async fn describe_groups(
         &self,
         ids: impl IntoIterator<Item = impl Into<String>>,
@@ -89,7 +91,7 @@ impl Admin {
         self.dispatch(without_input(ids), |id: &String| Route::group(id), describe).await
     }
 
-    /// Deletes groups that have no members, with their offsets.
+    /// Deletes groups that have no members, with their offsets. They may be share groups.
     pub async fn delete_groups(
         &self,
         ids: impl IntoIterator<Item = impl Into<String>>,
@@ -103,8 +105,13 @@ impl Admin {
     }
 }
 
-fn group_ids(ids: &[(String, ())]) -> Vec<GroupId> {
+pub(super) fn group_ids(ids: &[(String, ())]) -> Vec<GroupId> {
     ids.iter().map(|(id, ())| GroupId(str_bytes(id))).collect()
+}
+
+pub(super) fn sort_members(members: &mut [MemberDescription]) {
+    members.sort_by(|a, b| a.id.cmp(&b.id));
+    members.iter_mut().for_each(|member| member.assignment.sort());
 }
 
 async fn list(call: Call) -> Result<Vec<GroupListing>> {
@@ -119,6 +126,7 @@ async fn list(call: Call) -> Result<Vec<GroupListing>> {
             CONSUMER => Some(GroupProtocol::Consumer),
             _ => None,
         },
+        is_share_group: group.group_type.eq_ignore_ascii_case("share"),
     });
     Ok(groups.collect())
 }
@@ -146,8 +154,7 @@ async fn describe(call: Call, mut ids: Vec<(String, ())>) -> ItemResults<String,
             .extend(groups.map(|g| (g.group_id.to_string(), read_classic_group(&g, coordinator))));
     }
     for group in answers.iter_mut().filter_map(|(_, group)| group.as_mut().ok()) {
-        group.members.sort_by(|a, b| a.id.cmp(&b.id));
-        group.members.iter_mut().for_each(|member| member.assignment.sort());
+        sort_members(&mut group.members);
     }
     Ok(answers)
 }

@@ -30,6 +30,8 @@ mod outcomes;
 mod quotas;
 mod replicas;
 mod scram;
+mod share_groups;
+mod share_offsets;
 mod topics;
 mod transactions;
 
@@ -48,6 +50,8 @@ pub use outcomes::Outcomes;
 pub use quotas::{QuotaChange, QuotaEntity};
 pub use replicas::{Election, Reassignment};
 pub use scram::{ScramChange, ScramCredential, ScramMechanism};
+pub use share_groups::ShareGroupDescription;
+pub use share_offsets::SharePartitionOffset;
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
 pub use transactions::{ActiveProducer, TransactionDescription, TransactionListing};
 

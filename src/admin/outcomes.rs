@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The result for each item of an admin call, in the order in which the items were given. An item
 /// given twice appears once.
@@ -27,6 +27,10 @@ impl<K, V> Outcomes<K, V> {
     /// Each item with its result.
     pub fn iter(&self) -> std::slice::Iter<'_, (K, Result<V>)> {
         self.0.iter()
+    }
+
+    pub(super) fn map_errors(self, change: impl Fn(Error) -> Error) -> Self {
+        Self(self.into_iter().map(|(item, outcome)| (item, outcome.map_err(&change))).collect())
     }
 }
 

@@ -109,3 +109,18 @@ async fn a_groups_lag_can_be_read_from_a_spawned_task() {
     let lag = tokio::spawn(async move { kafka.admin().group_lag("g").await });
     assert_eq!(lag.await.unwrap().unwrap().into_iter().count(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn share_group_calls_name_the_release_that_an_old_broker_lacks() {
+    let cluster = MockCluster::builder().in_memory().kafka_2_1().start().unwrap();
+    let admin = client(&cluster).admin();
+    for error in [
+        admin.describe_share_groups(["g"]).await.all().unwrap_err(),
+        admin.list_share_group_offsets("g").await.unwrap_err(),
+        admin.alter_share_group_offsets("g", [(("t", 0), 0)]).await.all().unwrap_err(),
+        admin.delete_share_group_offsets("g", ["t"]).await.all().unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert_says(&error, "Kafka 4.2, or 4.1 with the feature share.version=1");
+    }
+}

@@ -149,6 +149,6 @@ pub(super) fn without_input<K>(keys: impl IntoIterator<Item = impl Into<K>>) -> 
     keys.into_iter().map(|key| (key.into(), ())).collect()
 }
 
-fn missing_from_response() -> Error {
+pub(super) fn missing_from_response() -> Error {
     Error::protocol("the broker's answer leaves it out")
 }
