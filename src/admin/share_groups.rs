@@ -6,7 +6,7 @@ use kafka_protocol::messages::share_group_describe_response::DescribedGroup;
 use super::dispatch::{Call, ItemResults, Route, without_input};
 use super::groups::{group_ids, sort_members};
 use super::{Admin, MemberDescription, Outcomes};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::topic::partitions_of;
 
 description! {
@@ -36,18 +36,9 @@ impl Admin {
         ids: impl IntoIterator<Item = impl Into<String>>,
     ) -> Outcomes<String, ShareGroupDescription> {
         let route = |id: &String| Route::group(id);
-        self.dispatch(without_input(ids), route, describe).await.map_errors(name_the_release)
-    }
-}
-
-/// A broker with share groups switched off still offers their APIs, and answers
-/// UNSUPPORTED_VERSION. That error and the one for a missing API are of the same kind.
-pub(super) fn name_the_release(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Unsupported => {
-            error.advise("share groups need Kafka 4.2, or 4.1 with the feature share.version=1")
-        }
-        _ => error,
+        self.dispatch(without_input(ids), route, describe)
+            .await
+            .map_errors(Error::or_needs_share_groups)
     }
 }
 

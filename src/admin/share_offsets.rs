@@ -17,7 +17,6 @@ use tokio::time::Instant;
 
 use super::dispatch::{Call, ItemResults, Route, missing_from_response, without_input};
 use super::group_offsets::HAS_MEMBERS;
-use super::share_groups::name_the_release;
 use super::{Admin, Outcomes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::topic::{TopicPartition, by_topic};
@@ -45,7 +44,7 @@ impl Admin {
         let ask = move |call, partitions| fetch(call, id.clone(), partitions);
         let ask_again = ask.clone();
         let all = self.dispatch_one(Route::group(group), move |call| ask(call, None)).await;
-        let mut offsets = BTreeMap::from_iter(all.map_err(name_the_release)?);
+        let mut offsets = BTreeMap::from_iter(all.map_err(Error::or_needs_share_groups)?);
 
         // The coordinator asks other brokers about each partition, so some can fail alone.
         let failed = offsets.iter().filter(|(_, offset)| offset.is_err());
@@ -65,7 +64,9 @@ impl Admin {
         let offsets: Vec<_> = offsets.into_iter().map(|(p, offset)| (p.into(), offset)).collect();
         let id = GroupId(str_bytes(group));
         let ask = move |call, offsets| alter(call, id.clone(), offsets);
-        self.dispatch(offsets, |_| Route::group(group), ask).await.map_errors(name_the_release)
+        self.dispatch(offsets, |_| Route::group(group), ask)
+            .await
+            .map_errors(Error::or_needs_share_groups)
     }
 
     /// Forgets a share group's offsets in whole topics. The group must have no members.
@@ -77,7 +78,7 @@ impl Admin {
         let id = GroupId(str_bytes(group));
         let ask = move |call, topics| delete(call, id.clone(), topics);
         let outcomes = self.dispatch(without_input(topics), |_| Route::group(group), ask).await;
-        outcomes.map_errors(name_the_release)
+        outcomes.map_errors(Error::or_needs_share_groups)
     }
 }
 

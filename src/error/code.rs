@@ -231,4 +231,5 @@ codes! {
     127 VOTER_NOT_FOUND Final "there is no such voter";
     128 INVALID_REGULAR_EXPRESSION Final "the broker cannot use the pattern";
     129 REBOOTSTRAP_REQUIRED Retry "the client must go back to its bootstrap servers";
+    133 SHARE_SESSION_LIMIT_REACHED Retry "the broker has no room for another share session";
 }

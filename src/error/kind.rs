@@ -62,4 +62,6 @@ pub enum ErrorKind {
     /// The schema registry cannot be used. The error is retriable if the registry is down, and not
     /// if it refuses the client.
     Registry,
+    /// A share consumer no longer holds the record's lock, so the record may be delivered again.
+    LockLost,
 }

@@ -165,6 +165,17 @@ impl Error {
         self.edit(|details| details.message = format!("{}; {advice}", details.message).into())
     }
 
+    /// Names the release that has share groups, if this says that a broker lacks something. One
+    /// with share groups switched off offers their APIs, and answers UNSUPPORTED_VERSION.
+    pub(crate) fn or_needs_share_groups(self) -> Self {
+        match self.kind() {
+            ErrorKind::Unsupported => {
+                self.advise("share groups need Kafka 4.2, or 4.1 with the feature share.version=1")
+            }
+            _ => self,
+        }
+    }
+
     /// Records the cause. One of our own errors also passes on its broker code.
     pub(crate) fn caused_by(self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         self.caused_by_shared(Arc::from(source.into()))

@@ -43,6 +43,11 @@ pub(crate) trait Request: HeaderVersion {
 #[cfg(any(test, fuzzing))]
 type Decoder = fn(bytes::Bytes, i16) -> bool;
 
+#[cfg(any(test, fuzzing))]
+const fn decoder<R: Request>() -> (RangeInclusive<i16>, Decoder) {
+    (R::VERSIONS, |frame, version| super::decode::<R>(frame, version).is_ok())
+}
+
 macro_rules! apis {
     (@write $request:ident, $frame:ident, $version:ident) => {
         $frame.put_message($request, $version)
@@ -78,8 +83,11 @@ macro_rules! apis {
 
         /// The versions of each API, and whether its decoder takes a frame.
         #[cfg(any(test, fuzzing))]
-        pub(crate) const DECODERS: &[(RangeInclusive<i16>, Decoder)] =
-            &[$(($versions, |frame, version| super::decode::<$request>(frame, version).is_ok()),)*];
+        pub(crate) const DECODERS: &[(RangeInclusive<i16>, Decoder)] = &[
+            $(decoder::<$request>(),)*
+            decoder::<super::ShareFetch>(),
+            decoder::<super::ShareAcknowledge>(),
+        ];
 
         #[cfg(test)]
         pub(super) fn for_each_api<C: super::tests::ApiCheck>() {
@@ -111,6 +119,8 @@ apis! {
     Heartbeat: HeartbeatRequest => HeartbeatResponse, 0..=4, throttled from 2;
     LeaveGroup: LeaveGroupRequest => LeaveGroupResponse, 0..=5, throttled from 2;
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, 0..=1,
+        throttled from 0;
+    ShareGroupHeartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, 1..=1,
         throttled from 0;
     OffsetCommit: OffsetCommitRequest => OffsetCommitResponse, 2..=9, throttled from 4;
     OffsetFetch: OffsetFetchRequest => OffsetFetchResponse, 2..=9, throttled from 4;

@@ -5,11 +5,13 @@
 
 mod api;
 mod embedded;
+mod flexible;
 mod frame;
 mod identity;
 mod offset_commit;
 mod produce;
 mod shape;
+mod share;
 mod share_offsets;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,9 @@ pub(crate) use frame::{decode, encode};
 pub(crate) use identity::IdentityRequest;
 pub(crate) use offset_commit::OffsetCommitById;
 pub(crate) use produce::PagedProduce;
+pub(crate) use share::{
+    FIRST_WITH_RENEWAL, ShareAcknowledge, ShareAcknowledgeResponse, ShareFetch,
+};
 pub(crate) use share_offsets::DescribeShareGroupOffsetsRequest;
 pub(crate) use versions::{Versions, api_versions_fallback, api_versions_request};
 

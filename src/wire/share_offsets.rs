@@ -11,6 +11,8 @@ use kafka_protocol::messages as upstream;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 
+use super::flexible::{skip_tagged_fields, string, structures};
+
 pub(super) const FIRST_WITH_LAG: i16 = 1;
 pub(super) const TOPIC_ID_LEN: usize = 16;
 
@@ -105,46 +107,4 @@ fn partition(buf: &mut impl ByteBuf, version: i16) -> Result<Partition> {
         error_code: buf.try_get_i16()?,
         error_message: string(buf)?,
     })
-}
-
-/// An array, whose count can be trusted because the shape check has found every element.
-fn structures<B: ByteBuf, T>(buf: &mut B, fields: impl Fn(&mut B) -> Result<T>) -> Result<Vec<T>> {
-    let count = length(buf)?;
-    let mut elements = Vec::with_capacity(count);
-    for _ in 0..count {
-        elements.push(fields(buf)?);
-        skip_tagged_fields(buf)?;
-    }
-    Ok(elements)
-}
-
-fn string(buf: &mut impl ByteBuf) -> Result<StrBytes> {
-    let len = length(buf)?;
-    Ok(StrBytes::from_utf8(buf.try_get_bytes(len)?)?)
-}
-
-fn skip_tagged_fields(buf: &mut impl ByteBuf) -> Result<()> {
-    for _ in 0..varint(buf)? {
-        let (_tag, len) = (varint(buf)?, varint(buf)?);
-        buf.try_get_bytes(len as usize)?;
-    }
-    Ok(())
-}
-
-/// Null counts as empty.
-fn length(buf: &mut impl ByteBuf) -> Result<usize> {
-    Ok(varint(buf)?.saturating_sub(1) as usize)
-}
-
-/// Like the shape check, stops after five bytes whatever the last one says, and drops excess bits.
-fn varint(buf: &mut impl ByteBuf) -> Result<u32> {
-    let mut value = 0;
-    for shift in [0, 7, 14, 21, 28] {
-        let byte = buf.try_get_u8()?;
-        value |= u32::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            break;
-        }
-    }
-    Ok(value)
 }

@@ -4,7 +4,7 @@
 //! process. A [`Shape`] says where a message keeps its counts, which lets [`walk`] prove that every
 //! element is really there, and add up the memory, before a decoder sees any of it.
 
-mod share_offsets;
+mod own;
 #[rustfmt::skip]
 mod table;
 #[cfg(test)]
