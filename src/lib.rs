@@ -7,6 +7,7 @@
 //! | write records | [`Client::producer`] | [`producer`] |
 //! | have a handler called with records | [`Client::throttled_consumer`] or another handler consumer | [`worker`] |
 //! | read records in a loop of your own | [`Client::consumer`] | [`consumer`] |
+//! | use a topic as a work queue | [`Client::queue_consumer`], [`Client::share_consumer`] | [`share`] |
 //! | send and receive your own types | [`Producer::typed`](producer::Producer::typed), [`Builder::values`](worker::Builder::values) | [`typed`] |
 //! | look up the latest value of a key | [`Client::table`] | [`table`] |
 //! | manage the cluster | [`Client::admin`] | [`admin`] |
@@ -44,6 +45,7 @@ pub mod producer;
 #[cfg(feature = "registry-transport")]
 pub mod registry;
 pub mod security;
+pub mod share;
 pub mod table;
 #[cfg(feature = "test-util")]
 pub mod testing;

@@ -49,6 +49,8 @@ pub enum Guarantee {
 #[derive(Debug, Clone)]
 pub(crate) struct ConsumerSettings {
     pub(crate) reset: ResetPolicy,
+    /// Whether the application has chosen `reset`, which means nothing to a share group.
+    pub(crate) has_own_reset: bool,
     /// A topic that starts at its beginning whatever `reset` says.
     pub(crate) retry_topic: Option<Arc<str>>,
     /// A handler consumer marks every record itself, and its calls may take as long as they like.
@@ -82,6 +84,7 @@ impl Default for ConsumerSettings {
     fn default() -> Self {
         Self {
             reset: ResetPolicy::default(),
+            has_own_reset: false,
             retry_topic: None,
             serves_handlers: false,
             assigns_itself: false,
@@ -157,6 +160,7 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
                 ("end", Latest),
                 ("error", Error),
             ])?;
+            settings.has_own_reset = true;
             Ok(())
         },
     },
@@ -208,7 +212,8 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
     Key {
         names: &["max.poll.records"],
         default: "500",
-        about: "The most records in one batch handed to the application.",
+        about: "The most records in one batch handed to the application, and the most that a share \
+                consumer acquires ahead of its work.",
         apply: |settings, value| value.number(1..=MAX_SIZE).map(|n| settings.max_poll_records = n),
     },
     Key {

@@ -122,8 +122,8 @@ pub(super) const KEYS: &[Key<Ignored>] = &[
     ),
     ignored(&["enable.auto.offset.store"], "`commit.guarantee` decides what is committed."),
     ignored(
-        &["share.acknowledgement.mode", "share.acquire.mode"],
-        "These are for share consumers.",
+        &["share.acknowledgement.mode"],
+        "A share consumer accepts only the records that the application does.",
     ),
     ignored(
         &["config.providers"],

@@ -15,6 +15,7 @@ mod registry;
 mod secret;
 mod security;
 mod security_keys;
+mod share;
 mod sources;
 
 pub(crate) use address::Address;
@@ -32,6 +33,8 @@ pub(crate) use properties::decode as decode_text;
 pub(crate) use registry::RegistryProperties;
 pub(crate) use secret::Secret;
 pub(crate) use security::Properties;
+pub use share::AcquireMode;
+pub(crate) use share::SHARE_RESET;
 
 use crate::error::{Error, Result};
 
@@ -71,6 +74,7 @@ sections! {
     producer: producer::ProducerSettings,
     consumer: consumer::ConsumerSettings,
     group: group::GroupSettings,
+    share: share::ShareSettings,
     registry: registry::RegistryProperties,
     ignored: ignored::Ignored,
 }

@@ -32,9 +32,11 @@ pub use self::api::{
     Assignment, CommitReport, Consumer, ConsumerBuilder, Event, EventStream, PendingCommit, Queue,
     RecordStream, Revocation,
 };
-pub(crate) use self::batch::ReadStamp;
+pub(crate) use self::batch::{AcquiredData, AcquiredRange, Content, Piece, ReadStamp};
 pub use self::batch::{Batch, IntoIter, Iter, Record, RecordRef};
-pub(crate) use self::group::{split_assignment, unequal_counts};
+pub(crate) use self::group::{
+    Member, MemberEvent, MemberHealth, Subscription, split_assignment, unequal_counts,
+};
 pub use self::offset::Offset;
 pub use self::position::Position;
 pub use self::reset::{Reset, ResetReason};

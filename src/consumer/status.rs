@@ -44,6 +44,22 @@ pub struct PartitionStatus {
 }
 
 impl PartitionStatus {
+    /// In a share group, only the broker keeps offsets.
+    pub(crate) fn without_offsets(partition: TopicPartition, paused: bool) -> Self {
+        Self {
+            partition,
+            start: None,
+            position: None,
+            fetched: None,
+            done: None,
+            committed: None,
+            watermarks: None,
+            broker: None,
+            buffered_bytes: 0,
+            paused,
+        }
+    }
+
     /// The partition described.
     pub fn partition(&self) -> &TopicPartition {
         &self.partition

@@ -83,7 +83,7 @@ impl ConsumerBuilder {
 
     /// Where to start without a commit, or outside the log. The default is the earliest offset.
     pub fn reset(mut self, policy: ResetPolicy) -> Self {
-        self.config.consumer.reset = policy;
+        (self.config.consumer.reset, self.config.consumer.has_own_reset) = (policy, true);
         self
     }
 
@@ -223,6 +223,19 @@ impl ConsumerBuilder {
     pub(crate) fn subscribes_to(&self, topic: &str) -> bool {
         Subscription::new(self.topics.iter().flatten(), self.pattern.as_deref())
             .is_ok_and(|it| it.topics().any(|name| name == topic) || it.pattern_matches(topic))
+    }
+
+    /// The checked settings and topics, for a member of a share group.
+    pub(crate) fn for_share_group(self) -> Result<(Config, Subscription)> {
+        self.first_error.map_or(Ok(()), Err)?;
+        self.config.consumer.validate()?;
+        if self.pattern.is_some() || !self.partitions.is_empty() || self.topics.is_none() {
+            return Err(Error::config("a share group needs the names of its topics")
+                .advise("it takes no pattern, and no partitions"));
+        }
+        let subscription = Subscription::new(self.topics.unwrap_or_default(), None)?;
+        let auto_create = self.config.consumer.auto_create_topics;
+        Ok((self.config, subscription.auto_create(auto_create)))
     }
 
     /// Makes the consumer, which joins its group and starts fetching in the background.

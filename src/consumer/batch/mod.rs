@@ -3,6 +3,7 @@
 //! [`scan`] finds the record batches in a response. [`decompress`] turns some of them into a
 //! [`Run`], and every [`Batch`] and [`Record`] is a view of one run. Nothing here takes a lock.
 
+mod acquired;
 mod decompress;
 mod done_bits;
 mod kept_alive;
@@ -15,6 +16,7 @@ use std::iter::FusedIterator;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use self::acquired::{AcquiredData, AcquiredRange, Content, Piece};
 pub(super) use self::decompress::{Decompressed, Decompression, Unreadable};
 pub(super) use self::done_bits::DoneBits;
 pub(super) use self::kept_alive::{KeptAlive, Memory};
@@ -160,6 +162,14 @@ impl Batch {
     /// The offset of the first record.
     pub(super) fn start(&self) -> Option<OffsetAndEpoch> {
         Some(OffsetAndEpoch { offset: self.first()?.offset(), epoch: self.run.leader_epoch })
+    }
+
+    /// How many records have this offset or a lower one, but no more than `most`.
+    fn count_through(&self, offset: i64, most: usize) -> usize {
+        match self.run.parts.last().and_then(|part| part.last_offset()) {
+            Some(last) if last <= offset => self.len().min(most),
+            _ => self.iter().take(most).take_while(|record| record.offset() <= offset).count(),
+        }
     }
 
     pub(super) fn skip(&mut self, count: usize) {

@@ -25,6 +25,8 @@ pub(super) struct GroupConfig {
     pub(super) instance_id: Option<String>,
     pub(super) rack: Option<String>,
     pub(super) protocol: GroupProtocol,
+    /// A share group's members behave as under KIP-848, with another request for the heartbeat.
+    pub(super) is_share_group: bool,
     pub(super) session_timeout: Duration,
     pub(super) heartbeat_interval: Duration,
     pub(super) rebalance_timeout: Duration,
@@ -66,6 +68,7 @@ impl GroupConfig {
             instance_id: settings.instance_id.clone(),
             rack: client.rack.clone(),
             protocol: settings.protocol,
+            is_share_group: false,
             session_timeout: settings.session_timeout,
             heartbeat_interval: settings.heartbeat_interval.max(MIN_HEARTBEAT_INTERVAL),
             rebalance_timeout: settings.max_poll_interval,
@@ -75,6 +78,22 @@ impl GroupConfig {
             remote_assignor,
             co_partitioned: settings.co_partitioned.clone(),
         })
+    }
+
+    /// Leaves out the settings that a share group does not have. They may be meant for the
+    /// client's other consumers.
+    pub(super) fn of_share_group(
+        settings: &GroupSettings,
+        client: &ClientSettings,
+    ) -> Result<Self> {
+        let settings = GroupSettings {
+            id: settings.id.clone(),
+            protocol: GroupProtocol::Consumer,
+            session_timeout: settings.session_timeout,
+            max_poll_interval: settings.max_poll_interval,
+            ..GroupSettings::default()
+        };
+        Ok(Self { is_share_group: true, ..Self::new(&settings, client, Vec::new())? })
     }
 
     /// The group may pick any assignor on offer, and an eager one assumes that nothing is owned.

@@ -29,7 +29,7 @@ pub(crate) use self::co_partitioned::{split_assignment, unequal_counts};
 use self::config::GroupConfig;
 use self::connections::CoordinatorConnections;
 use self::driver::{Driver, MemberOutput};
-use self::membership::Identity;
+use self::membership::{Identity, Membership};
 use self::server_side::ServerSide;
 pub(crate) use self::subscription::{Subscription, whole_name};
 use super::assignor::Assignor;
@@ -154,6 +154,31 @@ impl Member {
         custom: Vec<Arc<dyn Assignor>>,
     ) -> Result<(Self, mpsc::UnboundedReceiver<MemberEvent>)> {
         let config = GroupConfig::new(settings, cluster.settings(), custom)?;
+        Ok(match settings.protocol {
+            GroupProtocol::Classic => Self::spawn(cluster, config, Classic::default()),
+            GroupProtocol::Consumer => {
+                let member_id = format!("{:032x}", cluster.rng().u128(..));
+                Self::spawn(cluster, config, ServerSide::new(member_id))
+            }
+        })
+    }
+
+    /// Like [`start`](Self::start), in a share group. Other members may be assigned the same
+    /// partitions, and there are no offsets to commit.
+    pub(crate) fn start_in_share_group(
+        cluster: &Cluster,
+        settings: &GroupSettings,
+        member_id: String,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<MemberEvent>)> {
+        let config = GroupConfig::of_share_group(settings, cluster.settings())?;
+        Ok(Self::spawn(cluster, config, ServerSide::new(member_id)))
+    }
+
+    fn spawn(
+        cluster: &Cluster,
+        config: GroupConfig,
+        membership: impl Membership,
+    ) -> (Self, mpsc::UnboundedReceiver<MemberEvent>) {
         let connections = CoordinatorConnections::new(cluster.clone(), Arc::new(config));
         // Unbounded, because both ends are tasks that never wait for the application.
         let (commands, command_receiver) = queue::channel();
@@ -164,18 +189,8 @@ impl Member {
             shared: Arc::default(),
         };
         let output = MemberOutput { events, shared: member.shared.clone() };
-        match settings.protocol {
-            GroupProtocol::Classic => {
-                cluster.spawn(
-                    Driver::new(Classic::default(), connections, command_receiver, output).run(),
-                );
-            }
-            GroupProtocol::Consumer => {
-                let membership = ServerSide::new(format!("{:032x}", cluster.rng().u128(..)));
-                cluster.spawn(Driver::new(membership, connections, command_receiver, output).run());
-            }
-        }
-        Ok((member, receiver))
+        cluster.spawn(Driver::new(membership, connections, command_receiver, output).run());
+        (member, receiver)
     }
 
     /// Replaces the subscription. A member that never subscribes only commits.

@@ -1,4 +1,4 @@
-//! ConsumerGroupHeartbeat on the wire.
+//! ConsumerGroupHeartbeat and ShareGroupHeartbeat on the wire.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ShareGroupHeartbeatRequest,
+    ShareGroupHeartbeatResponse,
+};
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use crate::config::wire_millis;
@@ -75,6 +79,12 @@ impl Call for Heartbeat {
         }
         let (connection, timeout) =
             (connections.membership.clone(), connections.heartbeat_timeout());
+        if connections.config.is_share_group {
+            let request = self.into_share_request(&connections.config);
+            return Box::pin(async move {
+                connection.request(0, timeout, |_| request, read_share).await.map_err(explain_share)
+            });
+        }
         let min_version = if self.had_pattern { PATTERN_VERSION } else { 0 };
         let request = self.into_request(&connections.config);
         Box::pin(async move {
@@ -111,25 +121,63 @@ impl Heartbeat {
         });
         request
     }
+
+    /// A share group does not ask what a member owns, since it never waits for a revocation.
+    fn into_share_request(self, config: &GroupConfig) -> ShareGroupHeartbeatRequest {
+        let names = |it: SubscribedTopics| it.names.iter().map(|name| topic_name(name)).collect();
+        ShareGroupHeartbeatRequest::default()
+            .with_group_id(config.wire_group_id())
+            .with_member_id(str_bytes(&self.member_id))
+            .with_member_epoch(self.epoch)
+            .with_rack_id(config.rack.as_deref().filter(|_| self.full).map(str_bytes))
+            .with_subscribed_topic_names(self.subscribed.map(names))
+    }
 }
 
-fn read(response: ConsumerGroupHeartbeatResponse) -> Result<HeartbeatResponse> {
-    Error::check_with(response.error_code, response.error_message.as_deref())?;
-    let target = response.assignment.map(|assignment| {
-        let mut target = PartitionsByTopicId::new();
-        for topic in assignment.topic_partitions {
-            for partition in topic.partitions.into_iter().filter(|partition| *partition >= 0) {
-                target.entry(topic.topic_id).or_default().insert(partition);
+impl HeartbeatResponse {
+    fn new(
+        member_id: Option<StrBytes>,
+        epoch: i32,
+        interval_ms: i32,
+        topics: Option<impl Iterator<Item = (Uuid, Vec<i32>)>>,
+    ) -> Self {
+        let target = topics.map(|topics| {
+            let mut target = PartitionsByTopicId::new();
+            for (id, partitions) in topics {
+                for partition in partitions.into_iter().filter(|partition| *partition >= 0) {
+                    target.entry(id).or_default().insert(partition);
+                }
             }
+            target
+        });
+        Self {
+            member_id: member_id.filter(|id| !id.is_empty()).map(|id| id.to_string()),
+            epoch,
+            interval: Duration::from_millis(interval_ms.try_into().unwrap_or(0)),
+            target,
         }
-        target
-    });
-    Ok(HeartbeatResponse {
-        member_id: response.member_id.filter(|id| !id.is_empty()).map(|id| id.to_string()),
-        epoch: response.member_epoch,
-        interval: Duration::from_millis(response.heartbeat_interval_ms.try_into().unwrap_or(0)),
-        target,
-    })
+    }
+}
+
+fn read(it: ConsumerGroupHeartbeatResponse) -> Result<HeartbeatResponse> {
+    Error::check_with(it.error_code, it.error_message.as_deref())?;
+    let topics = it.assignment.map(|assignment| assignment.topic_partitions.into_iter());
+    let topics = topics.map(|topics| topics.map(|topic| (topic.topic_id, topic.partitions)));
+    Ok(HeartbeatResponse::new(it.member_id, it.member_epoch, it.heartbeat_interval_ms, topics))
+}
+
+fn read_share(it: ShareGroupHeartbeatResponse) -> Result<HeartbeatResponse> {
+    Error::check_with(it.error_code, it.error_message.as_deref())?;
+    let topics = it.assignment.map(|assignment| assignment.topic_partitions.into_iter());
+    let topics = topics.map(|topics| topics.map(|topic| (topic.topic_id, topic.partitions)));
+    Ok(HeartbeatResponse::new(it.member_id, it.member_epoch, it.heartbeat_interval_ms, topics))
+}
+
+fn explain_share(error: Error) -> Error {
+    match error.has_code(ErrorCode::GROUP_ID_NOT_FOUND) {
+        true => error.advise("a share group cannot have the id of a group of another type"),
+        false => error.or_needs_share_groups(),
+    }
 }
 
 /// A broker may lack the API, or list it and have it turned off.
