@@ -14,6 +14,7 @@ use super::stats::RunMetrics;
 use crate::Client;
 use crate::consumer::Consumer;
 use crate::error::Error;
+use crate::share::ShareConsumer;
 use crate::sync::{Flag, Notify, lock};
 use crate::topic::TopicPartition;
 
@@ -31,13 +32,15 @@ pub(super) struct Control {
     changed: Notify,
     /// Emptied when the run ends, so that a handle keeps no consumer open.
     members: Mutex<Vec<Arc<MemberState>>>,
+    /// A queue consumer has this in their place.
+    share_member: Mutex<Option<ShareConsumer>>,
     stopping: Flag,
     stopped: Flag,
     error: OnceLock<Error>,
 }
 
 /// What the application has paused, whether or not it is assigned.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct Pauses {
     all: bool,
     /// The paused partitions, or under `all` those that are not.
@@ -60,6 +63,11 @@ impl Pauses {
 
     pub(super) fn extend_to(&mut self, time: Instant) {
         self.until = self.until.max(Some(time));
+    }
+
+    fn apply_to(&self, consumer: &ShareConsumer) {
+        let pauses = self.clone();
+        consumer.set_pauses(Arc::new(move |partition| pauses.covers(partition)));
     }
 
     fn covers(&self, partition: &TopicPartition) -> bool {
@@ -90,6 +98,7 @@ impl Control {
                 assigned.set_hold(&member.consumer, Hold::Paused, pauses.covers(assigned.name()));
             }
         }
+        self.share_member().inspect(|consumer| pauses.apply_to(consumer));
         drop(pauses);
         self.changed.notify_waiters();
     }
@@ -144,6 +153,17 @@ impl Control {
         }
     }
 
+    pub(super) fn share_member(&self) -> Option<ShareConsumer> {
+        lock(&self.share_member).clone()
+    }
+
+    pub(super) fn add_share_member(&self, consumer: ShareConsumer) {
+        let pauses = lock(&self.pauses);
+        pauses.apply_to(&consumer);
+        let mut member = lock(&self.share_member);
+        *member = (!self.has_stopped()).then_some(consumer);
+    }
+
     pub(super) fn stop(&self) {
         self.stopping.raise();
     }
@@ -180,6 +200,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.0.stopped.raise();
         let members = std::mem::take(&mut *lock(&self.0.members));
-        drop(members);
+        let share_member = lock(&self.0.share_member).take();
+        drop((members, share_member));
     }
 }

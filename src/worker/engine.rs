@@ -32,6 +32,8 @@ pub(super) enum Mode {
     Throttled,
     /// A lane for each partition, which runs its keys side by side.
     KeyOrdered,
+    /// A member of a share group, with a task for each record.
+    Queued,
 }
 
 #[derive(Debug, Clone)]

@@ -12,7 +12,7 @@ use super::limiter::Limits;
 use super::{Health, Stats};
 use crate::config::bounded;
 use crate::consumer::Position;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
 /// Steers and watches one handler consumer, from any thread. No method waits or does I/O.
@@ -105,6 +105,10 @@ impl Handle {
     /// Records that were read and have not started are given up. Running calls first get the
     /// [`revocation_grace`](super::Builder::revocation_grace) to finish.
     pub fn seek(&self, partition: impl Into<TopicPartition>, position: Position) -> Result<()> {
+        if self.0.share_member().is_some() {
+            let error = Error::new(ErrorKind::Unsupported, "a member of a share group cannot seek");
+            return Err(error.advise("stop all members, and alter the group's offsets"));
+        }
         let (partition, members) = (partition.into(), self.0.members());
         let sought = members.iter().find_map(|member| member.seek(&partition, position));
         sought.unwrap_or_else(|| Err(not_assigned(&partition)))

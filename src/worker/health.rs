@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::control::Control;
-use super::member_state::MemberState;
+use crate::consumer::MemberHealth;
 use crate::error::Error;
 use crate::sync::lock;
 
@@ -51,8 +51,14 @@ impl Health {
     pub(super) fn of(control: &Control) -> Self {
         let members = control.members();
         let running = members.iter().filter(|member| !member.has_left());
+        let states = running.map(|it| {
+            state_of(it.consumer.member_health(), it.has_had_assignment(), it.is_waiting())
+        });
+        // A share group's first answer may assign nothing, and no later one need follow.
+        let in_share_group =
+            control.share_member().map(|it| state_of(it.member_health(), true, false));
         let (state, error) =
-            match running.map(|it| state_of(it)).max_by_key(|(state, _)| *state as u8) {
+            match states.chain(in_share_group).max_by_key(|(state, _)| *state as u8) {
                 _ if control.has_stopped() => (State::Stopped, control.error().cloned()),
                 _ if control.is_stopping() => (State::Stopping, control.error().cloned()),
                 Some(worst) => worst,
@@ -97,15 +103,18 @@ impl Health {
     }
 }
 
-fn state_of(member: &MemberState) -> (State, Option<Error>) {
-    let group = member.consumer.member_health();
+fn state_of(
+    group: MemberHealth,
+    has_had_assignment: bool,
+    is_waiting: bool,
+) -> (State, Option<Error>) {
     let state = if group.in_doubt_since.is_some_and(|at| at.elapsed() >= DISCONNECTED_AFTER) {
         return (State::Disconnected, group.last_failure);
-    } else if !group.has_joined || !member.has_had_assignment() {
+    } else if !group.has_joined || !has_had_assignment {
         State::Starting
     } else if group.topic_error.is_some() {
         return (State::Waiting, group.topic_error);
-    } else if member.is_waiting() {
+    } else if is_waiting {
         State::Waiting
     } else if group.is_stable {
         State::Running

@@ -79,6 +79,10 @@ pub(super) struct Hooks {
 }
 
 impl Hooks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.on_assigned.is_empty() && self.on_revoked.is_empty()
+    }
+
     pub(super) fn on_assigned<Fut: Future<Output = HandlerResult> + Send + 'static>(
         &mut self,
         hook: impl FnOnce(Assigned) -> Fut + Clone + Send + Sync + 'static,
@@ -129,8 +133,7 @@ impl MemberHooks {
         consumer: &Consumer,
         assignments: Vec<AssignedPartition>,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let Hooks { on_assigned, on_revoked } = &self.shared.hooks;
-        if assignments.is_empty() || (on_assigned.is_empty() && on_revoked.is_empty()) {
+        if assignments.is_empty() || self.shared.hooks.is_empty() {
             return None;
         }
         if self.loss.is_raised() {

@@ -113,6 +113,7 @@ impl Lanes {
         match self.engine.options.mode {
             Mode::Batched | Mode::Transactional => None,
             Mode::KeyOrdered => Some(partition.clone()),
+            Mode::Queued => unreachable!("a queue consumer has no lanes of partitions"),
             Mode::Throttled => {
                 let set = sets.iter().find(|set| set.contains(partition.topic()));
                 let topic =

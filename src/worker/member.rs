@@ -89,7 +89,7 @@ impl Member {
         self.serve_until(engine.control.stopping()).await;
 
         let timeout = engine.options.shutdown_timeout;
-        let (deadline, closing_time) = (Instant::now() + timeout, CLOSING_TIME.min(timeout / 5));
+        let (deadline, closing_time) = (Instant::now() + timeout, closing_time(timeout));
         self.is_leaving = true;
         let assignments = self.state.assignments();
         // When the lanes end, their records would arrive in this task's events and be dropped.
@@ -301,6 +301,11 @@ impl Member {
         self.co_partitioning.check();
         self.lanes.update(&Vec::from_iter(sought.iter().map(|it| it.name().clone())));
     }
+}
+
+/// The last part of the shutdown timeout, which running calls may not use.
+pub(super) fn closing_time(shutdown_timeout: Duration) -> Duration {
+    CLOSING_TIME.min(shutdown_timeout / 5)
 }
 
 /// Lets running calls finish, and waits until they have.

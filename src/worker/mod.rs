@@ -6,6 +6,7 @@
 //! | [`throttled_consumer`](crate::Client::throttled_consumer) | slow or blocking handlers | by partition |
 //! | [`key_ordered_consumer`](crate::Client::key_ordered_consumer) | more calls at once than there are partitions | by key |
 //! | [`exactly_once_consumer`](crate::Client::exactly_once_consumer) | reading from Kafka and writing to it | by partition |
+//! | [`queue_consumer`](crate::Client::queue_consumer) | slow jobs, with more workers than partitions | none |
 //!
 //! ```no_run
 //! # async fn store(_: Option<&[u8]>) -> std::io::Result<()> { Ok(()) }
@@ -40,6 +41,7 @@ mod handle;
 mod handler;
 mod health;
 mod hooks;
+mod job;
 mod keyed;
 mod keys;
 mod lane;
@@ -54,6 +56,7 @@ mod models;
 mod modes;
 mod policy;
 mod process;
+mod queue;
 mod read_ahead;
 mod reader;
 mod record;
@@ -80,7 +83,7 @@ pub use handle::Handle;
 pub use handler::{Handler, HandlerResult, Input};
 pub use health::{Health, State};
 pub use hooks::{Assigned, Revoked};
-pub use modes::{Batched, ExactlyOnce, KeyOrdered, Plain, Throttled};
+pub use modes::{Batched, ExactlyOnce, KeyOrdered, Plain, Queued, Throttled};
 pub use policy::OnFailure;
 pub use record::Record;
 pub use stats::{Stats, Summary};

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Batched, Builder, ExactlyOnce, KeyOrdered, Plain, Throttled, Typed};
-use crate::config::bounded;
-use crate::consumer::Guarantee;
+use super::{Batched, Builder, ExactlyOnce, KeyOrdered, Plain, Queued, Throttled, Typed};
+use crate::config::{SHARE_RESET, bounded};
+use crate::consumer::{Guarantee, ResetPolicy};
+use crate::share::reset_value;
 
 /// Gives methods to the builders of these kinds, before and after they are given codecs.
 macro_rules! settings_of {
@@ -38,7 +39,7 @@ settings_of!(Batched, Throttled, ExactlyOnce => {
     }
 });
 
-settings_of!(Throttled, KeyOrdered => {
+settings_of!(Throttled, KeyOrdered, Queued => {
     /// Limits all lanes together to this many records a second. A batch then holds at most one
     /// second's worth.
     pub fn records_per_second(self, rate: usize) -> Self {
@@ -70,5 +71,18 @@ settings_of!(KeyOrdered => {
     /// The most calls that run at once. The default is 64.
     pub fn lanes(self, count: usize) -> Self {
         self.with_limits(|limits| limits.calls = Some(count))
+    }
+});
+
+settings_of!(Queued => {
+    /// The most calls that run at once. The default is 16.
+    pub fn lanes(self, count: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(count))
+    }
+
+    /// Where the group starts in a partition that it has not read before. **Without this a new
+    /// group starts at the end**: see [`ShareConsumerBuilder::reset`](crate::share::ShareConsumerBuilder::reset).
+    pub fn reset(self, policy: ResetPolicy) -> Self {
+        self.set(SHARE_RESET, reset_value(policy))
     }
 });

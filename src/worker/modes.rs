@@ -5,7 +5,9 @@ use futures_util::TryFutureExt;
 use super::blocking::Blocking;
 use super::engine::Mode;
 use super::handler::Function;
-use super::{Batch, Builder, Failure, Handler, HandlerResult, Input, Record, Summary, run};
+use super::{
+    Batch, Builder, Failure, Handler, HandlerResult, Input, OnFailure, Record, Summary, run,
+};
 use crate::Client;
 use crate::error::Result;
 use crate::producer::Producer;
@@ -30,6 +32,11 @@ pub enum KeyOrdered {}
 #[non_exhaustive]
 pub enum ExactlyOnce {}
 
+/// The kind of [`Client::queue_consumer`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Queued {}
+
 /// The kinds whose handler takes just a batch: all but [`ExactlyOnce`].
 pub trait Plain: sealed::Sealed {}
 
@@ -39,11 +46,13 @@ mod sealed {
     impl Sealed for super::Batched {}
     impl Sealed for super::Throttled {}
     impl Sealed for super::KeyOrdered {}
+    impl Sealed for super::Queued {}
 }
 
 impl Plain for Batched {}
 impl Plain for Throttled {}
 impl Plain for KeyOrdered {}
+impl Plain for Queued {}
 
 impl Client {
     /// For fast handlers and high throughput. Each member handles one batch at a time, from any of
@@ -64,6 +73,34 @@ impl Client {
     /// long as it likes, and the commit never passes an unfinished record.
     pub fn key_ordered_consumer(&self, group: impl AsRef<str>) -> Builder<KeyOrdered> {
         Builder::<KeyOrdered>::new(self, group.as_ref(), Mode::KeyOrdered).batch_size(1).lanes(64)
+    }
+
+    /// For slow jobs, with more workers than partitions. It is a member of a
+    /// [share group](crate::share), which needs Kafka 4.2, and keeps no order. Each call has one
+    /// record, whose lock is renewed for as long as the call takes. A call whose lock is lost is
+    /// cancelled.
+    ///
+    /// `Ok` accepts the record. By default a failure releases it after a
+    /// [backoff](OnFailure::backoff), and a [permanent](Failure::permanent) one rejects it.
+    /// **The broker drops a record after its fifth delivery**: to keep those, use a policy such as
+    /// `OnFailure::retry(4).then_dead_letter("jobs.dead")`.
+    ///
+    /// ```no_run
+    /// # use milena::consumer::ResetPolicy;
+    /// # async fn render(_: Option<&[u8]>) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+    /// kafka
+    ///     .queue_consumer("renderers")
+    ///     .topics(["jobs"])
+    ///     .reset(ResetPolicy::Earliest)
+    ///     .lanes(8)
+    ///     .run_each(|job| async move { Ok(render(job.value()).await?) })
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn queue_consumer(&self, group: impl AsRef<str>) -> Builder<Queued> {
+        let builder = Builder::<Queued>::new(self, group.as_ref(), Mode::Queued);
+        builder.batch_size(1).lanes(16).on_failure(OnFailure::retry(u32::MAX).then_skip())
     }
 
     /// For reading from Kafka and writing to it: what the handler sends, and the offsets of its

@@ -25,7 +25,8 @@ impl Record {
         &self.context
     }
 
-    /// Which try this is, counted from 1, in place or through the retry topic.
+    /// Which try this is, counted from 1, in place or through the retry topic. In a queue consumer
+    /// it is the record's delivery count.
     pub fn attempt(&self) -> u32 {
         self.context.attempt(&self.to_ref())
     }

@@ -18,12 +18,13 @@ use super::engine::{ConsumerConfig, Engine, Mode, Options};
 use super::handler::DynHandler;
 use super::hooks::Hooks;
 use super::member::Member;
-use super::{Failure, Input, Stats, Summary};
+use super::{Failure, Input, Stats, Summary, queue};
 use crate::Client;
 use crate::config::GroupProtocol;
 use crate::consumer::{Consumer, ConsumerBuilder, Guarantee};
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::{Acks, Producer};
+use crate::share::ShareConsumerBuilder;
 use crate::sync::{AbortOnDrop, RuntimeThread, lock};
 use crate::table::Table;
 
@@ -53,6 +54,7 @@ async fn run(
     make_handler: MakeHandler<'_>,
 ) -> Result<Summary> {
     check(&settings)?;
+    check_for_queue(&settings)?;
     let consumer_config = consumer_config(&settings);
     let options = &mut settings.options;
     if takes_one_record && consumer_config.at_most_once && !options.has_own_batching {
@@ -134,6 +136,23 @@ fn check(settings: &RunSettings) -> Result<()> {
     problems.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, text)| Err(Error::config(*text)))
 }
 
+/// The builder is that of the other kinds, and some of its settings need a partition's sole owner.
+fn check_for_queue(settings: &RunSettings) -> Result<()> {
+    let (options, config) = (&settings.options, &settings.consumer.config);
+    let unusable = [
+        (options.batch_size > 1, "batches"),
+        (options.on_failure.retry_topic.is_some(), "retry topic, since the broker delivers again"),
+        (options.stop_at_end, "stop_at_end, since a share group does not tell where the end is"),
+        (settings.has_pattern, "pattern"),
+        (config.consumer.guarantee == Guarantee::AtMostOnce, "at-most-once"),
+        (!config.group.co_partitioned.is_empty(), "co-partitioned topics"),
+        (!settings.tables.is_empty(), "tables to wait for"),
+        (!settings.hooks.is_empty(), "on_assigned or on_revoked hooks"),
+    ];
+    let found = unusable.iter().find(|(found, _)| *found && options.mode == Mode::Queued);
+    found.map_or(Ok(()), |(_, what)| Err(Error::config(format!("a queue consumer has no {what}"))))
+}
+
 fn reads(settings: &RunSettings, topic: &str) -> bool {
     let retry_topic = &settings.options.on_failure.retry_topic;
     settings.consumer.clone().topics(&settings.topics).topics(retry_topic).subscribes_to(topic)
@@ -157,6 +176,9 @@ fn configure(
     options: &Options,
     consumer_config: &ConsumerConfig,
 ) -> ConsumerBuilder {
+    if options.mode == Mode::Queued {
+        return consumer.topics(topics);
+    }
     consumer.config.consumer.serves_handlers = true;
     // The retry topic must be read from its beginning whatever `auto.offset.reset` says, because
     // the originals of its records are committed already.
@@ -213,21 +235,12 @@ impl Run {
         shutdown: Vec<BoxFuture<'static, ()>>,
     ) -> Result<Summary> {
         let (control, mut shutdown) = (&engine.control, FuturesUnordered::from_iter(shutdown));
-        tokio::select! {
+        let mut members = tokio::select! {
             biased;
             Some(()) = shutdown.next() => return Ok(Summary::default()),
             () = control.stopping() => return Ok(Summary::default()),
-            prepared = prepare(&self.client, &self.topics, &engine) => prepared?,
-        }
-
-        let consumers = (0..engine.options.members).map(|number| self.member(number, &engine));
-        let consumers: Vec<Consumer> = consumers.collect::<Result<_>>()?;
-        let mut members = JoinSet::new();
-        for (number, consumer) in consumers.into_iter().enumerate() {
-            let Self { client, hooks, tables, .. } = &self;
-            members
-                .spawn(Member::new(engine.clone(), client, consumer, number, hooks, tables).run());
-        }
+            members = self.start_members(&engine) => members?,
+        };
 
         let mut next_stats = Vec::from_iter(self.on_stats.iter().map(|it| Instant::now() + it.0));
         let mut timed_pauses = pin!(control.end_timed_pauses());
@@ -251,6 +264,28 @@ impl Run {
         }
         self.on_stats.iter_mut().for_each(|(_, callback)| report(&engine, callback));
         control.error().cloned().map_or_else(|| Ok(lock(&control.metrics).summary.clone()), Err)
+    }
+
+    /// Once a member has started, this does not wait again, so it is never cancelled half way.
+    async fn start_members(&mut self, engine: &Arc<Engine>) -> Result<JoinSet<()>> {
+        prepare(&self.client, &self.topics, engine).await?;
+        let mut members = JoinSet::new();
+        if engine.options.mode == Mode::Queued {
+            let group = self.consumer.config.group.id.as_deref().unwrap_or_default();
+            let delivery_limit = queue::delivery_limit(&self.client, group, engine).await;
+            let builder = ShareConsumerBuilder::from_settings(&self.client, self.consumer.clone());
+            let consumer = builder.auto_renew(true).build()?;
+            members.spawn(queue::run(engine.clone(), consumer, delivery_limit));
+            return Ok(members);
+        }
+        let consumers = (0..engine.options.members).map(|number| self.member(number, engine));
+        let consumers: Vec<Consumer> = consumers.collect::<Result<_>>()?;
+        for (number, consumer) in consumers.into_iter().enumerate() {
+            let Self { client, hooks, tables, .. } = &self;
+            members
+                .spawn(Member::new(engine.clone(), client, consumer, number, hooks, tables).run());
+        }
+        Ok(members)
     }
 
     fn member(&self, number: usize, engine: &Engine) -> Result<Consumer> {

@@ -92,11 +92,19 @@ impl Stats {
         let assignments = members.iter().flat_map(|member| member.assignments());
         let paused = assignments.filter(|it| it.has_records_in_flight() || it.is_paused());
         let metrics = lock(&control.metrics).clone();
+        let share_member = control.share_member();
+        let shared = share_member.iter().flat_map(|consumer| consumer.assignment());
+        let shared = Vec::from_iter(shared.map(|name| {
+            let is_paused = control.is_paused(&name);
+            PartitionStatus::without_offsets(name, is_paused)
+        }));
+        let paused = (paused.map(|assigned| assigned.name().clone()))
+            .chain(shared.iter().filter(|it| it.is_paused()).map(|it| it.partition().clone()));
         Self {
             metrics,
-            workers,
-            partitions: members.iter().flat_map(|member| member.status()).collect(),
-            paused: paused.map(|assigned| assigned.name().clone()).collect(),
+            workers: workers + usize::from(share_member.is_some()),
+            paused: paused.collect(),
+            partitions: members.iter().flat_map(|member| member.status()).chain(shared).collect(),
             health: Health::of(control),
             client: control.client.as_ref().map(Client::metrics).unwrap_or_default(),
         }
@@ -123,6 +131,9 @@ impl Stats {
     }
 
     /// The offsets between the first unfinished record and the end, over all assigned partitions.
+    ///
+    /// A queue consumer knows no offsets, and gives 0. Its group's lag comes from
+    /// [`list_share_group_offsets`](crate::admin::Admin::list_share_group_offsets).
     pub fn lag(&self) -> u64 {
         self.partitions.iter().filter_map(PartitionStatus::done_lag).fold(0, u64::saturating_add)
     }

@@ -14,8 +14,8 @@ use crate::typed::{Decode, Undecoded};
 use crate::worker::blocking::Blocking;
 use crate::worker::handler::{Callee, Function};
 use crate::worker::{
-    Batch, Batched, Builder, ExactlyOnce, Failure, HandlerResult, KeyOrdered, Plain, Record,
-    Summary, Throttled, run,
+    Batch, Batched, Builder, ExactlyOnce, Failure, HandlerResult, KeyOrdered, Plain, Queued,
+    Record, Summary, Throttled, run,
 };
 
 /// The kind `M`, with the codecs `K` and `V` for its keys and values.
@@ -59,7 +59,7 @@ macro_rules! first_codec {
     )*};
 }
 
-first_codec!(Batched, Throttled, KeyOrdered, ExactlyOnce);
+first_codec!(Batched, Throttled, KeyOrdered, ExactlyOnce, Queued);
 
 impl<M, K: Decode, V: Decode> Builder<Typed<M, K, V>> {
     /// Decodes values with this codec.
