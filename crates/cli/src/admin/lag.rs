@@ -7,14 +7,14 @@ use anyhow::Result;
 use milena::admin::{GroupDescription, OffsetAt};
 use serde_json::{Value, json};
 
-use super::groups::protocol_name;
+use super::groups::{find_share_group, is_not_found, protocol_name};
 use super::table::{Table, line};
-use super::{Common, Session};
+use super::{Common, Session, share_lag};
 use crate::stdout::{self, Pipe};
 
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
 
-/// Show a group's members, and each partition's owner, committed offset and lag
+/// Show a group's members, and each partition's members, offset and lag
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The groups
@@ -41,11 +41,11 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         if args.watch && session.stdout.is_terminal() {
             text.extend(CLEAR_SCREEN);
         }
-        for (_, group) in session.successes(groups) {
-            let partitions = partitions(session, &group).await?;
-            let object = describe(&group, &partitions);
-            text.extend(render(&group, &object["lag"], &partitions));
-            objects.push(object);
+        for (id, group) in groups {
+            if let Some((object, lines)) = show(session, &id, group).await? {
+                objects.push(object);
+                text.extend(lines);
+            }
         }
         if objects.is_empty()
             || session.print_either(&objects, || text)? == Pipe::Closed
@@ -58,6 +58,30 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
             return Ok(());
         }
     }
+}
+
+/// A group of either kind as an object and as text, or nothing if its failure has been reported.
+async fn show(
+    session: &mut Session,
+    id: &str,
+    consumer_group: milena::Result<GroupDescription>,
+) -> Result<Option<(Value, Vec<u8>)>> {
+    let error = match consumer_group {
+        Ok(group) => {
+            let partitions = partitions(session, &group).await?;
+            let object = describe(&group, &partitions);
+            let text = render(&group, &object["lag"], &partitions);
+            return Ok(Some((object, text)));
+        }
+        Err(error) if is_not_found(&error) => match find_share_group(session, id).await {
+            Ok(Some(group)) => return share_lag::show(session, &group).await.map(Some),
+            Ok(None) => error,
+            Err(error) => error,
+        },
+        Err(error) => error,
+    };
+    session.fail(&error);
+    Ok(None)
 }
 
 /// Those that are assigned, and those that have a commit.

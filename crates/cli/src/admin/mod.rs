@@ -7,6 +7,7 @@ pub(crate) mod topics;
 
 mod lag;
 mod reset;
+mod share_lag;
 mod table;
 
 use std::process::ExitCode;
@@ -75,13 +76,15 @@ impl Session {
         for (item, outcome) in outcomes {
             match outcome {
                 Ok(value) => successes.push((item, value)),
-                Err(error) => {
-                    crate::report(error.to_string());
-                    self.failed = true;
-                }
+                Err(error) => self.fail(&error),
             }
         }
         successes
+    }
+
+    fn fail(&mut self, error: &milena::Error) {
+        crate::report(error.to_string());
+        self.failed = true;
     }
 
     /// Prints objects, or a table of these fields of theirs.

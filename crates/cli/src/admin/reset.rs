@@ -8,6 +8,7 @@ use milena::admin::OffsetAt;
 use milena::consumer::Position;
 use serde_json::json;
 
+use super::groups::find_share_group;
 use super::{Common, Session};
 use crate::consume::start;
 
@@ -28,13 +29,17 @@ pub(crate) struct Args {
     #[arg(value_parser = start::parse)]
     to: Position,
 
-    /// Only this topic; may be repeated [default: all that the group has committed]
+    /// Only this topic; may be repeated [default: all in which the group has offsets]
     #[arg(short, long = "topic", value_name = "NAME")]
     topics: Vec<String>,
 
     /// Only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "N")]
     partitions: Vec<i32>,
+
+    /// Make it a share group, if it does not exist yet
+    #[arg(long)]
+    share: bool,
 
     /// Carry the plan out
     #[arg(long)]
@@ -45,9 +50,10 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
-    let commits = session.admin.list_group_offsets(&args.group).await?;
+    let share = is_share_group(session, args).await?;
+    let current = current_offsets(session, &args.group, share).await?;
     let mut partitions: Vec<TopicPartition> = match args.topics.as_slice() {
-        [] => commits.keys().cloned().collect(),
+        [] => current.keys().cloned().collect(),
         names => (session.admin.describe_topics(names).await.all()?.iter())
             .flat_map(|t| {
                 t.partitions().iter().map(|p| TopicPartition::new(t.name(), p.partition()))
@@ -65,7 +71,10 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     let mut plan = plan(session, &partitions, args.to).await?;
     ensure!(!session.failed, "the plan is incomplete, so nothing was changed");
     if args.execute {
-        let outcomes = session.admin.alter_group_offsets(&args.group, plan.clone()).await;
+        let outcomes = match share {
+            true => session.admin.alter_share_group_offsets(&args.group, plan.clone()).await,
+            false => session.admin.alter_group_offsets(&args.group, plan.clone()).await,
+        };
         let changed: BTreeMap<_, _> = session.successes(outcomes).into_iter().collect();
         plan.retain(|partition, _| changed.contains_key(partition));
     }
@@ -74,7 +83,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         json!({
             "topic": partition.topic(),
             "partition": partition.partition(),
-            "from": commits.get(partition).map(|commit| commit.offset()),
+            "from": current.get(partition).copied().flatten(),
             "to": offset,
             "executed": args.execute,
         })
@@ -86,6 +95,43 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         crate::report("nothing was changed; add --execute to carry this out");
     }
     Ok(())
+}
+
+/// Whether the group is one, or is to become one.
+async fn is_share_group(session: &Session, args: &Args) -> Result<bool> {
+    let id = &args.group;
+    if let Some(group) = find_share_group(session, id).await? {
+        let members = group.members().len();
+        if members > 0 {
+            let problem = format!(
+                "share group {id:?} has members ({members}), and must have none to be reset; \
+                 stop them first"
+            );
+            ensure!(!args.execute, problem);
+            crate::report(problem);
+        }
+        return Ok(true);
+    }
+    if args.share && session.admin.describe_groups([id]).await.all().is_ok() {
+        bail!("{id:?} exists and is not a share group; leave out --share, or delete it first");
+    }
+    Ok(args.share)
+}
+
+/// A share group can know a partition and have no start offset in it yet.
+async fn current_offsets(
+    session: &mut Session,
+    group: &str,
+    share: bool,
+) -> Result<BTreeMap<TopicPartition, Option<i64>>> {
+    if share {
+        let offsets = session.admin.list_share_group_offsets(group).await?;
+        let offsets = session.successes(offsets).into_iter();
+        Ok(offsets.map(|(partition, offset)| (partition, offset.start_offset())).collect())
+    } else {
+        let commits = session.admin.list_group_offsets(group).await?.into_iter();
+        Ok(commits.map(|(partition, commit)| (partition, Some(commit.offset()))).collect())
+    }
 }
 
 /// An offset outside the log goes to its nearer end, or the group would reset by its own policy.
