@@ -4,14 +4,18 @@ use integration::{Kafka, Message, eventually, java, milena_command, output_of, u
 use serde_json::{Value, json};
 
 /// The one object that the command prints, or else its standard error.
-async fn milena(kafka: &Kafka, words: &str) -> Result<Value, String> {
+pub(crate) async fn milena(kafka: &Kafka, words: &str) -> Result<Value, String> {
+    Ok(serde_json::from_str(&milena_text(kafka, &format!("{words} --json")).await?).unwrap())
+}
+
+pub(crate) async fn milena_text(kafka: &Kafka, words: &str) -> Result<String, String> {
     let mut command = milena_command();
-    command.args(words.split_whitespace()).arg("--json").env("KAFKA_BROKERS", kafka.bootstrap());
+    command.args(words.split_whitespace()).env("KAFKA_BROKERS", kafka.bootstrap());
     let output = output_of(&mut command).await;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into_owned());
     }
-    Ok(serde_json::from_slice(&output.stdout).unwrap())
+    Ok(String::from_utf8(output.stdout).unwrap())
 }
 
 #[tokio::test]

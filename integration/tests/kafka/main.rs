@@ -26,4 +26,5 @@ mod rollout;
 mod roster;
 mod routing;
 mod security;
+mod share_admin;
 mod transactions;
