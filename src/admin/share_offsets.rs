@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::dispatch::{Call, ItemResults, Route, missing_from_response, without_input};
 use super::group_offsets::HAS_MEMBERS;
 use super::{Admin, Outcomes};
-use crate::error::{Error, ErrorCode, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic};
 use crate::wire::{DescribeShareGroupOffsetsRequest, str_bytes, topic_name};
 
@@ -55,7 +55,8 @@ impl Admin {
     }
 
     /// Sets a share group's start offsets, and forgets what it has acknowledged in those
-    /// partitions. The group must have no members. If it does not exist, it is created.
+    /// partitions. The group must have no members. If it does not exist, it is created. Brokers
+    /// do not check that an offset lies within the log.
     pub async fn alter_share_group_offsets(
         &self,
         group: &str,
@@ -126,6 +127,15 @@ async fn alter(
     group: GroupId,
     offsets: Vec<(TopicPartition, i64)>,
 ) -> ItemResults<TopicPartition, ()> {
+    // Kafka stores a negative offset, and after a negative partition it cannot delete the group.
+    let (negative, offsets): (Vec<_>, Vec<_>) =
+        offsets.into_iter().partition(|(p, offset)| p.partition() < 0 || *offset < 0);
+    let refusal = Error::new(ErrorKind::InvalidInput, "a partition or offset cannot be negative");
+    let mut answers = Vec::from_iter(negative.into_iter().map(|(p, _)| (p, Err(refusal.clone()))));
+    if offsets.is_empty() {
+        return Ok(answers);
+    }
+
     let partitions = offsets.iter().map(|(partition, offset)| {
         let entry = AlterShareGroupOffsetsRequestPartition::default().with_start_offset(*offset);
         (partition, entry.with_partition_index(partition.partition()))
@@ -140,7 +150,6 @@ async fn alter(
     let response = call.change(&request).await?;
     check_change(response.error_code, response.error_message.as_deref())?;
 
-    let mut answers = Vec::new();
     for topic in response.responses {
         let name: Arc<str> = topic.topic_name.as_str().into();
         answers.extend(topic.partitions.iter().map(|result| {

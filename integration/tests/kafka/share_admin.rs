@@ -2,7 +2,7 @@
 
 use integration::{Kafka, Message, eventually, java, native, unique};
 use milena::admin::Admin;
-use milena::{ErrorCode, TopicPartition};
+use milena::{ErrorCode, ErrorKind, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::command_admin::{milena, milena_text};
@@ -45,6 +45,11 @@ async fn a_share_group_is_described_and_its_offsets_are_set_and_deleted() {
     let (admin, group) = (kafka.client().admin(), unique("sharing"));
     let topic = five_records(&kafka).await;
     let (first, absent) = (TopicPartition::new(&*topic, 0), TopicPartition::new(&*topic, 9));
+    for (partition, offset) in [(-1, 0), (0, -1)] {
+        let refused =
+            admin.alter_share_group_offsets(&group, [((&*topic, partition), offset)]).await;
+        assert_eq!(refused.all().unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
     let error = admin.describe_share_groups([&group]).await.all().unwrap_err();
     assert_eq!(error.code(), Some(ErrorCode::GROUP_ID_NOT_FOUND));
     assert_eq!(start_and_lag(&admin, &group).await, []);

@@ -53,7 +53,7 @@ async fn partitions(session: &mut Session, group: &ShareGroupDescription) -> Res
             "partition": partition.partition(),
             "start": offset.and_then(|offset| offset.start_offset()),
             "end": ends.get(partition),
-            // Records after the start may be done already, so the distance to the end is not the lag.
+            // Records after the start may be done already, so this is not end minus start.
             "lag": offset.and_then(|offset| offset.lag()),
             "members": members,
         })
