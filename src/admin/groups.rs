@@ -62,7 +62,7 @@ description! {
         client_id: String => &str,
         /// Where it connects from.
         host: String => &str,
-        /// The partitions that it is assigned, in order. Empty if it is no consumer, or if its group's
+        /// Its assigned partitions, in order. Empty if it is no consumer, or if its group's
         /// leader wrote an assignment that cannot be read.
         assignment: Vec<TopicPartition> => &[TopicPartition],
         /// Under the classic protocol, what it sent when it joined.
