@@ -49,6 +49,7 @@ struct Scope {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
     Error(Code),
+    AcknowledgeError(Code),
     Loss(Loss),
 }
 
@@ -156,8 +157,16 @@ impl Fault {
         self
     }
 
+    /// Refuses the acknowledgements of the chosen partitions with this error code. It strikes only
+    /// a ShareFetch or ShareAcknowledge that has some, and a ShareFetch still fetches.
+    pub fn acknowledge_error(mut self, code: i16) -> Self {
+        self.outcome = Code::try_from_code(code).map(Outcome::AcknowledgeError);
+        self
+    }
+
     /// Leaves the chosen partitions out of the answer. This is for Produce, Fetch, ListOffsets,
-    /// OffsetForLeaderEpoch, OffsetCommit, TxnOffsetCommit and OffsetFetch.
+    /// OffsetForLeaderEpoch, OffsetCommit, TxnOffsetCommit, OffsetFetch, ShareFetch and
+    /// ShareAcknowledge.
     pub fn omit(mut self) -> Self {
         self.outcome = Some(Outcome::Error(OMITTED));
         self
@@ -177,7 +186,10 @@ impl Fault {
 
     fn chooses(&self, request: &Request) -> bool {
         let mut partitions = request.partitions.iter();
+        let mut acknowledged = request.acknowledged.iter();
         self.api.is_none_or(|api| api == request.api)
+            && (!matches!(self.outcome, Some(Outcome::AcknowledgeError(_)))
+                || acknowledged.any(|(topic, index)| self.scope.covers(topic, *index)))
             && self.broker.is_none_or(|broker| broker == request.broker)
             && self.client_id.as_ref().is_none_or(|id| *id == request.client_id)
             && (self.scope.topic.is_none()
@@ -192,8 +204,8 @@ impl Fault {
     fn excludes(&self, later: &Self) -> bool {
         match (self.outcome, later.outcome) {
             (None, _) | (_, None) => false,
-            (Some(Outcome::Error(_)), Some(Outcome::Error(_))) => self.scope.overlaps(&later.scope),
-            _ => true,
+            (Some(Outcome::Loss(_)), _) | (_, Some(Outcome::Loss(_))) => true,
+            _ => self.scope.overlaps(&later.scope),
         }
     }
 }
@@ -334,6 +346,21 @@ impl Strikes {
             }
         }
         Ok(())
+    }
+
+    /// The injected error for one partition's acknowledgements.
+    pub(crate) fn check_acknowledgement(
+        &self,
+        phase: Phase,
+        topic: &str,
+        partition: i32,
+    ) -> Result<(), Code> {
+        self.during(phase).try_for_each(|(_, fault)| match fault.outcome {
+            Some(Outcome::AcknowledgeError(code)) if fault.scope.covers(topic, partition) => {
+                Err(code)
+            }
+            _ => Ok(()),
+        })
     }
 
     /// The injected error for the request as a whole, whenever it strikes.

@@ -38,6 +38,7 @@ mod registry;
 mod request;
 mod session;
 mod shape;
+mod share;
 mod state;
 mod transaction;
 
@@ -50,6 +51,7 @@ pub use log::{Batch, Record};
 #[cfg(feature = "registry")]
 pub use registry::MockRegistry;
 pub use request::Request;
+pub use share::{ShareRecord, ShareRecordState};
 
 /// An error code of the protocol.
 type Code = kafka_protocol::ResponseError;

@@ -20,6 +20,7 @@ pub struct Request {
     pub(crate) client_id: String,
     pub(crate) time: Instant,
     pub(crate) partitions: Vec<TopicPartition>,
+    pub(crate) acknowledged: Vec<TopicPartition>,
     pub(crate) body: Bytes,
 }
 
@@ -55,8 +56,8 @@ impl Request {
     }
 
     /// The topics and partitions that it names, for the APIs that write, read or commit. For an
-    /// incremental fetch, these are all the partitions of its session. For Metadata, they are the
-    /// topics, each with partition -1.
+    /// incremental fetch or a ShareFetch, these are all the partitions of its session. For Metadata
+    /// and DeleteShareGroupOffsets, they are the topics, each with partition -1.
     pub fn partitions(&self) -> &[(String, i32)] {
         &self.partitions
     }
@@ -67,7 +68,8 @@ impl Request {
     }
 
     fn weight(&self) -> usize {
-        let names: usize = self.partitions.iter().map(|(topic, _)| topic.len() + 48).sum();
+        let partitions = self.partitions.iter().chain(&self.acknowledged);
+        let names: usize = partitions.map(|(topic, _)| topic.len() + 48).sum();
         size_of::<Self>() + 2 * self.client_id.len() + self.body.len() + names
     }
 }

@@ -15,6 +15,7 @@ use crate::layout::{Layout, Placement, Topic, TopicSpec};
 use crate::log::Log;
 use crate::request::RequestLog;
 use crate::session::Sessions;
+use crate::share::{GroupConfig, ShareSessions};
 use crate::transaction::Transactor;
 use crate::{Api, Code};
 
@@ -28,7 +29,7 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     /// Fires after any change.
     pub(crate) changed: Notify,
-    /// Fires after a change to logs or leaders, which is all that waiting fetches care about.
+    /// Fires after a change to logs, leaders or record locks, which waiting fetches care about.
     pub(crate) logs_changed: Notify,
 }
 
@@ -53,7 +54,7 @@ impl Shared {
         }
     }
 
-    /// Expires members and transactions. Never returns.
+    /// Expires members, record locks and transactions. Never returns.
     pub(crate) async fn run_timers(&self) {
         loop {
             let changed = self.changed.notified();
@@ -134,6 +135,7 @@ pub(crate) struct Node {
     pub(crate) version_caps: BTreeMap<Api, i16>,
     pub(crate) frozen_layout: Option<Layout>,
     pub(crate) sessions: Sessions,
+    pub(crate) share_sessions: ShareSessions,
     /// The open connections by id. Dropping a sender closes its connection.
     pub(crate) connections: BTreeMap<u64, tokio::sync::oneshot::Sender<()>>,
 }
@@ -181,12 +183,15 @@ pub(crate) struct State {
     pub(crate) layout: Layout,
     pub(crate) nodes: BTreeMap<i32, Node>,
     pub(crate) groups: BTreeMap<String, GroupEntry>,
+    /// A config does not need its group to exist.
+    pub(crate) group_configs: BTreeMap<String, GroupConfig>,
     pub(crate) transactors: BTreeMap<String, Transactor>,
     pub(crate) faults: Faults,
     pub(crate) requests: RequestLog,
     pub(crate) ids: Ids,
-    logs: BTreeMap<String, Vec<Log>>,
-    logs_changed: bool,
+    pub(crate) logs: BTreeMap<String, Vec<Log>>,
+    /// Set to wake the fetches that wait.
+    pub(crate) logs_changed: bool,
     coordinators: BTreeMap<(Coordinated, String), i32>,
     started: Instant,
 }
@@ -199,6 +204,7 @@ impl State {
             layout: Layout::default(),
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
+            group_configs: BTreeMap::new(),
             transactors: BTreeMap::new(),
             faults: Faults::default(),
             requests: RequestLog::default(),
@@ -267,6 +273,10 @@ impl State {
     }
 
     pub(crate) fn delete_topic(&mut self, name: &str) -> Result<(), Code> {
+        let id = self.layout.topic(name)?.id;
+        for group in self.groups.values_mut().filter_map(GroupEntry::share_mut) {
+            group.partitions.retain(|key, _| key.0 != id);
+        }
         self.layout.remove_topic(name)?;
         self.logs.remove(name);
         self.logs_changed = true;
@@ -289,6 +299,7 @@ impl State {
         placement.epoch += 1;
         let epoch = placement.epoch;
         self.log_mut(topic, partition)?.begin_epoch(epoch);
+        self.unload_share_partitions((self.layout.topic(topic)?.id, partition));
         Ok(())
     }
 
@@ -303,6 +314,7 @@ impl State {
         if !running {
             node.connections.clear();
             node.sessions.clear();
+            node.share_sessions = ShareSessions::default();
         }
         let layout = &self.layout;
         let mut elections = Vec::new();
@@ -369,6 +381,7 @@ impl State {
 
     fn expire(&mut self, now: Instant) {
         self.groups.values_mut().for_each(|group| group.membership.expire(now));
+        self.expire_locks(now);
         self.expire_transactions(now);
     }
 }

@@ -53,8 +53,10 @@ impl Handler for ApiVersionsRequest {
             Err(code) => return Versions(response.with_error_code(code.code())),
             Ok(()) => {}
         }
+        let shares = entry(&state, cx.broker, Api::ShareFetch).is_some();
         let features = [
             ("group.version", i16::from(state.settings.consumer_protocol), 1),
+            ("share.version", i16::from(shares), 1),
             ("transaction.version", state.settings.transaction_version, 2),
         ];
         let supported = features.iter().map(|&(name, _, max)| {

@@ -167,7 +167,7 @@ fn describe_assignment(layout: &Layout, partitions: &Partitions) -> describe::As
     describe::Assignment::default().with_topic_partitions(topics.collect())
 }
 
-fn by_topic(partitions: &Partitions) -> Vec<(Uuid, Vec<i32>)> {
+pub(super) fn by_topic(partitions: &Partitions) -> Vec<(Uuid, Vec<i32>)> {
     let partitions = Vec::from_iter(partitions);
     let topics = partitions.chunk_by(|a, b| a.0 == b.0);
     topics.map(|topic| (topic[0].0, topic.iter().map(|it| it.1).collect())).collect()

@@ -12,7 +12,7 @@ use crate::state::{State, millis};
 use crate::{Code, TopicPartition};
 
 /// The broker's `fetch.max.bytes`.
-const MAX_BYTES: i32 = 55 << 20;
+pub(super) const MAX_BYTES: i32 = 55 << 20;
 
 impl Handler for FetchRequest {
     type Response = Fetched;

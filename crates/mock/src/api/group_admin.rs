@@ -32,7 +32,7 @@ impl Handler for ListGroupsRequest {
         let own = |id: &str| state.find_coordinator(Coordinated::Group, id) == Some(cx.broker);
         let groups = state.groups.iter().filter(|(id, _)| own(id)).filter_map(|(id, entry)| {
             let view = entry.membership.view(&state.layout);
-            let kind = if view.is_classic { "classic" } else { "consumer" };
+            let kind = entry.membership.kind();
             let listed = ListedGroup::default()
                 .with_group_id(text(id))
                 .with_protocol_type(text(&view.protocol_type))

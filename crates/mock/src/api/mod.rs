@@ -2,7 +2,9 @@
 
 mod api_versions;
 mod classic_group;
+mod configs;
 mod consumer_group;
+mod describe_share_offsets;
 mod fetch;
 mod fetch_response;
 mod find_coordinator;
@@ -14,6 +16,11 @@ mod offset_commit;
 mod offset_commit_by_id;
 mod offset_fetch;
 mod produce;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group;
+mod share_offsets;
+mod share_v2;
 mod table;
 mod topic_admin;
 mod transaction;
@@ -65,6 +72,11 @@ trait Handler {
         Vec::new()
     }
 
+    /// The partitions for which it acknowledges a share group's records, for faults.
+    fn acknowledged(&self, _state: &State) -> Vec<TopicPartition> {
+        Vec::new()
+    }
+
     async fn handle(&self, cx: &Context<'_>) -> Self::Response;
 
     /// Whether the client is sent this response, or nothing.
@@ -87,12 +99,15 @@ impl<R: Encodable + HeaderVersion> Response for R {
     }
 }
 
-/// What a handler knows besides the request's body.
+/// What a handler knows besides the decoded request.
 struct Context<'a> {
     shared: &'a Shared,
     broker: i32,
+    connection: u64,
     version: i16,
     client_id: &'a str,
+    /// For the fields that `kafka-protocol` lacks.
+    body: &'a Bytes,
     strikes: &'a Strikes,
 }
 
@@ -187,12 +202,15 @@ async fn respond<R: Handler>(shared: &Shared, peer: Peer, api: Api, decoded: Dec
     let Decoded { header, body, bytes } = decoded;
     let version = header.request_api_version;
     let client_id = header.client_id.as_deref().unwrap_or_default();
-    let mut entry = request(peer, api, version, client_id, bytes);
+    let mut entry = request(peer, api, version, client_id, bytes.clone());
     entry.partitions = body.partitions(&shared.lock(), peer.broker);
+    entry.acknowledged = body.acknowledged(&shared.lock());
     let strikes = receive(shared, entry);
 
     strikes.pass(Phase::BeforeApplying, shared).await.map_err(Unanswered::Lost)?;
-    let cx = Context { shared, broker: peer.broker, version, client_id, strikes: &strikes };
+    let Peer { broker, connection } = peer;
+    let cx =
+        Context { shared, broker, connection, version, client_id, body: &bytes, strikes: &strikes };
     let response = body.handle(&cx).await;
     strikes.pass(Phase::AfterApplying, shared).await.map_err(Unanswered::Lost)?;
 
@@ -207,7 +225,8 @@ async fn respond<R: Handler>(shared: &Shared, peer: Peer, api: Api, decoded: Dec
 fn request(peer: Peer, api: Api, version: i16, client_id: &str, body: Bytes) -> Request {
     let Peer { broker, connection } = peer;
     let (client_id, time) = (client_id.to_owned(), Instant::now());
-    Request { api, version, broker, connection, client_id, time, partitions: Vec::new(), body }
+    let (partitions, acknowledged) = Default::default();
+    Request { api, version, broker, connection, client_id, time, partitions, acknowledged, body }
 }
 
 fn receive(shared: &Shared, request: Request) -> Strikes {

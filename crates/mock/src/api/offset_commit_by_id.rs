@@ -34,7 +34,7 @@ fn array<T>(body: &mut Bytes, element: impl Fn(&mut Bytes) -> Option<T>) -> Opti
 }
 
 /// The inner `None` is a null string.
-fn string(body: &mut Bytes) -> Option<Option<StrBytes>> {
+pub(super) fn string(body: &mut Bytes) -> Option<Option<StrBytes>> {
     let Some(length) = varint(body)?.checked_sub(1) else { return Some(None) };
     StrBytes::from_utf8(take(body, length)?).ok().map(Some)
 }

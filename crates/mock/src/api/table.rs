@@ -83,10 +83,19 @@ apis! {
     AddOffsetsToTxn = 25, AddOffsetsToTxnRequest, 0..=4, 1;
     EndTxn = 26, EndTxnRequest, 0..=5, 1;
     TxnOffsetCommit = 28, TxnOffsetCommitRequest, 0..=5, 2;
+    DescribeConfigs = 32, DescribeConfigsRequest, 1..=4, 2;
     CreatePartitions = 37, CreatePartitionsRequest, 0..=3, 1;
     DeleteGroups = 42, DeleteGroupsRequest, 0..=2, 1;
+    IncrementalAlterConfigs = 44, IncrementalAlterConfigsRequest, 0..=1, -1;
     OffsetDelete = 47, OffsetDeleteRequest, 0..=0, -1;
     DescribeCluster = 60, DescribeClusterRequest, 0..=2, -1;
     ConsumerGroupHeartbeat = 68, ConsumerGroupHeartbeatRequest, 0..=1, -1;
     ConsumerGroupDescribe = 69, ConsumerGroupDescribeRequest, 0..=1, -1;
+    ShareGroupHeartbeat = 76, ShareGroupHeartbeatRequest, 1..=1, -1;
+    ShareGroupDescribe = 77, ShareGroupDescribeRequest, 1..=1, -1;
+    ShareFetch = 78, ShareFetchRequest, 1..=2, -1;
+    ShareAcknowledge = 79, ShareAcknowledgeRequest, 1..=2, -1;
+    DescribeShareGroupOffsets = 90, DescribeShareGroupOffsetsRequest, 0..=1, -1;
+    AlterShareGroupOffsets = 91, AlterShareGroupOffsetsRequest, 0..=0, -1;
+    DeleteShareGroupOffsets = 92, DeleteShareGroupOffsetsRequest, 0..=0, -1;
 }

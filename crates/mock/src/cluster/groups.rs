@@ -5,13 +5,13 @@ use std::io;
 use tokio::time::Instant;
 
 use super::brokers::check_running;
-use super::{MockCluster, not_found, topics};
+use super::{MockCluster, invalid, not_found, topics};
 use crate::state::Coordinated;
-use crate::{Committed, Group};
+use crate::{Committed, Group, ShareRecord};
 
 /// Groups and transactions.
 impl MockCluster {
-    /// A group as it is now, if anyone has joined it or committed to it.
+    /// A group of any type as it is now, if anyone has joined it or committed to it.
     pub fn group(&self, group: &str) -> Option<Group> {
         let state = self.state();
         state.groups.get(group).map(|entry| entry.membership.view(&state.layout))
@@ -38,6 +38,31 @@ impl MockCluster {
         let entry = state.groups.entry(group.to_owned()).or_default();
         entry.offsets.commit((topic.to_owned(), partition), committed);
         Ok(())
+    }
+
+    /// Sets one of a group's `share.*` configs, such as `share.auto.offset.reset`. The group need
+    /// not exist yet. An unknown name or an invalid value is [`io::ErrorKind::InvalidInput`].
+    pub fn set_group_config(&self, group: &str, name: &str, value: &str) -> io::Result<()> {
+        let mut state = self.state();
+        let set = state.group_configs.entry(group.to_owned()).or_default().set(name, Some(value));
+        set.map_err(|_| {
+            invalid(format!("{name}={value} is not a group config that the mock takes"))
+        })
+    }
+
+    /// What has become of each offset that a share group has reached in a partition, in order.
+    /// Altering or deleting the group's offsets empties this.
+    pub fn share_records(
+        &self,
+        group: &str,
+        topic: &str,
+        partition: i32,
+    ) -> io::Result<Vec<ShareRecord>> {
+        let state = self.state();
+        let id = state.log(topic, partition).and(state.layout.topic(topic).map(|it| it.id));
+        let id = (id.map_err(|_| topics::no(topic, partition))?, partition);
+        let found = state.share_group(group).ok().and_then(|group| group.partitions.get(&id));
+        Ok(found.map(|it| it.records()).unwrap_or_default())
     }
 
     /// The broker that coordinates a group, unless none runs.

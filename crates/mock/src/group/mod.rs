@@ -1,4 +1,4 @@
-//! The group coordinator: committed offsets, and members under either protocol.
+//! The group coordinator: committed offsets, and the members of each type of group.
 
 mod assignor;
 mod classic;
@@ -17,6 +17,7 @@ pub use view::{Committed, Group, GroupState, Member};
 
 use crate::Code;
 use crate::layout::Layout;
+use crate::share::ShareGroup;
 use crate::state::{Coordinated, Settings, State};
 
 /// Who a request says it is from.
@@ -34,10 +35,20 @@ pub(crate) struct GroupEntry {
     pub(crate) offsets: Offsets,
 }
 
+impl GroupEntry {
+    pub(crate) fn share_mut(&mut self) -> Option<&mut ShareGroup> {
+        match &mut self.membership {
+            Membership::Share(group) => Some(group),
+            _ => None,
+        }
+    }
+}
+
 /// A group changes protocol only while it is empty, as on a broker with migration turned off.
 pub(crate) enum Membership {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Share(ShareGroup),
 }
 
 impl Default for Membership {
@@ -60,6 +71,16 @@ impl Membership {
         match self {
             Self::Classic(group) => group.is_empty(),
             Self::Consumer(group) => group.is_empty(),
+            Self::Share(group) => group.members.is_empty(),
+        }
+    }
+
+    /// The group's type, as ListGroups gives it.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Classic(_) => "classic",
+            Self::Consumer(_) => "consumer",
+            Self::Share(_) => "share",
         }
     }
 
@@ -84,6 +105,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.view(),
             Self::Consumer(group) => group.view(layout),
+            Self::Share(group) => group.view(layout),
         }
     }
 
@@ -91,6 +113,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.is_subscribed_to(topic),
             Self::Consumer(group) => Ok(group.is_subscribed_to(topic)),
+            Self::Share(_) => Err(Code::GroupIdNotFound),
         }
     }
 
@@ -98,6 +121,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.leave(member_id, None, now),
             Self::Consumer(group) => group.remove(member_id),
+            Self::Share(group) => group.remove(member_id),
         }
     }
 
@@ -107,10 +131,9 @@ impl Membership {
         version: i16,
         now: Instant,
     ) -> Result<(), Code> {
-        if claim.generation < 0 && self.is_empty() {
-            return Ok(());
-        }
         match self {
+            Self::Share(_) => Err(Code::GroupIdNotFound),
+            _ if claim.generation < 0 && self.is_empty() => Ok(()),
             Self::Classic(group) => group.check_commit(claim, now),
             Self::Consumer(group) => match group.check_epoch(claim.member_id, claim.generation) {
                 Ok(()) | Err(Code::StaleMemberEpoch) if version < 9 => {
@@ -125,6 +148,7 @@ impl Membership {
     pub(crate) fn check_transactional_commit(&self, claim: Claim<'_>) -> Result<(), Code> {
         let anonymous = claim.member_id.is_empty() && claim.instance_id.is_none();
         match self {
+            Self::Share(_) => Err(Code::GroupIdNotFound),
             _ if claim.generation < 0 && (anonymous || self.is_empty()) => Ok(()),
             Self::Classic(group) => group.check_generation(claim),
             Self::Consumer(group) => match group.check_epoch(claim.member_id, claim.generation) {
@@ -147,6 +171,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.coordinator_moved(now),
             Self::Consumer(group) => group.coordinator_moved(now),
+            Self::Share(group) => group.coordinator_moved(now),
         }
     }
 
@@ -154,6 +179,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.next_deadline(),
             Self::Consumer(group) => group.next_deadline(),
+            Self::Share(group) => group.next_deadline(),
         }
     }
 
@@ -161,6 +187,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.expire(now),
             Self::Consumer(group) => group.expire(now),
+            Self::Share(group) => group.expire_members(now),
         }
     }
 }

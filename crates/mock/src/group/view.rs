@@ -22,7 +22,7 @@ impl Group {
         self.state
     }
 
-    /// Its generation, or its group epoch under the consumer protocol.
+    /// Its generation, or its group epoch under the consumer protocol and in a share group.
     pub fn generation(&self) -> i32 {
         self.generation
     }
@@ -32,7 +32,7 @@ impl Group {
         &self.protocol
     }
 
-    /// Whether it uses the classic protocol, and not the consumer protocol of KIP-848.
+    /// Whether it uses the classic protocol, and not that of KIP-848 or of share groups.
     pub fn is_classic(&self) -> bool {
         self.is_classic
     }

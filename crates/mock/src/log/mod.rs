@@ -69,6 +69,11 @@ impl Log {
         self.batches.iter()
     }
 
+    /// The batch that holds this offset, and those after it.
+    pub(crate) fn batches_from(&self, offset: i64) -> impl Iterator<Item = &Batch> {
+        self.batches.range(self.batches.partition_point(|batch| batch.next_offset <= offset)..)
+    }
+
     /// Appends a well-formed batch and gives its first offset.
     pub(crate) fn append(&mut self, batch: Batch) -> i64 {
         let mut batch = self.place(batch);
@@ -85,8 +90,7 @@ impl Log {
     /// A first batch over the limit comes whole if `oversized` allows it, or else not at all.
     pub(crate) fn read(&self, offset: i64, until: i64, limit: usize, oversized: bool) -> Slice {
         let mut slice = Slice { next_offset: offset, ..Slice::default() };
-        let first = self.batches.partition_point(|batch| batch.next_offset <= offset);
-        for batch in self.batches.range(first..).take_while(|batch| batch.base_offset < until) {
+        for batch in self.batches_from(offset).take_while(|batch| batch.base_offset < until) {
             let room = limit.saturating_sub(slice.bytes);
             let size = match (batch.bytes.len(), slice.chunks.is_empty()) {
                 (size, _) if size <= room => size,
@@ -118,14 +122,17 @@ impl Log {
 
     /// The data batches that a reader at this isolation level is given.
     pub(crate) fn visible(&self, read_committed: bool) -> Vec<Batch> {
-        let aborted = |batch: &Batch| {
-            let mut overlapping = self.producers.aborted(batch.base_offset, batch.next_offset);
-            batch.is_transactional()
-                && overlapping.any(|aborted| aborted.producer_id == batch.producer_id())
-        };
         let end = self.visible_end(read_committed);
         let data = self.batches().filter(|batch| !batch.is_control() && batch.base_offset < end);
-        data.filter(|batch| !(read_committed && aborted(batch))).cloned().collect()
+        data.filter(|batch| !(read_committed && self.is_aborted(batch))).cloned().collect()
+    }
+
+    /// Whether a batch holds the records of an aborted transaction.
+    pub(crate) fn is_aborted(&self, batch: &Batch) -> bool {
+        let mut overlapping = self.producers.aborted(batch.base_offset, batch.next_offset);
+        batch.is_transactional()
+            && !batch.is_control()
+            && overlapping.any(|aborted| aborted.producer_id == batch.producer_id())
     }
 
     pub(crate) fn begin_epoch(&mut self, epoch: i32) {

@@ -65,9 +65,11 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let Some(node) = self.shared.lock().nodes.get_mut(&self.peer.broker) {
+        let mut state = self.shared.lock();
+        if let Some(node) = state.nodes.get_mut(&self.peer.broker) {
             node.connections.remove(&self.peer.connection);
         }
+        state.close_share_sessions_of(self.peer.broker, self.peer.connection);
     }
 }
 

@@ -6,6 +6,8 @@
 #[rustfmt::skip]
 mod table;
 
+use crate::Api;
+
 /// Caps what a request can expand to: a few bytes on the wire can be a hundred once decoded.
 const MAX_ELEMENTS: usize = 1 << 20;
 
@@ -30,7 +32,23 @@ pub(crate) fn is_sound(frame: &[u8], key: i16, version: i16) -> bool {
     // The client id never has the compact encoding.
     let header = walk.skip(8).and_then(|()| walk.value(&Kind::Str));
     walk.flexible = version >= first_flexible;
-    header.and_then(|()| walk.fields(&[])).and_then(|()| walk.fields(fields)).is_some()
+    let (place, added_bytes) = added(key, version);
+    let (before, after) = fields.split_at(place);
+    header
+        .and_then(|()| walk.fields(&[]))
+        .and_then(|()| before.iter().try_for_each(|field| walk.value(&field.3)))
+        .and_then(|()| walk.skip(added_bytes))
+        .and_then(|()| walk.fields(after))
+        .is_some()
+}
+
+/// For a version that is newer than the table: after how many fields it adds how many bytes.
+fn added(key: i16, version: i16) -> (usize, usize) {
+    match Api::from_key(key) {
+        Some(Api::ShareFetch) if version >= 2 => (8, 2),
+        Some(Api::ShareAcknowledge) if version >= 2 => (3, 1),
+        _ => (0, 0),
+    }
 }
 
 struct Walk<'a> {

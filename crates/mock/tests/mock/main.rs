@@ -4,6 +4,7 @@ mod controls;
 mod dialogues;
 mod faults;
 mod robustness;
+mod shares;
 mod timeouts;
 
 use std::time::Duration;

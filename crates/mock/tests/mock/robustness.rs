@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::dialogues::peer::encode;
 use crate::dialogues::requests::*;
+use crate::dialogues::share_member::*;
 use crate::{cluster, connect, dial, topic};
 
 #[tokio::test(start_paused = true)]
@@ -52,7 +53,19 @@ async fn no_damaged_byte_makes_a_broker_panic() {
             encode(&consumer_beat("g", &topic, ("a", 0), &[]), pick(0, 1)),
         ]);
     }
-    for sample in samples {
+    // Every cluster gives its first topic the same id.
+    let topic = crate::shares::join(&cluster(1)).await;
+    let mut member = ShareMember::new(connect(&cluster(1), 1), "g", &topic, "a");
+    let opening = member.request(9, &[]);
+    member.epoch = 1;
+    let first_share_sample = samples.len();
+    samples.extend([
+        encode(&share_beat("g", &topic, "a", 0), 1),
+        encode(&set_configs("g", &[("share.auto.offset.reset", "by_duration:PT1H")]), 1),
+        member.fetch_frame(&member.request(9, &[(0, 0, RELEASE)]))[..].into(),
+        member.acknowledge_frame(&[(0, 0, RELEASE)])[..].into(),
+    ]);
+    for (index, sample) in samples.into_iter().enumerate() {
         let cluster = cluster(1);
         cluster.append("t", 0, ["a"]).unwrap();
         for (place, byte) in (0..sample.len()).flat_map(|at| [0, 1, 0x7f, 0xff].map(|it| (at, it)))
@@ -60,6 +73,11 @@ async fn no_damaged_byte_makes_a_broker_panic() {
             let mut frame = sample.to_vec();
             frame[place] = byte;
             let mut peer = connect(&cluster, 1);
+            if index >= first_share_sample {
+                crate::shares::join(&cluster).await;
+                cluster.append("t", 0, ["a"]).unwrap();
+                peer.call(&opening, 1).await;
+            }
             peer.send_frame(&frame).await;
             crate::hangs(peer.receive_frame()).await;
         }

@@ -7,6 +7,9 @@ mod consumer_group;
 mod log;
 pub(crate) mod peer;
 pub(crate) mod requests;
+mod share_group;
+pub(crate) mod share_member;
+mod share_records;
 mod transaction;
 
 use std::any::Any;
