@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Parser;
 use tokio::runtime;
 use tokio::task::JoinSet;
@@ -45,6 +45,11 @@ pub trait Client {
     async fn stream(job: &Job, meter: Meter) -> Result<Report> {
         Self::receiver(job).await?.read_all(job, meter).await
     }
+
+    /// [`Scenario::ShareGroup`], for a client that has a [`ShareReceiver`](crate::ShareReceiver).
+    async fn share_group(_: &Job, _: Meter) -> Result<Report> {
+        bail!("this client has no share consumer")
+    }
 }
 
 /// A producer.
@@ -67,19 +72,29 @@ pub trait Receiver: Send + 'static {
     /// Reads the job's records, and stops the meter at the last.
     fn read_all(&mut self, job: &Job, mut meter: Meter) -> impl Future<Output = Result<Report>> {
         async move {
-            let mut tally = Tally::default();
-            while tally.records < job.records {
-                let each = |key: &[u8], value: &[u8]| {
-                    if tally.records == 0 {
-                        meter.first_record();
-                    }
-                    tally.add(key, value);
-                };
-                self.receive(each).await?;
-            }
+            let tally = read(self, job, &mut meter).await?;
             meter.stop(tally)
         }
     }
+}
+
+/// Reads the job's records, and tells the meter of the first.
+pub(crate) async fn read(
+    receiver: &mut (impl Receiver + ?Sized),
+    job: &Job,
+    meter: &mut Meter,
+) -> Result<Tally> {
+    let mut tally = Tally::default();
+    while tally.records < job.records {
+        let each = |key: &[u8], value: &[u8]| {
+            if tally.records == 0 {
+                meter.first_record();
+            }
+            tally.add(key, value);
+        };
+        receiver.receive(each).await?;
+    }
+    Ok(tally)
 }
 
 /// Does the job that the command line describes, and prints what it cost.
@@ -111,6 +126,7 @@ pub fn run<C: Client>(job: &Job) -> Result<()> {
             Scenario::Consume => C::consume(job, meter).await,
             Scenario::Shared => shared::<C>(job, corpus, meter).await,
             Scenario::Stream => C::stream(job, meter).await,
+            Scenario::ShareGroup => C::share_group(job, meter).await,
             Scenario::Awaited => latency::awaited::<C>(job, corpus, meter).await,
             Scenario::EndToEnd | Scenario::Rebalance => {
                 latency::paced::<C>(job, corpus, meter).await

@@ -24,6 +24,9 @@ pub enum Scenario {
     Shared,
     /// Read the records one by one from an asynchronous stream.
     Stream,
+    /// Read the records as the one member of a share group, accept them all, and see that confirmed.
+    /// The group must be set to start at the earliest offset.
+    ShareGroup,
     /// Send a record and await it, over and over.
     Awaited,
     /// Send a record every millisecond, and time its way to a consumer.

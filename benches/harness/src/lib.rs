@@ -10,9 +10,11 @@ mod data;
 mod job;
 mod latency;
 mod report;
+mod share;
 
 pub use allocator::set_counting;
 pub use client::{Client, Receiver, Sender, main, run};
 pub use data::{Corpus, Record, Tally, key};
 pub use job::{BUFFER_BYTES, Job, PARTITION_FETCH_BYTES, Scenario};
 pub use report::{Meter, Report, cpu_time};
+pub use share::{SHARE_FETCH_RECORDS, ShareReceiver};
