@@ -15,6 +15,7 @@ import (
 const (
 	bufferBytes         = 32 << 20
 	partitionFetchBytes = 1 << 20
+	shareFetchRecords   = 500
 )
 
 var ctx = context.Background()
@@ -55,6 +56,22 @@ func newConsumer() *kgo.Client {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxBytes(bufferBytes),
 		kgo.FetchMaxPartitionBytes(partitionFetchBytes),
+		kgo.FetchMaxWait(time.Duration(job.fetchWaitMs)*time.Millisecond),
+		kgo.WithPools(new(pools)),
+	)
+}
+
+// Its defaults are batch-optimized acquisition and CRC checks. Each poll accepts all that the last
+// one gave.
+func newShareConsumer() *kgo.Client {
+	return newClient(
+		kgo.ShareGroup(job.group),
+		kgo.ConsumeTopics(job.topic),
+		kgo.ShareMaxRecords(shareFetchRecords),
+		kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
+			check(results.Error())
+		}),
+		kgo.FetchMaxBytes(bufferBytes),
 		kgo.FetchMaxWait(time.Duration(job.fetchWaitMs)*time.Millisecond),
 		kgo.WithPools(new(pools)),
 	)

@@ -22,13 +22,14 @@ var job struct {
 var values [][]byte
 
 var scenarios = map[string]func() report{
-	"produce":    produce,
-	"consume":    consume,
-	"shared":     shared,
-	"awaited":    awaited,
-	"end-to-end": func() report { return paced(false) },
-	"rebalance":  func() report { return paced(true) },
-	"idle":       idle,
+	"produce":     produce,
+	"consume":     consume,
+	"share-group": shareGroup,
+	"shared":      shared,
+	"awaited":     awaited,
+	"end-to-end":  func() report { return paced(false) },
+	"rebalance":   func() report { return paced(true) },
+	"idle":        idle,
 }
 
 func main() {

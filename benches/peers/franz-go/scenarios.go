@@ -37,6 +37,20 @@ func produce() report {
 
 func consume() report {
 	meter, consumer := startMeter(), newConsumer()
+	read := readAll(consumer, &meter)
+	return meter.stop(read)
+}
+
+func shareGroup() report {
+	meter, consumer := startMeter(), newShareConsumer()
+	read := readAll(consumer, &meter)
+	consumer.MarkAcks(kgo.AckAccept)
+	check(consumer.FlushAcks(ctx))
+	return meter.stop(read)
+}
+
+// readAll reads the job's records, and tells the meter of the first.
+func readAll(consumer *kgo.Client, meter *meter) tally {
 	var read tally
 	for read.Records < job.records {
 		receive(consumer, func(r *kgo.Record) {
@@ -46,7 +60,7 @@ func consume() report {
 			read.add(r.Key, r.Value)
 		})
 	}
-	return meter.stop(read)
+	return read
 }
 
 func shared() report {

@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
@@ -17,6 +18,7 @@ import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 final class Job {
     private static final int BUFFER_BYTES = 32 << 20;
     private static final int PARTITION_FETCH_BYTES = 1 << 20;
+    private static final int SHARE_FETCH_RECORDS = 500;
 
     final String scenario;
     final String topic;
@@ -72,6 +74,21 @@ final class Job {
                 "max.poll.records", 5000));
         var deserializer = new ByteBufferDeserializer();
         var consumer = new KafkaConsumer<>(config, deserializer, deserializer);
+        consumer.subscribe(List.of(topic));
+        return consumer;
+    }
+
+    /** Each poll accepts all that the last one gave, with no call for each record. */
+    KafkaShareConsumer<ByteBuffer, ByteBuffer> shareConsumer() {
+        var config = config(Map.of(
+                "group.id", options.get("--group"),
+                "share.acknowledgement.mode", "implicit",
+                "share.acquire.mode", "batch_optimized",
+                "fetch.max.bytes", BUFFER_BYTES,
+                "fetch.max.wait.ms", options.get("--fetch-wait-ms"),
+                "max.poll.records", SHARE_FETCH_RECORDS));
+        var deserializer = new ByteBufferDeserializer();
+        var consumer = new KafkaShareConsumer<>(config, deserializer, deserializer);
         consumer.subscribe(List.of(topic));
         return consumer;
     }

@@ -1,10 +1,14 @@
+import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Function;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.producer.Callback;
 
 /** Each method runs the job and returns its report. */
@@ -27,6 +31,7 @@ final class Scenarios {
         return switch (job.scenario) {
             case "produce" -> produce(meter);
             case "consume" -> consume(meter);
+            case "share-group" -> shareGroup(meter);
             case "shared" -> shared(meter);
             case "awaited" -> awaited(meter);
             case "end-to-end" -> paced(meter, false);
@@ -49,17 +54,40 @@ final class Scenarios {
     }
 
     private String consume(Meter meter) throws Exception {
-        var tally = new Tally();
         try (var consumer = job.consumer()) {
-            while (tally.records < job.records) {
-                var records = consumer.poll(Duration.ofSeconds(1));
-                if (tally.records == 0) {
-                    meter.firstRecord();
-                }
-                records.forEach(record -> tally.add(record.key(), record.value()));
+            return meter.stop(readAll(consumer::poll, meter));
+        }
+    }
+
+    private String shareGroup(Meter meter) throws Exception {
+        // A commit does not tell of the acknowledgements that went with earlier fetches.
+        var refusal = new AtomicReference<Exception>();
+        try (var consumer = job.shareConsumer()) {
+            consumer.setAcknowledgementCommitCallback(
+                    (offsets, error) -> refusal.compareAndSet(null, error));
+            var tally = readAll(consumer::poll, meter);
+            for (var outcome : consumer.commitSync().values()) {
+                refusal.compareAndSet(null, outcome.orElse(null));
+            }
+            if (refusal.get() != null) {
+                throw refusal.get();
             }
             return meter.stop(tally);
         }
+    }
+
+    /** Reads the job's records, and tells the meter of the first. */
+    private Tally readAll(
+            Function<Duration, ConsumerRecords<ByteBuffer, ByteBuffer>> poll, Meter meter) {
+        var tally = new Tally();
+        while (tally.records < job.records) {
+            var records = poll.apply(Duration.ofSeconds(1));
+            if (tally.records == 0) {
+                meter.firstRecord();
+            }
+            records.forEach(record -> tally.add(record.key(), record.value()));
+        }
+        return tally;
     }
 
     private String shared(Meter meter) throws Exception {

@@ -1,12 +1,14 @@
 //! krafka as a contender in `cargo xtask bench`.
 
+mod share;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::Result;
 use bench_harness::{
     BUFFER_BYTES, Client, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Receiver, Record, Report,
-    Sender, Tally,
+    Sender, ShareReceiver, Tally,
 };
 use bytes::Bytes;
 use krafka::auth::{AuthConfig, TlsConfig};
@@ -74,6 +76,10 @@ impl Client for Krafka {
             let _ = handle.await?;
         }
         meter.stop(Tally::acknowledged(job.records))
+    }
+
+    async fn share_group(job: &Job, meter: Meter) -> Result<Report> {
+        share::Member::join(job).await?.accept_all(job, meter).await
     }
 }
 
