@@ -7,6 +7,7 @@ mod batch;
 mod consume;
 mod group;
 mod produce;
+mod share;
 mod socket;
 mod topic;
 
@@ -26,8 +27,10 @@ enum Command {
     Job(Job),
     /// Print the checksum that a reader of so many records must end with.
     Checksum { corpus: PathBuf, records: u64 },
-    /// Set how often the members of a KIP-848 group send heartbeats.
-    Heartbeat { broker: String, group: String, milliseconds: u64 },
+    /// Set one of the properties that the broker keeps for a group.
+    Configure { broker: String, group: String, key: String, value: String },
+    /// Print how many records a share group has not acknowledged.
+    Lag { broker: String, group: String },
     /// Look after a topic on a cluster of one broker.
     Topic {
         broker: String,
@@ -56,8 +59,12 @@ fn main() -> Result<()> {
             println!("{}", Corpus::load(&corpus)?.tally(records).checksum);
             Ok(())
         }
-        Command::Heartbeat { broker, group, milliseconds } => {
-            group::set_heartbeat(&mut Socket::open(&broker)?, &group, milliseconds)
+        Command::Configure { broker, group, key, value } => {
+            group::configure(&mut Socket::open(&broker)?, &group, &key, &value)
+        }
+        Command::Lag { broker, group } => {
+            println!("{}", share::lag(&mut Socket::open(&broker)?, &group)?);
+            Ok(())
         }
         Command::Topic { broker, name, action } => {
             look_after(&mut Socket::open(&broker)?, &name, action)

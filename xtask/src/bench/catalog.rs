@@ -1,7 +1,7 @@
 //! What is measured, and who takes part. A new workload or peer is a new row here.
 
 use bench_harness::Scenario::{
-    self, Awaited, Consume, EndToEnd, Idle, Produce, Rebalance, Shared, Stream,
+    self, Awaited, Consume, EndToEnd, Idle, Produce, Rebalance, ShareGroup, Shared, Stream,
 };
 
 use super::programs::Program;
@@ -70,6 +70,14 @@ const ZSTD: Workload = Workload {
 };
 const TLS: Workload = Workload { server: Server::KafkaOverTls, ..VARIANT };
 const MOCK: Workload = Workload { server: Server::Mock, ..PLAIN };
+/// The broker hands out whole batches, so they must be well under the 500 records of a fetch. This
+/// is the size that Java's producer has by default.
+const SHARE: Workload = Workload {
+    scenario: ShareGroup,
+    batch_bytes: 16 * 1024,
+    clients: &[&[Program::Milena, Program::Krafka, Program::FranzGo, Program::Java]],
+    ..VARIANT
+};
 const LONGER: Workload =
     Workload { records: 10 * BASE.records, clients: &[&[Program::Milena]], ..BASE };
 const WIDER: Workload = Workload { partitions: 80, clients: LONGER.clients, ..BASE };
@@ -96,6 +104,8 @@ pub(super) const WORKLOADS: &[Workload] = &[
         clients: &[OURS, &[Program::Rdkafka]],
         ..VARIANT
     },
+    Workload { name: "share-100B", ..SHARE },
+    Workload { name: "share-1KB", records: LARGE.records, value_bytes: LARGE.value_bytes, ..SHARE },
     Workload { name: "awaited-send", scenario: Awaited, records: 1000, ..TIMED },
     Workload { name: "end-to-end", scenario: EndToEnd, ..TIMED },
     Workload { name: "rebalance", scenario: Rebalance, ..TIMED },
@@ -119,6 +129,7 @@ impl Workload {
 
     /// Whether it moves records as fast as it can.
     pub(super) fn is_flat_out(&self) -> bool {
-        matches!(self.scenario, Produce | Consume | Shared | Stream) && self.records > 1
+        matches!(self.scenario, Produce | Consume | Shared | Stream | ShareGroup)
+            && self.records > 1
     }
 }

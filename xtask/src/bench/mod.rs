@@ -78,9 +78,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         measure(args, &plan, &mut results, &mut failures)?;
     }
     println!("{}", tables::render(&results, |name| args.has_workload(name)));
-    if args.workloads.is_empty() {
-        println!("{}", targets::render(&results));
-    }
+    println!("{}", targets::render(&results, |name| args.has_workload(name)));
     if args.publish {
         publish(&results)?;
     }
@@ -141,7 +139,7 @@ fn publish(results: &Results) -> Result<()> {
     let page = fs::read_to_string(docs.join("performance.md"))?;
     let (before, rest) = page.split_once(START).context("the page has no place for the tables")?;
     let (_, after) = rest.split_once(END).context("the page's tables have no end")?;
-    let (targets, tables) = (targets::render(results), tables::render(results, |_| true));
+    let (targets, tables) = (targets::render(results, |_| true), tables::render(results, |_| true));
     fs::write(
         docs.join("performance.md"),
         format!("{before}{START}\n{targets}\n{tables}\n{END}{after}"),

@@ -1,6 +1,6 @@
 //! What milena is held to, and how the results compare.
 
-use bench_harness::BUFFER_BYTES;
+use bench_harness::{BUFFER_BYTES, Scenario};
 
 use super::catalog::{PEERS, WORKLOADS, Workload};
 use super::programs::Program::{self, CZstd, DropIn, Floor, Milena, Musl, Rdkafka};
@@ -25,7 +25,8 @@ struct Target<'a> {
     measure: Measure<'a>,
 }
 
-pub(super) fn render(results: &Results) -> String {
+/// The targets of those workloads that are `wanted`.
+pub(super) fn render(results: &Results, wanted: impl Fn(&str) -> bool) -> String {
     use Bound::{AtLeast, AtMost};
 
     let own = |workload: &str, figure| results.median(workload, Milena, figure);
@@ -45,7 +46,9 @@ pub(super) fn render(results: &Results) -> String {
     };
     let has_peers = |each: &Workload| each.programs().any(|program| PEERS.contains(&program));
     let flat_out = names(&Workload::is_flat_out);
-    let contested = names(&|each| each.is_flat_out() && has_peers(each));
+    let is_share = |each: &Workload| each.scenario == Scenario::ShareGroup;
+    let contested = names(&|each| each.is_flat_out() && has_peers(each) && !is_share(each));
+    let share_groups = names(&is_share);
     let all = [&contested[..], &["awaited-send", "end-to-end", "idle"]].concat();
     let widest = [SCALED, &["produce-1000p", "consume-1000p"]].concat();
     let per_batch = |name: &str| {
@@ -64,6 +67,8 @@ pub(super) fn render(results: &Results) -> String {
         ("CPU, of the best peer's", AtMost(1.0), &all, &of_best(Milena, CPU, f64::min)),
         ("the same with `c-zstd`", AtMost(1.0), &["produce-zstd", "consume-zstd"], &of_best(CZstd, CPU, f64::min)),
         ("throughput, of the best peer's", AtLeast(0.95), &contested, &of_best(Milena, THROUGHPUT, f64::max)),
+        ("CPU, of the best share consumer's", AtMost(1.0), &share_groups, &of_best(Milena, CPU, f64::min)),
+        ("throughput, of the best share consumer's", AtLeast(0.95), &share_groups, &of_best(Milena, THROUGHPUT, f64::max)),
         ("p99, of the best peer's", AtMost(1.0), &["end-to-end"], &of_best(Milena, P99, f64::min)),
         ("p50, of the best peer's", AtMost(1.0), &["awaited-send"], &of_best(Milena, P50, f64::min)),
         ("allocations per record", AtMost(0.01), &flat_out, &|name| own(name, ALLOCATIONS)),
@@ -72,8 +77,9 @@ pub(super) fn render(results: &Results) -> String {
         ("CPU per batch, of the base case's", AtMost(1.5), SCALED, &per_batch),
         ("peak memory over idle, of the budget", AtMost(1.0), &widest, &buffered),
     ];
-    let rows = targets.iter().map(|&(label, bound, workloads, measure)| {
-        Target { label, bound, workloads, measure }.row()
+    let rows = targets.iter().filter_map(|&(label, bound, workloads, measure)| {
+        let workloads = &Vec::from_iter(workloads.iter().copied().filter(|name| wanted(name)));
+        (!workloads.is_empty()).then(|| Target { label, bound, workloads, measure }.row())
     });
     let heading = "### Targets\n\n| measure | target | met by | missed by |\n|---|---|---|---|\n";
     heading.to_owned() + &rows.collect::<String>()
@@ -108,6 +114,25 @@ impl Target<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::results::Figures;
+
+    #[test]
+    fn a_share_consumer_is_held_to_the_best_of_the_others() {
+        let mut results = Results::default();
+        for (program, cpu, throughput) in
+            [(Milena, 1.0, 9.0), (Program::Krafka, 2.0, 5.0), (Program::Java, 4.0, 10.0)]
+        {
+            let figures = [(CPU.to_owned(), vec![cpu]), (THROUGHPUT.to_owned(), vec![throughput])];
+            results.insert("share-1KB", program, Figures::from(figures));
+        }
+        let table = render(&results, |name| name == "share-1KB");
+        assert!(table.contains("share consumer's | at most 1 | share-1KB 0.50 |  |"), "{table}");
+        assert!(
+            table.contains("share consumer's | at least 0.95 |  | share-1KB 0.90 |"),
+            "{table}"
+        );
+        assert!(!table.contains("peer's"), "{table}");
+    }
 
     #[test]
     fn a_row_names_every_miss_and_counts_no_gap_as_met() {

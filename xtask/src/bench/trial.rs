@@ -16,6 +16,13 @@ const QUICK_HEARTBEAT_MS: &str = "100";
 /// Most clients' default, and franz-go's, which suits an idle client best.
 const USUAL_FETCH_WAIT_MS: &str = "500";
 const IDLE_FETCH_WAIT_MS: &str = "5000";
+/// A share consumer that fetches ahead has a fetch waiting at the end of the topic, and its last
+/// acknowledgements queue behind that. This is the shortest wait that franz-go allows.
+const SHARE_FETCH_WAIT_MS: &str = "10";
+/// The unmeasured runs that bring the Java client to its full speed. A share consumer spends its
+/// time in code that runs once for each small fetch, which the JVM takes longer to compile.
+const USUAL_JAVA_WARM_UPS: usize = 2;
+const SHARE_JAVA_WARM_UPS: usize = 5;
 /// A topic with more partitions takes too long to create for every run.
 const FEW_PARTITIONS: u32 = 100;
 
@@ -104,7 +111,11 @@ impl<'a> Trial<'a> {
                     results::add_allocations(&mut figures, &whole, &self.start_up()?);
                 }
             }
-            Program::Java => (0..2).try_for_each(|_| self.measure(program, false).map(drop))?,
+            Program::Java => {
+                let is_share = self.workload.scenario == Scenario::ShareGroup;
+                let runs = if is_share { SHARE_JAVA_WARM_UPS } else { USUAL_JAVA_WARM_UPS };
+                (0..runs).try_for_each(|_| self.measure(program, false).map(drop))?;
+            }
             _ => {}
         }
         Ok(figures)
@@ -114,7 +125,7 @@ impl<'a> Trial<'a> {
     fn start_up(&self) -> Result<Report> {
         let mut own_topic = None;
         let (topic, records) = (self.topic(&mut own_topic)?, self.workload.records / 4);
-        let mut job = self.job(self.workload.scenario, records, topic, &servers::unique_name());
+        let mut job = self.job(self.workload.scenario, records, topic, &self.new_group()?);
         job.extend(self.servers.arguments(self.workload.server));
         job.push("--count-allocations".to_owned());
         self.runner.run(Program::Milena, &job)
@@ -130,11 +141,7 @@ impl<'a> Trial<'a> {
     fn measure(&self, program: Program, counts_allocations: bool) -> Result<Run> {
         let mut own_topic = None;
         let topic = self.topic(&mut own_topic)?;
-        let (scenario, group) = (self.workload.scenario, servers::unique_name());
-        if scenario == Scenario::Idle {
-            let broker = self.servers.plain(Server::Kafka);
-            servers::floor(["heartbeat", &broker, &group, USUAL_HEARTBEAT_MS])?;
-        }
+        let (scenario, group) = (self.workload.scenario, self.new_group()?);
         let mut job = self.job(scenario, self.workload.records, topic, &group);
         job.extend(self.servers.arguments(self.workload.server));
         job.extend(self.properties.iter().flat_map(|each| ["-X".to_owned(), each.clone()]));
@@ -147,6 +154,10 @@ impl<'a> Trial<'a> {
         let report = self.runner.run(program, &job)?;
         let (read, expected) = (report.tally, self.expected);
         ensure!(read == expected, "it read {read:?}, and not {expected:?}");
+        if scenario == Scenario::ShareGroup {
+            let lag = servers::floor(["lag", &self.servers.plain(Server::Kafka), &group])?;
+            ensure!(lag.trim() == "0", "it left {} records unacknowledged", lag.trim());
+        }
         Run::new(report, self.contents.as_ref())
     }
 
@@ -170,8 +181,11 @@ impl<'a> Trial<'a> {
         let workload = self.workload;
         let is_rebalance = scenario == Scenario::Rebalance;
         let heartbeat = if is_rebalance { QUICK_HEARTBEAT_MS } else { USUAL_HEARTBEAT_MS };
-        let is_idle = scenario == Scenario::Idle;
-        let fetch_wait = if is_idle { IDLE_FETCH_WAIT_MS } else { USUAL_FETCH_WAIT_MS };
+        let fetch_wait = match scenario {
+            Scenario::Idle => IDLE_FETCH_WAIT_MS,
+            Scenario::ShareGroup => SHARE_FETCH_WAIT_MS,
+            _ => USUAL_FETCH_WAIT_MS,
+        };
         let options: [(_, &dyn ToString); _] = [
             ("--topic", &topic.name),
             ("--group", &group),
@@ -188,6 +202,18 @@ impl<'a> Trial<'a> {
         [value_name(&scenario)].into_iter().chain(options).collect()
     }
 
+    /// Names a group, and gives it any setting that its members cannot choose.
+    fn new_group(&self) -> Result<String> {
+        let group = servers::unique_name();
+        let (key, value) = match self.workload.scenario {
+            Scenario::Idle => ("consumer.heartbeat.interval.ms", USUAL_HEARTBEAT_MS),
+            Scenario::ShareGroup => ("share.auto.offset.reset", "earliest"),
+            _ => return Ok(group),
+        };
+        servers::floor(["configure", &self.servers.plain(Server::Kafka), &group, key, value])?;
+        Ok(group)
+    }
+
     fn new_topic(&self) -> Result<Topic> {
         Topic::create(self.servers.plain(self.workload.server), self.workload.partitions)
     }
@@ -196,5 +222,6 @@ impl<'a> Trial<'a> {
 /// Who fills the topic, if the workload only reads. It is never milena.
 pub(super) fn writer(workload: &Workload) -> Option<Program> {
     let writer = if workload.compression == "none" { Program::Floor } else { Program::Rdkafka };
-    matches!(workload.scenario, Scenario::Consume | Scenario::Stream).then_some(writer)
+    matches!(workload.scenario, Scenario::Consume | Scenario::Stream | Scenario::ShareGroup)
+        .then_some(writer)
 }
