@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result};
 use bench_harness::{
     BUFFER_BYTES, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Receiver, Report, Scenario, Sender,
-    Tally,
+    ShareReceiver, Tally,
 };
 use futures_util::StreamExt;
 use milena::Client;
@@ -49,6 +49,10 @@ impl bench_harness::Client for Milena {
     async fn stream(job: &Job, meter: Meter) -> Result<Report> {
         let consumer = consumer(job)?;
         Records(consumer.records()).read_all(job, meter).await
+    }
+
+    async fn share_group(job: &Job, meter: Meter) -> Result<Report> {
+        crate::share::Member::join(job)?.accept_all(job, meter).await
     }
 }
 
@@ -98,7 +102,7 @@ impl Receiver for Records {
     }
 }
 
-fn client(job: &Job, properties: &[(&str, &dyn ToString)]) -> Result<Client> {
+pub(crate) fn client(job: &Job, properties: &[(&str, &dyn ToString)]) -> Result<Client> {
     let mut client = Client::builder().brokers(&job.brokers);
     if let Some(ca) = &job.ca {
         client = client.set("security.protocol", "SSL").set("ssl.ca.location", ca);

@@ -8,6 +8,7 @@ mod heap;
 mod job;
 mod mixed;
 mod producer_memory;
+mod share;
 mod slow_reader;
 mod topic;
 
