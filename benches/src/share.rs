@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bench_harness::{BUFFER_BYTES, Job, Receiver, SHARE_FETCH_RECORDS, ShareReceiver};
-use milena::share::ShareConsumer;
+use milena::share::{AcquireMode, ShareConsumer};
 
 pub(crate) struct Member(ShareConsumer);
 
@@ -14,7 +14,8 @@ impl Member {
             .share_consumer()
             .group(&job.group)
             .topics([&job.topic])
-            .max_records(job.tuned("max.poll.records", SHARE_FETCH_RECORDS.into())?);
+            .acquire_mode(AcquireMode::BatchOptimized)
+            .max_poll_records(job.tuned("max.poll.records", SHARE_FETCH_RECORDS.into())?);
         Ok(Self(consumer.build()?))
     }
 }
