@@ -32,6 +32,9 @@ pub(super) const KEYS: &[Key<ShareSettings>] = &[
         about: "`record_limit` acquires no more records than a share consumer asks for, and \
                 `batch_optimized` whole record batches.",
         apply: |settings, value| {
+            if value.text().is_empty() {
+                return Ok(());
+            }
             settings.acquire_mode = value.choice(&[
                 ("record_limit", AcquireMode::RecordLimit),
                 ("batch_optimized", AcquireMode::BatchOptimized),

@@ -151,8 +151,10 @@ impl ShareConsumer {
         self.shared().with_core(|core| core.set_pauses(pauses));
     }
 
-    /// Stops acquiring for good, and releases what has not been delivered.
+    /// Stops acquiring for good, and releases what has not been delivered. It leaves the group, so
+    /// that others take over its partitions at once: a leader does not ask whose member holds a lock.
     pub(crate) fn drain(&self) {
+        self.shared().member.unsubscribe();
         self.shared().with_core(Core::drain);
     }
 

@@ -140,6 +140,13 @@ impl Acquired {
         }
     }
 
+    /// Releases every record, and tells those who hold them.
+    pub(super) fn release_all(&mut self, why: &Error, cx: &mut Context) {
+        self.release_if(|_, _| true, cx.now);
+        let losses = self.locks.values().map(|locks| locks.acquisition.loss.clone());
+        cx.actions.outcomes.extend(losses.map(|loss| (loss, Err(why.clone()))));
+    }
+
     /// Gives up the locks and the pending acknowledgements in some partitions.
     pub(super) fn lose(
         &mut self,
@@ -148,6 +155,7 @@ impl Acquired {
         cx: &mut Context,
     ) {
         for locks in self.locks.values_mut().filter(|locks| is_in(locks.acquisition.id)) {
+            cx.actions.outcomes.extend(locks.renewal.take().zip(Some(Err(why.clone()))));
             locks.lose_if(|_| true, || why.clone(), cx);
         }
         for acks in self.pending.take_if(|acks| is_in(acks.acquisition.id)) {
@@ -180,7 +188,10 @@ impl Acquired {
         self.locks.retain(|_, locks| {
             // Records that were acknowledged before their renewal could be sent have no need of it.
             let is_wanted = locks.held().iter().any(|held| held.wants_renewal);
-            cx.actions.outcomes.extend(locks.renewal.take_if(|_| !is_wanted).zip(Some(Ok(()))));
+            if let Some(outcome) = locks.renewal.take_if(|_| !is_wanted || !can_renew) {
+                let result = self.cannot_renew.clone().map_or(Ok(()), Err);
+                cx.actions.outcomes.push((outcome, result));
+            }
             !locks.held().is_empty()
         });
         let timers = self.locks.values().flat_map(|locks| {

@@ -36,7 +36,7 @@ pub(crate) struct Acquisition {
     /// Set to an error once any of its locks is lost.
     pub(crate) loss: Arc<Outcome>,
     pub(super) at: Instant,
-    /// How many records the consumer had asked for, or got if that was fewer.
+    /// Among how many records these came, from all brokers and with those still at work.
     pub(super) size: usize,
 }
 

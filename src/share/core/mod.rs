@@ -68,6 +68,8 @@ pub(super) struct Core {
     cx: Context,
     routes: Routes,
     sessions: BTreeMap<i32, Session>,
+    /// Empty between calls. It is kept for its memory.
+    turns: Vec<(Option<Instant>, i32)>,
     buffer: VecDeque<Buffered>,
     window: Window,
     demand: Demand,
@@ -86,6 +88,7 @@ impl Core {
             cx: Context { settings, now, actions, errors, failed_ack: None, backoff },
             routes: Routes::default(),
             sessions: BTreeMap::new(),
+            turns: Vec::new(),
             buffer: VecDeque::new(),
             window: Window::default(),
             demand: Demand::Readers(0),
@@ -148,6 +151,11 @@ impl Core {
             return;
         };
         let size = if records >= grant.records { grant.of.max(records) } else { records };
+        let size = match self.demand {
+            Demand::Readers(_) => size,
+            // Lanes are topped up before they run dry, so these join the records at work.
+            Demand::Lanes(_) => size.saturating_add(session.acquired.count_work(|_| false)),
+        };
         for (id, partition, data) in fetched {
             self.routes.note_fetched(&partition, data.as_ref().err().cloned(), cx);
             let Ok(Some(data)) = data else { continue };
@@ -189,20 +197,17 @@ impl Core {
 
         let mut grants = Grants::new(self.wanted(), self.sessions.values(), now);
         // Whoever has waited longest gets the first offer.
-        let mut after = None;
-        while let Some((place, session)) = (self.sessions.iter_mut())
-            .map(|(&broker, session)| ((session.last_fetched_at(), broker), session))
-            .filter(|(place, _)| Some(*place) > after)
-            .min_by_key(|(place, _)| *place)
-        {
-            after = Some(place);
+        self.turns.extend(self.sessions.iter().map(|(&broker, it)| (it.last_fetched_at(), broker)));
+        self.turns.sort_unstable();
+        for (_, broker) in self.turns.drain(..) {
+            let Some(session) = self.sessions.get_mut(&broker) else { continue };
             let call = session.poll(grants.offer(session, &self.cx), &self.cx);
             if let Some(Call::Fetch(fetch)) = &call {
                 grants.note_used(fetch.records);
             }
             // The next connection need not wait for another turn.
             let next = matches!(call, Some(Call::Disconnect)).then(|| session.poll(None, &self.cx));
-            calls.extend(call.into_iter().chain(next.flatten()).map(|call| (place.1, call)));
+            calls.extend(call.into_iter().chain(next.flatten()).map(|call| (broker, call)));
             deadline = earlier(deadline, session.deadline(&self.cx));
         }
         self.sessions.retain(|&broker, session| {
@@ -345,8 +350,11 @@ impl Core {
         }
         is_held?;
         let session = self.sessions.get_mut(&acquisition.broker).ok_or_else(no_records)?;
-        self.cx.actions.wake_driver = true;
+        // A further acknowledgement joins those that wait, but a free lane needs a fetch.
+        self.cx.actions.wake_driver |=
+            session.acquired.pending().due().is_none() || matches!(self.demand, Demand::Lanes(_));
         if ack == AckType::Renew {
+            self.cx.actions.wake_driver = true;
             return session.acquired.ask_to_renew(acquisition, offsets);
         }
         // At this pace the last of a full window is finished within half of its lock.
@@ -391,9 +399,11 @@ impl Core {
         (self.is_draining, self.cx.actions.wake_driver) = (true, true);
         self.routes.revoke_all();
         self.buffer.clear();
-        let is_closing = self.closing.is_some();
         for Session { acquired, .. } in self.sessions.values_mut() {
-            acquired.release_if(|_, held| is_closing || held.stage == Stage::Buffered, self.cx.now);
+            match &self.closing {
+                Some((why, _)) => acquired.release_all(why, &mut self.cx),
+                None => acquired.release_if(|_, held| held.stage == Stage::Buffered, self.cx.now),
+            }
         }
     }
 

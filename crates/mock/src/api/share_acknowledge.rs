@@ -88,6 +88,12 @@ fn answer(
         let (leader, epoch) = leaders.hint(&state.layout, id, result.err());
         let leader = LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
         let data = PartitionData::default().with_partition_index(id.1).with_current_leader(leader);
+        // Only this text tells a client that its locks are still held.
+        let is_forbidden = renews && !state.group_config(&key.0).may_renew();
+        let data = data.with_error_message(nullable(
+            (is_forbidden && result == Err(Code::InvalidRecordState))
+                .then_some("renewing is not enabled for the group"),
+        ));
         if is_listed(code_of(&result)) {
             topics.entry(id.0).or_default().push(data.with_error_code(code_of(&result)));
         }

@@ -87,7 +87,7 @@ impl GroupConfig {
         self.number(MAX_LOCKS).into()
     }
 
-    pub(super) fn may_renew(&self) -> bool {
+    pub(crate) fn may_renew(&self) -> bool {
         self.value(RENEW).eq_ignore_ascii_case("true")
     }
 
