@@ -7,6 +7,7 @@ mod group;
 mod monitoring;
 mod producer;
 mod sasl;
+mod share;
 mod support;
 mod threads;
 mod worker;
