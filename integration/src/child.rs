@@ -66,10 +66,17 @@ impl Child {
         // The harness names each thread after the test that it runs.
         let thread = thread::current();
         let test = thread.name().filter(|name| name.contains("::"));
-        let mut process = Command::new(env::current_exe().expect("cannot find the test program"))
+        let mut command = Command::new(env::current_exe().expect("cannot find the test program"));
+        command
             .args([test.expect("this is not a test's own thread"), "--exact", "--nocapture"])
             .env(ARGS_VARIABLE, serde_json::json!(args).to_string())
-            .envs(variables.iter().copied())
+            .envs(variables.iter().copied());
+        Self::start(command)
+    }
+
+    /// Starts any program that reports as a child does, and ends when its input does.
+    pub(crate) fn start(mut command: Command) -> Self {
+        let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

@@ -13,7 +13,8 @@ use crate::deadline;
 use crate::test::kafka_tests;
 use crate::workspace::{self, execute};
 
-/// The modules of `integration/tests/kafka` that run. `groups::` takes in `mixed_groups::` too.
+/// The modules of `integration/tests/kafka` that run. `groups::` takes in `mixed_groups::` and
+/// `share_groups::` too.
 const SUITES: [&str; 3] = ["producer::", "groups::", "transactions::"];
 
 /// Parts of the names of tests, and why those cannot pass.
@@ -22,6 +23,8 @@ type LeftOut = &'static [(&'static [&'static str], &'static str)];
 const NOT_ON_KFAKE: LeftOut = &[
     (&["a_receipt_has_the_time"], "kfake ignores a topic's message.timestamp.type"),
     (&["records_that_the_broker_refuses"], "kfake takes records without keys in a compacted topic"),
+    (&["forbids_renewing"], "kfake has no share.renew.acknowledge.enable"),
+    (&["its_leaders_restart"], "it starts Apache Kafka brokers of its own"),
     (&["kafkas_tool_shows"], "Kafka's own tool fails on kfake's description of a topic"),
     (&["a_live_classic_group_rolls"], "kfake cannot change the protocol of a group with members"),
     (

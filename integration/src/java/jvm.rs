@@ -107,16 +107,22 @@ pub fn classes() -> PathBuf {
         .expect("cannot compile the Java peer")
 }
 
-fn launch(log: &Path) -> Result<Child> {
+/// The command that runs one of those classes.
+pub(super) fn command(class: &str) -> Result<Command> {
     // The newest client, whichever release the brokers run.
     let kafka = Distribution::get(DEFAULT_VERSION)?;
     let class_path = format!("{}:{}", compile(&kafka)?.display(), kafka.class_path());
-    fs::create_dir_all(kafka_home())?;
     let mut java = kafka.java();
     java.args(["-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
     // Keeps the log out of the output of a tool, for which standard error is swapped.
     java.arg("-Dorg.slf4j.simpleLogger.cacheOutputStream=true");
-    java.args(["-cp", &class_path, "Peer"]);
+    java.args(["-cp", &class_path, class]);
+    Ok(java)
+}
+
+fn launch(log: &Path) -> Result<Child> {
+    fs::create_dir_all(kafka_home())?;
+    let mut java = command("Peer")?;
     Ok(java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?).spawn()?)
 }
 

@@ -7,11 +7,13 @@ mod json;
 mod jvm;
 
 use std::collections::BTreeMap;
+use std::process::Stdio;
 
 use futures_util::FutureExt;
 pub use jvm::classes;
 use serde_json::{Value, json};
 
+use crate::child::Child;
 use crate::member::History;
 use crate::message::in_log_order;
 use crate::{Kafka, Member, Message, PATIENCE, Partition, Properties, Stored, in_time};
@@ -24,6 +26,13 @@ pub async fn call(method: &str, args: Value) -> Value {
 /// Like [`call`], but returns the text of an exception and its causes.
 pub async fn try_call(method: &str, args: Value) -> Result<Value, String> {
     in_time(&format!("Java's {method}"), jvm::send(method, args)).await
+}
+
+/// Runs a class's `main` in a JVM of its own, which can be killed.
+pub fn child(class: &str, args: &[&str]) -> Child {
+    let mut command = jvm::command(class).expect("cannot compile the Java peer");
+    command.args(args).stderr(Stdio::null());
+    Child::start(command.into())
 }
 
 /// Client properties for `kafka`, in the form that Java's `Json.config` expects under `config`.

@@ -27,4 +27,6 @@ mod roster;
 mod routing;
 mod security;
 mod share_admin;
+mod share_crew;
+mod share_groups;
 mod transactions;
