@@ -14,15 +14,17 @@ use crate::retry::{self, GaveUp};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A file or an environment is often an application's own. With these the command would fence its
-/// instances, or print and commit other records than it says. Each has the value that applies
-/// instead.
-const NOT_INHERITED: [(&str, &str); 6] = [
+/// instances, change a group's config, or acquire, print and commit other records than it says.
+/// Each has the value that applies instead.
+const NOT_INHERITED: [(&str, &str); 8] = [
     ("group.id", ""),
     ("group.instance.id", ""),
     ("transactional.id", ""),
     ("auto.offset.reset", "earliest"),
     ("enable.auto.commit", "true"),
     ("commit.guarantee", "at_least_once"),
+    ("share.auto.offset.reset", ""),
+    ("share.acquire.mode", "record_limit"),
 ];
 
 const BROKER_VARIABLES: [&str; 3] =
@@ -94,6 +96,21 @@ impl ConnectionArgs {
 
     /// Does no I/O on the network.
     pub(crate) fn build(&self, defaults: &[(&str, &str)]) -> Result<Connection> {
+        self.build_without(defaults, &NOT_INHERITED)
+    }
+
+    /// A share consumer ignores `auto.offset.reset`, and warns of any value, even one put in place
+    /// of a file's.
+    pub(crate) fn build_for_share_group(&self) -> Result<Connection> {
+        let others = NOT_INHERITED.into_iter().filter(|(key, _)| *key != "auto.offset.reset");
+        self.build_without(&[], &Vec::from_iter(others))
+    }
+
+    fn build_without(
+        &self,
+        defaults: &[(&str, &str)],
+        not_from_file: &[(&str, &str)],
+    ) -> Result<Connection> {
         let is_inherited = |name| std::env::var(name).is_ok_and(|list| !list.trim().is_empty());
         let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
         ensure!(
@@ -103,7 +120,7 @@ impl ConnectionArgs {
                 || self.file.is_some(),
             "no brokers are given; pass -b HOST:PORT or set KAFKA_BROKERS"
         );
-        let config = self.config(defaults)?;
+        let config = self.config_without(defaults, not_from_file)?;
         let client = ClientBuilder::from(config.clone()).build()?;
         Ok(Connection { client, config, patience: self.patience() })
     }
@@ -118,6 +135,14 @@ impl ConnectionArgs {
     /// From weakest to strongest, the sources are the subcommand's `defaults`, the environment, the
     /// file, `-X` and `-b`.
     pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<Config> {
+        self.config_without(defaults, &NOT_INHERITED)
+    }
+
+    fn config_without(
+        &self,
+        defaults: &[(&str, &str)],
+        not_from_file: &[(&str, &str)],
+    ) -> Result<Config> {
         let mut config = Config::new();
         for (key, value) in defaults {
             config.set(key, value)?;
@@ -125,7 +150,7 @@ impl ConnectionArgs {
         config.load_variables(std::env::vars_os().filter(|(name, _)| !self.overrides(name)))?;
         if let Some(file) = &self.file {
             config.load_file(file)?;
-            for (key, usual) in NOT_INHERITED {
+            for &(key, usual) in not_from_file {
                 let default = defaults.iter().find(|(name, _)| *name == key);
                 config.set(key, default.map_or(usual, |(_, value)| value))?;
             }

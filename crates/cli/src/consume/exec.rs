@@ -1,20 +1,22 @@
-//! `milena consume --exec`: the throttled consumer, with a shell command as its handler.
+//! `milena consume --exec`: the throttled or queue consumer, with a shell command as its handler.
 
-use std::pin::pin;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::FutureExt;
 use milena::consumer::{Position, ResetPolicy};
-use milena::worker::{Batch, Builder, Handler, HandlerResult, Throttled};
+use milena::worker::{Batch, Builder, Handler, HandlerResult, OnFailure, Plain, Queued, Throttled};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::decoder::{Decoder, Shown};
 use super::format::Format;
-use super::{Args, shell};
+use super::share::Share;
+use super::{Args, share_notice, shell};
 use crate::connection::{Connection, Unreachable};
 use crate::signals::Signals;
 
@@ -22,6 +24,8 @@ use crate::signals::Signals;
 /// Together they are within the 10 seconds that Docker allows.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(6);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+const DEFAULT_BATCH_SIZE: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -32,18 +36,30 @@ enum Phase {
     Killing,
 }
 
-pub(super) async fn run(args: &Args, script: &str, mut signals: Signals) -> Result<ExitCode> {
-    let connection = args.connection.build(&[])?;
+pub(super) async fn run(
+    args: &Args,
+    share: Option<&Share<'_>>,
+    script: &str,
+    mut signals: Signals,
+) -> Result<ExitCode> {
+    let connection = match share {
+        Some(_) => args.connection.build_for_share_group()?,
+        None => args.connection.build(&[])?,
+    };
     let (phase, phases) = watch::channel(Phase::Running);
-    let builder = builder(args, &connection)?.shutdown_on(reach(phases.clone(), Phase::Finishing));
     let handler = Exec {
         script: script.into(),
         format: args.format(),
         decoder: Decoder::new(args, &connection)?,
         remaining: Arc::new(AtomicU64::new(args.count.unwrap_or(u64::MAX))),
         phases,
+        is_shared: share.is_some(),
     };
-    match signals.interrupt(prepare(args, &connection)).await {
+    let mut work = match share {
+        Some(share) => work(args, queued(args, share, &connection), handler).boxed_local(),
+        None => work(args, throttled(args, &connection)?, handler).boxed_local(),
+    };
+    match signals.interrupt(prepare(args, share, &connection)).await {
         Ok(outcome) => outcome?,
         Err(signal) => return Ok(args.exit_code(signal)),
     }
@@ -51,7 +67,6 @@ pub(super) async fn run(args: &Args, script: &str, mut signals: Signals) -> Resu
         return Ok(ExitCode::SUCCESS);
     }
 
-    let mut work = pin!(async { Ok(builder.run_handler(handler).await.map(drop)?) });
     let signal = match signals.interrupt(connection.guard(&mut work)).await {
         Ok(Err(error)) if error.is::<Unreachable>() => {
             phase.send_replace(Phase::Killing);
@@ -67,22 +82,45 @@ pub(super) async fn run(args: &Args, script: &str, mut signals: Signals) -> Resu
         return outcome.map(|()| args.exit_code(signal));
     }
     phase.send_replace(Phase::Killing);
-    timeout(LEAVE_TIMEOUT, work).await.ok().context("the last batches may not be committed")??;
+    timeout(LEAVE_TIMEOUT, work).await.ok().context(match share {
+        Some(_) => "the last records may not be accepted",
+        None => "the last batches may not be committed",
+    })??;
     Ok(signal.exit_code())
 }
 
-fn builder(args: &Args, connection: &Connection) -> Result<Builder<Throttled>> {
+async fn work(args: &Args, builder: Builder<impl Plain>, handler: Exec) -> Result<()> {
+    let builder = (builder.topics(&args.topics))
+        .shutdown_on(reach(handler.phases.clone(), Phase::Finishing))
+        // The last commands of `-c` may take as long as any other. Signals have their own limit.
+        .shutdown_timeout(Duration::MAX);
+    Ok(builder.run_handler(handler).await.map(drop)?)
+}
+
+fn queued(args: &Args, share: &Share<'_>, connection: &Connection) -> Builder<Queued> {
+    // Each lane acquires a record, so there are no more of them than `-c` can use.
+    let lanes = args.lanes.get().min(args.count.map_or(usize::MAX, super::at_most));
+    // By default a queue would go on until the broker had dropped every record of a broken command.
+    let mut builder =
+        connection.client.queue_consumer(share.group).lanes(lanes).on_failure(OnFailure::stop());
+    if let Some(policy) = share.reset {
+        builder = builder.reset(policy);
+    }
+    if let Some(count) = share.max_poll_records {
+        builder = builder.consumer(|consumer| consumer.max_poll_records(count));
+    }
+    builder
+}
+
+fn throttled(args: &Args, connection: &Connection) -> Result<Builder<Throttled>> {
     let group = args.group().context("--exec needs a group to commit to; pass -g GROUP")?;
     ensure!(
         args.connection.get("enable.auto.commit").is_none(),
         "--exec commits each batch that succeeds, so enable.auto.commit cannot be set"
     );
     let mut builder = (connection.client.throttled_consumer(group))
-        .topics(&args.topics)
-        .batch_size(args.batch_size.get())
-        .lanes(args.lanes.get())
-        // The last commands of `-c` may take as long as any other. Signals have their own limit.
-        .shutdown_timeout(Duration::MAX);
+        .batch_size(args.batch_size.map_or(DEFAULT_BATCH_SIZE, NonZeroUsize::get))
+        .lanes(args.lanes.get());
     if args.exit {
         builder = builder.stop_at_end();
     }
@@ -94,11 +132,11 @@ fn builder(args: &Args, connection: &Connection) -> Result<Builder<Throttled>> {
     })
 }
 
-/// A group would wait in silence for a mistyped topic to appear.
-async fn prepare(args: &Args, connection: &Connection) -> Result<()> {
+async fn prepare(args: &Args, share: Option<&Share<'_>>, connection: &Connection) -> Result<()> {
     connection.reach().await?;
-    for topic in &args.topics {
-        connection.guard(async { Ok(connection.client.partition_count(topic).await?) }).await?;
+    connection.guard(args.check_topics(&connection.client)).await?;
+    if let Some(share) = share.filter(|_| args.count != Some(0)) {
+        share_notice::show(args, share, &connection.client).await;
     }
     Ok(())
 }
@@ -116,6 +154,7 @@ struct Exec {
     /// How many more records `-c` allows, over all lanes.
     remaining: Arc<AtomicU64>,
     phases: watch::Receiver<Phase>,
+    is_shared: bool,
 }
 
 impl Handler for Exec {
@@ -145,9 +184,18 @@ impl Handler for Exec {
         self.format.render(&mut input, shown(), false)?;
         tokio::select! {
             biased;
-            outcome = shell::run(&self.script, &input) => outcome?,
+            outcome = shell::run(&self.script, &input) => match batch.iter().next() {
+                Some(record) if self.is_shared => outcome.map_err(|error| {
+                    let count = batch.attempt(&record);
+                    anyhow!("{error:#}, on delivery {count} (by default the broker gives 5)")
+                })?,
+                _ => outcome?,
+            },
             () = reach(self.phases.clone(), Phase::Killing) => {
-                crate::report("a command was killed, and its batch is not committed");
+                crate::report(match self.is_shared {
+                    true => "a command was killed, and its record is not accepted",
+                    false => "a command was killed, and its batch is not committed",
+                });
                 batch.truncate(0);
             }
         }

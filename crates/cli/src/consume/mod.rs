@@ -6,7 +6,11 @@ mod exec;
 mod format;
 mod printer;
 mod reader;
+mod share;
+mod share_notice;
+mod share_reader;
 mod shell;
+mod source;
 pub(crate) mod start;
 
 use std::num::NonZeroUsize;
@@ -15,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use milena::Client;
 use milena::consumer::Position;
 
 use self::decoder::Decoder;
@@ -22,7 +27,10 @@ pub(crate) use self::decoder::Shown;
 use self::format::{Format, Template};
 use self::printer::Printer;
 use self::reader::Reader;
-use crate::connection::{ConnectionArgs, Unreachable};
+use self::share::Share;
+use self::share_reader::ShareReader;
+use self::source::Source;
+use crate::connection::{Connection, ConnectionArgs, Unreachable};
 use crate::progress::Progress;
 use crate::registry::Parts;
 use crate::signals::{STOP_TIMEOUT, Signal, Signals};
@@ -38,7 +46,8 @@ Examples:
   milena consume orders -o -10 -f '%p:%o %k %s\\n'
   milena consume orders refunds -g billing --json
   milena consume orders --registry http://localhost:8081 --decode value
-  milena consume orders -g loader --exec ./load.sh --batch-size 100")]
+  milena consume orders -g loader --exec ./load.sh --batch-size 100
+  milena consume jobs -g workers --share -o beginning --exec ./render.sh --lanes 4")]
 pub(crate) struct Args {
     /// The topics to read
     #[arg(required = true, value_name = "TOPIC")]
@@ -48,6 +57,14 @@ pub(crate) struct Args {
     #[arg(short, long)]
     group: Option<String>,
 
+    /// Make the group a share group, a work queue that accepts each record once it is printed
+    ///
+    /// It needs Kafka 4.2. A new share group starts at the end, unless its config or -o beginning
+    /// says otherwise. With --exec, each record gets a command of its own. The broker drops a
+    /// record after five deliveries, by default.
+    #[arg(long)]
+    share: bool,
+
     /// Read only this partition of each topic, without joining the group; may be repeated
     #[arg(short, long = "partition", value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     partitions: Vec<i32>,
@@ -56,6 +73,9 @@ pub(crate) struct Args {
     ///
     /// With a group, it applies to the partitions that have no commit. TIME is milliseconds since
     /// 1970, a day in UTC such as 2026-01-31, or RFC 3339. The default is the beginning.
+    ///
+    /// With --share it takes beginning or end, and sets the group's share.auto.offset.reset, whose
+    /// default is the end.
     #[arg(short, long, value_name = "START", allow_negative_numbers = true, value_parser = start::parse)]
     offset: Option<Position>,
 
@@ -98,11 +118,11 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     exec: Option<String>,
 
-    /// The most records for one run of the command
-    #[arg(long, value_name = "N", default_value = "500", requires = "exec")]
-    batch_size: NonZeroUsize,
+    /// The most records for one run of the command [default: 500]
+    #[arg(long, value_name = "N", requires = "exec")]
+    batch_size: Option<NonZeroUsize>,
 
-    /// The most commands at once, each for another partition
+    /// The most commands at once, each for another partition, or with --share another record
     #[arg(long, value_name = "N", default_value = "64", requires = "exec")]
     lanes: NonZeroUsize,
 
@@ -119,6 +139,23 @@ impl Args {
         if self.json { Format::Json } else { Format::Template(self.format.clone()) }
     }
 
+    /// A group would wait in silence for a mistyped topic to appear.
+    async fn check_topics(&self, client: &Client) -> Result<()> {
+        for topic in &self.topics {
+            client.partition_count(topic).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether to go on reading after this error, which is then logged.
+    fn waits_out(&self, error: &milena::Error) -> bool {
+        let waits = error.is_retriable() && self.connection.waits_for_ever();
+        if waits {
+            tracing::warn!("{error}; trying again");
+        }
+        waits
+    }
+
     /// A signal is the normal end of an endless run. But a script must not take part of a topic for
     /// all that it asked for.
     fn exit_code(&self, signal: Signal) -> ExitCode {
@@ -128,18 +165,30 @@ impl Args {
 
 pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
     ensure!(args.group() != Some(""), "the group's name is empty");
-    match &args.exec {
-        Some(script) => exec::run(&args, script, signals).await,
-        None => print(&args, signals).await,
+    let share = args.share.then(|| Share::new(&args)).transpose()?;
+    match (&args.exec, &share) {
+        (Some(script), share) => exec::run(&args, share.as_ref(), script, signals).await,
+        (None, Some(share)) => {
+            let connection = args.connection.build_for_share_group()?;
+            let reader = ShareReader::new(&args, share, &connection.client);
+            print(&args, &connection, reader, signals).await
+        }
+        (None, None) => {
+            let connection = args.connection.build(&defaults(&args))?;
+            print(&args, &connection, Reader::new(&args, &connection.client)?, signals).await
+        }
     }
 }
 
-async fn print(args: &Args, mut signals: Signals) -> Result<ExitCode> {
+async fn print<S: Source>(
+    args: &Args,
+    connection: &Connection,
+    mut reader: S,
+    mut signals: Signals,
+) -> Result<ExitCode> {
     let progress = Arc::<Progress>::default();
     let printer = Printer::new(args.format(), progress.clone())?;
-    let connection = args.connection.build(&defaults(args))?;
-    let decoder = Decoder::new(args, &connection)?;
-    let mut reader = Reader::new(args, &connection.client)?;
+    let decoder = Decoder::new(args, connection)?;
 
     let copy = async {
         connection.reach().await?;
@@ -157,8 +206,10 @@ async fn print(args: &Args, mut signals: Signals) -> Result<ExitCode> {
         Ok(Err(error)) if error.is::<Unreachable>() => Duration::from_secs(1),
         _ => STOP_TIMEOUT,
     };
-    let closed = match signals.interrupt(reader.consumer().close_within(patience)).await {
-        Ok(closed) => closed.context("what was printed last may not be committed"),
+    let closed = match signals.interrupt(reader.close_within(patience)).await {
+        Ok(closed) => {
+            closed.with_context(|| format!("what was printed last may not be {}", S::FINISHED))
+        }
         Err(signal) => return Ok(signal.exit_code()),
     };
     match outcome {
@@ -178,15 +229,24 @@ fn defaults(args: &Args) -> [(&str, &str); 2] {
     [("auto.offset.reset", reset), ("max.poll.records", "10000")]
 }
 
-async fn copy(reader: &mut Reader<'_>, decoder: Option<&Decoder>, printer: &Printer) -> Result<()> {
+/// What is left of `-c`, as a length.
+fn at_most(remaining: u64) -> usize {
+    remaining.try_into().unwrap_or(usize::MAX)
+}
+
+async fn copy(
+    reader: &mut impl Source,
+    decoder: Option<&Decoder>,
+    printer: &Printer,
+) -> Result<()> {
     reader.start().await?;
-    while let Some(mut batch) = reader.next().await? {
-        while !batch.is_empty() {
+    while let Some(mut records) = reader.next().await? {
+        while !records.batch.is_empty() {
             let decoded = match decoder {
-                Some(decoder) => Some(decoder.decode(batch.iter()).await?),
+                Some(decoder) => Some(decoder.decode(records.batch.iter()).await?),
                 None => None,
             };
-            let ready = batch.take_front(decoded.as_ref().map_or(usize::MAX, Vec::len));
+            let ready = records.take_front(decoded.as_ref().map_or(usize::MAX, Vec::len));
             if printer.print(ready, decoded).await? == Pipe::Closed {
                 return Ok(());
             }

@@ -1,15 +1,15 @@
-//! Writes records to standard output, and marks each done only once it is out.
+//! Writes records to standard output, and marks each done or accepts it only once it is out.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use milena::consumer::Batch;
 use tokio::sync::Mutex;
 
 use super::decoder::{DecodedRecords, Shown};
 use super::format::Format;
+use super::source::Records;
 use crate::progress::Progress;
 use crate::stdout::{Pipe, Stdout};
 
@@ -47,11 +47,11 @@ impl Printer {
     /// Printing goes on if the future is dropped, until [`stop`](Self::stop).
     pub(super) async fn print(
         &self,
-        batch: Batch,
+        records: Records,
         decoded: Option<DecodedRecords>,
     ) -> Result<Pipe> {
         let mut writer = self.writer.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || writer.write(batch, decoded))
+        tokio::task::spawn_blocking(move || writer.write(records, decoded))
             .await
             .context("printing failed")?
     }
@@ -66,7 +66,8 @@ impl Printer {
 }
 
 impl Writer {
-    fn write(&mut self, mut batch: Batch, decoded: Option<DecodedRecords>) -> Result<Pipe> {
+    fn write(&mut self, records: Records, decoded: Option<DecodedRecords>) -> Result<Pipe> {
+        let (mut batch, mut locks) = (records.batch, records.locks.into_iter());
         let mut decoded = decoded.as_deref();
         while !batch.is_empty() && !self.stopped.load(Ordering::Relaxed) {
             let part = batch.take_front_within(usize::MAX, WRITE_SIZE);
@@ -76,12 +77,16 @@ impl Writer {
                 Shown::all(part.iter(), decoded),
                 self.terminal,
             )?;
-            decoded = decoded.map(|all| &all[part.len()..]);
             if self.stdout.write(&self.buffer)? == Pipe::Closed {
                 return Ok(Pipe::Closed);
             }
             self.progress.add(part.len(), self.buffer.len());
             part.done();
+            for (index, record) in locks.by_ref().take(part.len()).enumerate() {
+                let is_skipped = decoded.is_some_and(|all| all[index].is_none());
+                drop(if is_skipped { record.reject() } else { record.accept() });
+            }
+            decoded = decoded.map(|all| &all[part.len()..]);
         }
         Ok(Pipe::Open)
     }

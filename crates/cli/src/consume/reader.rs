@@ -1,13 +1,15 @@
 //! Which records to read: the partitions, where they start, and when to stop.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use milena::consumer::{Assignment, Batch, Consumer, Event, Position};
+use milena::consumer::{Assignment, Consumer, Event, Position};
 use milena::{Client, ErrorKind, TopicPartition};
 
 use super::Args;
 use super::end::End;
+use super::source::{Records, Source};
 
 pub(super) struct Reader<'a> {
     args: &'a Args,
@@ -34,51 +36,6 @@ impl<'a> Reader<'a> {
             remaining: args.count.unwrap_or(u64::MAX),
             end: End::default(),
         })
-    }
-
-    pub(super) fn consumer(&self) -> &Consumer {
-        &self.consumer
-    }
-
-    pub(super) async fn start(&mut self) -> Result<()> {
-        // Also for a group, which would wait in silence for a mistyped topic to appear.
-        let partitions = self.partitions().await?;
-        if self.has_group && self.args.partitions.is_empty() {
-            self.consumer.subscribe(&self.args.topics)?;
-        } else {
-            self.consumer.assign(self.starts(&partitions).await?)?;
-            self.end.assigned(&partitions);
-        }
-        Ok(())
-    }
-
-    /// The next records to print, until `-c` or `-e` says that there are no more.
-    pub(super) async fn next(&mut self) -> Result<Option<Batch>> {
-        while self.remaining > 0 {
-            let event = tokio::select! {
-                biased;
-                () = self.end.reached(), if self.args.exit => break,
-                event = self.consumer.next_event() => event,
-            };
-            let event = match event {
-                Err(error) if error.is_retriable() && self.args.connection.waits_for_ever() => {
-                    tracing::warn!("{error}; trying again");
-                    continue;
-                }
-                event => event?,
-            };
-            self.end.observe(&event);
-            match event {
-                Event::Records(mut batch) => {
-                    let wanted = batch.take_front(self.remaining.try_into().unwrap_or(usize::MAX));
-                    self.remaining -= wanted.len() as u64;
-                    return Ok(Some(wanted));
-                }
-                Event::Assigned(assignment) => self.choose_starts(assignment).await?,
-                _ => {}
-            }
-        }
-        Ok(None)
     }
 
     async fn partitions(&self) -> Result<Vec<TopicPartition>> {
@@ -124,5 +81,50 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Source for Reader<'_> {
+    const FINISHED: &'static str = "committed";
+
+    async fn start(&mut self) -> Result<()> {
+        // Also for a group, which would wait in silence for a mistyped topic to appear.
+        let partitions = self.partitions().await?;
+        if self.has_group && self.args.partitions.is_empty() {
+            self.consumer.subscribe(&self.args.topics)?;
+        } else {
+            self.consumer.assign(self.starts(&partitions).await?)?;
+            self.end.assigned(&partitions);
+        }
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<Option<Records>> {
+        while self.remaining > 0 {
+            let event = tokio::select! {
+                biased;
+                () = self.end.reached(), if self.args.exit => break,
+                event = self.consumer.next_event() => event,
+            };
+            let event = match event {
+                Err(error) if self.args.waits_out(&error) => continue,
+                event => event?,
+            };
+            self.end.observe(&event);
+            match event {
+                Event::Records(mut batch) => {
+                    let wanted = batch.take_front(super::at_most(self.remaining));
+                    self.remaining -= wanted.len() as u64;
+                    return Ok(Some(Records { batch: wanted, locks: Vec::new() }));
+                }
+                Event::Assigned(assignment) => self.choose_starts(assignment).await?,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn close_within(&self, timeout: Duration) -> milena::Result<()> {
+        self.consumer.close_within(timeout).await
     }
 }

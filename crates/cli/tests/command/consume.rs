@@ -1,8 +1,4 @@
-use std::fs::File;
-use std::io::Read;
-
 use milena_mock::{MockCluster, Record};
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use crate::support::*;
 
@@ -132,18 +128,11 @@ async fn records_cannot_send_escape_codes_to_a_terminal() {
     assert_eq!(print(&cluster, "consume t -e -f %s").await, evil);
 
     for (format, escaped) in [("-f %k%s%h", r"\x1b[2J\xc2\x9b"), ("--json", r"\u001b[2J\u009b")] {
-        let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-        grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
-        let path = ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
-        let terminal = File::options().write(true).open(path).unwrap();
+        let (screen, terminal) = terminal();
         feed(milena(&cluster, &format!("consume t -e {format}")).stdout(terminal), "")
             .await
             .success();
-
-        let mut shown = Vec::new();
-        // Linux ends a terminal's output with an error.
-        let _ = File::from(screen).read_to_end(&mut shown);
-        let shown = String::from_utf8(shown).unwrap();
+        let shown = shown_on(screen);
         assert_eq!(shown.matches(escaped).count(), 4, "{shown:?}");
     }
 }

@@ -1,7 +1,6 @@
 use milena_mock::MockCluster;
 use rustix::process::Signal;
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use crate::support::*;
 
@@ -15,13 +14,6 @@ fn letters() -> MockCluster {
     let cluster = cluster(1);
     cluster.append("t", 0, ["a", "b", "c", "d", "e"]).unwrap();
     cluster
-}
-
-/// Starts the command, and waits for the first byte of its output.
-async fn started(command: &mut Command) -> Child {
-    let mut child = command.spawn().unwrap();
-    in_time(child.stdout.as_mut().unwrap().read_u8()).await.unwrap();
-    child
 }
 
 #[tokio::test]

@@ -9,5 +9,7 @@ mod exec;
 mod json;
 mod produce;
 mod schemas;
+mod share;
+mod share_exec;
 mod support;
 mod usage;

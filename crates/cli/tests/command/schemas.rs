@@ -1,10 +1,10 @@
 //! `schemas`, `produce --encode` and `consume --decode`.
 
-use milena_mock::{MockCluster, MockRegistry};
+use milena_mock::{MockCluster, MockRegistry, ShareRecordState};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Outcome, cluster, committed, feed, milena};
+use crate::support::{Outcome, cluster, committed, deliveries, feed, milena, queue};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "id", "type": "long"}, {"name": "coupon", "type": ["null", "string"], "default": null}]}"#;
@@ -188,4 +188,20 @@ async fn schemas_are_registered_listed_shown_and_checked() {
     ] {
         rig.run(&format!("schemas {words}"), "").await.failure(1, &[problem]);
     }
+}
+
+#[tokio::test]
+async fn a_share_group_accepts_what_decodes_and_rejects_what_is_skipped() {
+    let rig = Rig { cluster: queue(1, 0), ..Rig::with(&[]) };
+    let produce = "produce t --encode value --schema key.avsc";
+    rig.run(produce, "\"a\"\n\"b\"\n").await.success();
+    rig.cluster.append("t", 0, ["plain"]).unwrap();
+    rig.run(produce, "\"c\"\n").await.success();
+
+    let consume = "consume t -g g --share -o beginning --decode value -f %s";
+    let stopped = rig.run(consume, "").await;
+    stopped.failure(1, &["offset 2"]);
+    assert_eq!(stopped.stdout, br#""a""b""#);
+    assert_eq!(rig.print(&format!("{consume} --skip-undecodable -c 2")).await, r#""c""#);
+    assert_eq!(deliveries(&rig.cluster, ShareRecordState::Accepted).len(), 3);
 }

@@ -1,9 +1,12 @@
+use std::fs::File;
+use std::io::Read;
 use std::process::Stdio;
 use std::time::Duration;
 
-use milena_mock::MockCluster;
+use milena_mock::{MockCluster, ShareRecordState};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::AsyncWriteExt;
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 /// Three brokers, and the topic `t`.
@@ -11,6 +14,46 @@ pub(crate) fn cluster(partitions: i32) -> MockCluster {
     let cluster = MockCluster::builder().brokers(3).own_thread().start().unwrap();
     cluster.create_topic("t", partitions).unwrap();
     cluster
+}
+
+/// A cluster whose share group `g` assigns quickly, with the numbers below `count` in partition 0.
+pub(crate) fn queue(partitions: i32, count: usize) -> MockCluster {
+    let cluster = cluster(partitions);
+    cluster.set_group_config("g", "share.heartbeat.interval.ms", "50").unwrap();
+    for start in (0..count).step_by(1000) {
+        cluster.append("t", 0, (start..count.min(start + 1000)).map(|n| n.to_string())).unwrap();
+    }
+    cluster
+}
+
+/// The delivery counts of the records in partition 0 of `t` that share group `g` has in this state.
+pub(crate) fn deliveries(cluster: &MockCluster, state: ShareRecordState) -> Vec<i64> {
+    let records = cluster.share_records("g", "t", 0).unwrap_or_default();
+    let chosen = records.iter().filter(|record| record.state() == state);
+    chosen.map(|record| record.delivery_count().into()).collect()
+}
+
+/// A screen, and the terminal that writes to it.
+pub(crate) fn terminal() -> (File, File) {
+    let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
+    let path = ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
+    (screen.into(), File::options().write(true).open(path).unwrap())
+}
+
+/// All that was written, once the terminal is closed.
+pub(crate) fn shown_on(mut screen: File) -> String {
+    let mut shown = Vec::new();
+    // Linux ends a terminal's output with an error.
+    let _ = screen.read_to_end(&mut shown);
+    String::from_utf8(shown).unwrap()
+}
+
+/// Starts the command, and waits for the first byte of its output.
+pub(crate) async fn started(command: &mut Command) -> Child {
+    let mut child = command.spawn().unwrap();
+    in_time(child.stdout.as_mut().unwrap().read_u8()).await.unwrap();
+    child
 }
 
 /// The command with these words as its arguments, and with all three streams piped.
