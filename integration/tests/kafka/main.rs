@@ -4,6 +4,7 @@ mod admin;
 mod assignors;
 mod command;
 mod command_admin;
+mod command_share;
 mod consumer;
 mod examples;
 mod failover;
