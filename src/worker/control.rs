@@ -166,6 +166,11 @@ impl Control {
 
     pub(super) fn stop(&self) {
         self.stopping.raise();
+        // This cannot wait for the queue's task. A record that is released before that has run could
+        // be acquired again, and so lose a second delivery.
+        if let Some(consumer) = self.share_member() {
+            consumer.drain();
+        }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
