@@ -8,7 +8,7 @@ use proof::history::Event;
 use tokio::time::{Instant, sleep};
 
 use crate::network::Deadness;
-use crate::scenario::{self, GROUP, Weather, pick};
+use crate::scenario::{GROUP, Weather, pick};
 use crate::world::{RECOVERY, World};
 
 /// How long random faults go on.
@@ -20,7 +20,7 @@ const TAKEOVER: Duration = Duration::from_secs(15);
 impl World {
     pub(crate) async fn make_trouble(&mut self) {
         match self.scenario.weather {
-            Weather::Fair | Weather::Storm => self.strike_for(TROUBLE).await,
+            Weather::Calm | Weather::Fair | Weather::Storm => self.strike_for(TROUBLE).await,
             Weather::Restarts => self.restart_brokers().await,
             Weather::Takeover => self.lose_a_host().await,
             Weather::Outage => self.outlast_the_session().await,
@@ -54,9 +54,9 @@ impl World {
     /// One host goes silent for good, and the other brokers take over.
     async fn lose_a_host(&mut self) {
         let generation = self.settle().await;
-        let newcomer = self.scenario.promise.filter(|_| self.rng.u8(..4) == 0);
-        if let Some(promise) = newcomer {
-            let job = scenario::member(&mut self.rng, promise);
+        let has_newcomer = self.scenario.has_group() && self.rng.u8(..4) == 0;
+        let newcomer = has_newcomer.then(|| self.scenario.member(&mut self.rng)).flatten();
+        if let Some(job) = newcomer {
             self.add(job);
         }
         self.history.record(Event::OnlyRestarts(newcomer.is_none()));
@@ -77,11 +77,11 @@ impl World {
         // A join whose answer is lost leaves a member that the group waits a whole session for.
         let delay = newcomer.map_or(Duration::ZERO, |_| self.scenario.timing.session);
         self.history.record(Event::TakenOver { within: TAKEOVER + delay });
-        match (self.scenario.promise, newcomer) {
-            (Some(_), None) => return self.expect_no_rebalance(generation).await,
-            (Some(_), Some(_)) => {}
+        match (self.scenario.has_group(), newcomer) {
+            (true, None) => return self.expect_no_rebalance(generation).await,
+            (true, Some(_)) => {}
             // This client starts with the silent host among its bootstrap addresses.
-            (None, _) => self.add(Job::Write(true)),
+            (false, _) => self.add(Job::Write(true)),
         }
         sleep(TROUBLE).await;
         self.history.record(Event::OnlyRestarts(false));

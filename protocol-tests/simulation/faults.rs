@@ -9,7 +9,7 @@ use proof::payload::{INPUT, OUTPUT, RETRY};
 use tokio::time::sleep;
 
 use crate::network::Deadness;
-use crate::scenario::{self, GROUP, Release, Weather, pick};
+use crate::scenario::{GROUP, Release, Weather, pick};
 use crate::world::World;
 
 /// The longest that a request is held up, in milliseconds.
@@ -21,6 +21,10 @@ const NO_COORDINATOR: &[i16] = &[14, 15, 16];
 const NO_TRANSACTION: &[i16] = &[14, 15, 16, 51];
 /// A coordinator that has written to its log can still lose its place.
 const LOST_COORDINATOR: &[i16] = &[15, 16];
+/// SHARE_SESSION_NOT_FOUND and INVALID_SHARE_SESSION_EPOCH.
+const NO_SHARE_SESSION: &[i16] = &[122, 123];
+/// A leader refuses acknowledgements if it has lost the partition or the lock, or cannot store them.
+const NOT_ACKNOWLEDGED: &[i16] = &[3, 6, 7, 15, 56, 74, 121];
 
 /// The retriable errors of an API before its request takes effect, and after.
 fn errors(api: Api) -> (&'static [i16], &'static [i16]) {
@@ -30,7 +34,9 @@ fn errors(api: Api) -> (&'static [i16], &'static [i16]) {
         Api::ListOffsets | Api::OffsetForLeaderEpoch => (&[3, 6, 74, 75], &[]),
         Api::Metadata => (&[3, 5], &[]),
         Api::FindCoordinator => (&[15], &[]),
-        Api::ApiVersions => (&[], &[]),
+        Api::ApiVersions | Api::DescribeConfigs | Api::IncrementalAlterConfigs => (&[], &[]),
+        Api::ShareFetch => (&[3, 6, 56, 74, 122, 123, 133], &[]),
+        Api::ShareAcknowledge => (NO_SHARE_SESSION, &[]),
         Api::Heartbeat | Api::OffsetFetch => (NO_COORDINATOR, &[]),
         Api::OffsetCommit | Api::TxnOffsetCommit => (NO_COORDINATOR, &[7, 15, 16]),
         Api::InitProducerId | Api::AddPartitionsToTxn | Api::AddOffsetsToTxn | Api::EndTxn => {
@@ -45,6 +51,7 @@ impl World {
     pub(crate) fn strike(&mut self) {
         let is_storm = self.scenario.weather == Weather::Storm;
         match self.rng.u8(..if is_storm { 17 } else { 10 }) {
+            _ if self.scenario.weather == Weather::Calm => self.churn(),
             0..4 => self.fault_a_request(is_storm),
             4 | 5 => self.move_something(),
             6 => self.cut_connections(),
@@ -86,6 +93,9 @@ impl World {
             (Job::Write(_) | Job::Flush, 1) => &[InitProducerId],
             (Job::Write(_) | Job::Flush | Job::WriteBlindly, _) => &[Produce],
             (Job::Transact, _) => &transactions,
+            (Job::Share(..), 1) => &[DescribeConfigs, IncrementalAlterConfigs, Produce, Produce],
+            (Job::Share(..), 2) => &[ShareGroupHeartbeat],
+            (Job::Share(..), _) => &[ShareFetch, ShareAcknowledge],
             (Job::Browse, _) | (Job::Join, 7..) | (_, 1) => &reading,
             (_, 2..6) if self.scenario.assignor.is_none() => &[ConsumerGroupHeartbeat],
             (_, 2..6) => &[JoinGroup, SyncGroup, Heartbeat, JoinGroup, SyncGroup, LeaveGroup],
@@ -110,7 +120,12 @@ impl World {
         let fault = Fault::on(api).client_id(&name).skip(self.rng.usize(..2)).times(times);
         let either = if self.rng.bool() { fault.clone().after_applying() } else { fault.clone() };
         let delay = self.up_to(if is_severe { LONGEST_DELAY } else { 300 });
+        let acknowledges = matches!(api, Api::ShareFetch | Api::ShareAcknowledge);
         let fault = match self.rng.u8(..if is_severe { 10 } else { 7 }) {
+            1 | 2 if acknowledges => fault.acknowledge_error(pick(&mut self.rng, NOT_ACKNOWLEDGED)),
+            // REQUEST_TIMED_OUT leaves it open whether they were stored.
+            5 if acknowledges => fault.after_applying().acknowledge_error(7),
+            9 if acknowledges => either.error(-1),
             0 | 1 if !before.is_empty() => fault.error(pick(&mut self.rng, before)),
             2 if !after.is_empty() => fault.after_applying().error(pick(&mut self.rng, after)),
             3 => fault.throttle(delay / 2),
@@ -131,7 +146,8 @@ impl World {
             _ => either.disconnect(),
         };
         // The coordinator forgives one lost epoch. It fences a member that misses two in a row.
-        let is_repeat = api == Api::ConsumerGroupHeartbeat && !self.heartbeats_struck.insert(name);
+        let is_repeat = matches!(api, Api::ConsumerGroupHeartbeat | Api::ShareGroupHeartbeat)
+            && !self.heartbeats_struck.insert(name);
         // On Kafka 2.1 a member that stops in its first join cannot leave, and holds the group up for
         // a session. One that has missed a generation cannot renew its own session in that time.
         let may_cost_a_session = api == Api::JoinGroup
@@ -195,12 +211,12 @@ impl World {
     fn churn(&mut self) {
         let process = self.process();
         let members = self.processes.iter().filter(|it| it.is_member()).count();
-        match (self.scenario.promise, self.rng.u8(..3)) {
-            (Some(promise), 0) if members < 3 => {
-                let job = scenario::member(&mut self.rng, promise);
+        match self.rng.u8(..3) {
+            0 if members < 3 && self.scenario.has_group() => {
+                let job = self.scenario.member(&mut self.rng).expect("there is a group");
                 self.add(job);
             }
-            (_, 1) if members > 1 && self.processes[process].is_member() => self.retire(process),
+            1 if members > 1 && self.processes[process].is_member() => self.retire(process),
             _ => self.replace(process, true),
         }
     }

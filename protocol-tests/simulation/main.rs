@@ -7,6 +7,7 @@ mod faults;
 mod network;
 mod replacement;
 mod scenario;
+mod share_scenario;
 #[cfg(test)]
 mod tests;
 mod truth;
@@ -19,6 +20,7 @@ use std::{fmt, thread};
 
 use clap::Parser;
 use proof::history::{Event, Recorder};
+use proof::share_history::ShareEvent;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
@@ -142,7 +144,9 @@ impl Totals {
         for (_, event) in &run.history {
             match event {
                 Event::Sent { .. } => self.sent += 1,
-                Event::Delivered { .. } => self.delivered += 1,
+                Event::Delivered { .. } | Event::Share(ShareEvent::Delivered { .. }) => {
+                    self.delivered += 1
+                }
                 Event::Committed { .. } => self.commits += 1,
                 _ => {}
             }

@@ -9,17 +9,23 @@ use milena_mock::{MockCluster, TopicSpec};
 use proof::apps::{Job, Style, Timing};
 use proof::history::{Promise, Replacement};
 use proof::payload::{self, DEAD, INPUT, OUTPUT, RETRY};
+use proof::share_history::ShareGroup;
 
 use crate::network::{self, Deadness};
+use crate::share_scenario;
 
 pub(crate) const GROUP: &str = "group";
 /// The domain of the names that clients are given.
 pub(crate) const BOOTSTRAP: &str = "broker";
 pub(crate) const PORT: u16 = 9092;
+/// One seed in so many has a share group.
+const SHARE_EVERY: u64 = 5;
 
 /// Which faults there are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Weather {
+    /// Members come and go, and there is no fault at all. No lock of a share group may be lost.
+    Calm,
     /// Brokers restart one at a time, and the group must not notice.
     Restarts,
     /// Members come and go, and faults are brief. Every hand-over must be clean.
@@ -39,6 +45,8 @@ pub(crate) enum Weather {
 pub(crate) enum Release {
     Kafka2_1,
     TransactionVersion1,
+    /// Its share groups have no renewal and no strict limit on a fetch.
+    Kafka4_1,
     Kafka4,
 }
 
@@ -59,8 +67,9 @@ pub(crate) struct Scenario {
     /// An assignor of the classic protocol, or `None` for KIP-848.
     pub(crate) assignor: Option<&'static str>,
     pub(crate) is_static: bool,
-    /// `None` if nobody reads in a group.
+    /// `None` if nobody reads in a consumer group.
     pub(crate) promise: Option<Promise>,
+    pub(crate) share_group: Option<ShareGroup>,
     pub(crate) jobs: Vec<Job>,
     pub(crate) latency: u64,
     pub(crate) heartbeat: Duration,
@@ -74,7 +83,13 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 impl Scenario {
     /// A seed's scenario, and the source of all its further choices.
     pub(crate) fn of(seed: u64) -> (Self, Rng) {
-        let mut rng = Rng::with_seed(payload::digest(seed));
+        // Each kind is numbered by itself, so that its scenarios do not depend on the mixture.
+        let shares_before = seed / SHARE_EVERY;
+        if seed % SHARE_EVERY == SHARE_EVERY - 1 {
+            let mut rng = Rng::with_seed(payload::digest(("share", shares_before)));
+            return (Self::with_share_group(&mut rng), rng);
+        }
+        let mut rng = Rng::with_seed(payload::digest(seed - shares_before));
         (Self::new(&mut rng), rng)
     }
 
@@ -102,6 +117,19 @@ impl Scenario {
             _ => Some("cooperative-sticky"),
         };
         let jobs = jobs(rng, weather, promise);
+        Self::around(rng, weather, release, assignor, promise, jobs)
+    }
+
+    /// Chooses a cluster, a network and a pace for these jobs.
+    pub(crate) fn around(
+        rng: &mut Rng,
+        weather: Weather,
+        release: Release,
+        assignor: Option<&'static str>,
+        promise: Option<Promise>,
+        jobs: Vec<Job>,
+    ) -> Self {
+        let is_old = release == Release::Kafka2_1;
         let brokers = rng.i32(2..=3);
         let is_switch = weather == Weather::Replacement(Replacement::Cluster);
         let is_slow = weather == Weather::Takeover && rng.bool();
@@ -120,6 +148,7 @@ impl Scenario {
             assignor,
             is_static: !is_old && rng.u8(..if weather == Weather::Outage { 2 } else { 5 }) == 0,
             promise,
+            share_group: None,
             jobs,
             latency: pick(rng, &[2, 10, 40]),
             heartbeat: Duration::from_millis(match (is_slow, assignor) {
@@ -129,6 +158,16 @@ impl Scenario {
             }),
             timing: timing(rng, weather, promise),
         }
+    }
+
+    /// The job of one more member, if there is a group.
+    pub(crate) fn member(&self, rng: &mut Rng) -> Option<Job> {
+        let in_share_group = self.share_group.map(|group| share_scenario::member(rng, group));
+        in_share_group.or_else(|| self.promise.map(|promise| member(rng, promise)))
+    }
+
+    pub(crate) fn has_group(&self) -> bool {
+        self.promise.is_some() || self.share_group.is_some()
     }
 
     /// Whether members may come and go.
@@ -143,6 +182,9 @@ impl Scenario {
         if matches!(self.promise, Some(Promise::Retried { .. })) {
             cluster.create_topic(RETRY, self.partitions)?;
             cluster.create_topic(DEAD, 1)?;
+        }
+        if let Some(group) = self.share_group {
+            self.set_up(group, &cluster)?;
         }
         Ok(cluster)
     }
@@ -163,7 +205,7 @@ impl Scenario {
         let cluster = match self.release {
             Release::Kafka2_1 => builder.kafka_2_1(),
             Release::TransactionVersion1 => builder.transaction_version(1),
-            Release::Kafka4 => builder,
+            Release::Kafka4_1 | Release::Kafka4 => builder,
         }
         .start()?;
         for broker in 1..=self.brokers {
@@ -248,7 +290,7 @@ fn jobs(rng: &mut Rng, weather: Weather, promise: Option<Promise>) -> Vec<Job> {
     }
 }
 
-pub(crate) fn member(rng: &mut Rng, promise: Promise) -> Job {
+fn member(rng: &mut Rng, promise: Promise) -> Job {
     let style = match promise {
         Promise::Retried { .. } => pick(rng, &Style::HANDLERS),
         _ if rng.u8(..4) == 0 => Style::Events,

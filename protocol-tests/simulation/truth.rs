@@ -1,10 +1,11 @@
 //! What the cluster holds, as the mock reads it, which shares no code with the client.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use milena_mock::MockCluster;
+use milena_mock::{MockCluster, ShareRecord, ShareRecordState};
 use proof::history::{Entry, Event, Logs, Recorder, Stamp};
 use proof::payload::{self, DEAD, INPUT, RETRY};
+use proof::share_history::{RecordState, ShareEvent, ShareGroup};
 
 use crate::scenario::{GROUP, Scenario};
 
@@ -66,4 +67,63 @@ pub(crate) async fn watch_commits(cluster: MockCluster, history: Recorder) {
         false
     };
     cluster.wait_until(look).await;
+}
+
+/// Whether the share group is through with all that it can read.
+pub(crate) fn is_worked_off(cluster: &MockCluster, group: ShareGroup) -> bool {
+    share_partitions(cluster).all(|(number, states)| {
+        let log = match group.read_committed {
+            true => cluster.committed_records(INPUT, number),
+            false => cluster.records(INPUT, number),
+        };
+        let finished = states.iter().filter(|it| state_of(it).is_final());
+        let finished: BTreeSet<_> = finished.map(ShareRecord::offset).collect();
+        log.expect("it exists").iter().all(|record| finished.contains(&record.offset()))
+    })
+}
+
+/// Records each change of a record's state as its leader makes it.
+pub(crate) async fn watch_share_records(cluster: MockCluster, history: Recorder) {
+    let mut known = BTreeMap::<_, Vec<ShareRecord>>::new();
+    let look = |cluster: &MockCluster| {
+        for (number, records) in share_partitions(cluster) {
+            let before = known.entry(number).or_default();
+            let report = |offset, state, count| {
+                let partition = (INPUT, number);
+                history.record(Event::Share(ShareEvent::Became {
+                    partition,
+                    offset,
+                    state,
+                    count,
+                }));
+            };
+            for (index, record) in records.iter().enumerate() {
+                if before.get(index) != Some(record) {
+                    report(record.offset(), state_of(record), record.delivery_count() as u32);
+                }
+            }
+            // A new leader knows nothing of the last records if they were only acquired.
+            for forgotten in before.iter().skip(records.len()) {
+                report(forgotten.offset(), RecordState::Available, 0);
+            }
+            *before = records;
+        }
+        false
+    };
+    cluster.wait_until(look).await;
+}
+
+fn share_partitions(cluster: &MockCluster) -> impl Iterator<Item = (i32, Vec<ShareRecord>)> {
+    (0..).map_while(|number| Some((number, cluster.share_records(GROUP, INPUT, number).ok()?)))
+}
+
+fn state_of(record: &ShareRecord) -> RecordState {
+    match record.state() {
+        ShareRecordState::Available => RecordState::Available,
+        ShareRecordState::Acquired => RecordState::Acquired,
+        ShareRecordState::Accepted => RecordState::Accepted,
+        ShareRecordState::Rejected => RecordState::Rejected,
+        ShareRecordState::Gap => RecordState::Gap,
+        _ => RecordState::Archived,
+    }
 }

@@ -13,6 +13,7 @@ use proof::apps::{App, Job, Signal};
 use proof::check::{Terms, Violation, check};
 use proof::history::{Event, History, Logs, Promise, Recorder};
 use proof::payload::{INPUT, RETRY};
+use proof::share_history::ShareEvent;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -101,7 +102,7 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn is_member(&self) -> bool {
-        matches!(self.job, Job::Consume(..))
+        self.job.is_member()
     }
 
     pub(crate) fn crash(&self) {
@@ -145,8 +146,16 @@ impl World {
     }
 
     pub(crate) fn watch_commits(&mut self) {
-        let watch = truth::watch_commits(self.cluster.clone(), self.history.clone());
-        self.watcher = Some(tokio::spawn(watch).abort_handle());
+        let (cluster, history) = (self.cluster.clone(), self.history.clone());
+        let watcher = match self.scenario.share_group {
+            Some(group) => {
+                let has_faults = self.scenario.weather != Weather::Calm;
+                history.record(Event::Share(ShareEvent::Configured { group, has_faults }));
+                tokio::spawn(truth::watch_share_records(cluster, history))
+            }
+            None => tokio::spawn(truth::watch_commits(cluster, history)),
+        };
+        self.watcher = Some(watcher.abort_handle());
     }
 
     pub(crate) fn stop_watching_commits(&mut self) {
@@ -191,7 +200,7 @@ impl World {
         self.healed.raise();
         self.see_out(|process| !process.is_member(), deadline).await;
         // A request that was held up can still write.
-        if self.scenario.weather == Weather::Storm && self.scenario.promise.is_some() {
+        if self.scenario.weather == Weather::Storm && self.scenario.has_group() {
             sleep(Duration::from_millis(LONGEST_DELAY)).await;
         }
         // A producer that was dropped goes on in the background, and may yet find the mirror.
@@ -230,6 +239,7 @@ impl World {
         writers.into_iter().all(|process| !self.cluster.has_open_transaction(&process.name))
             && (self.scenario.promise.is_none()
                 || [INPUT, RETRY].iter().all(|topic| truth::is_committed(&self.cluster, topic)))
+            && self.scenario.share_group.is_none_or(|it| truth::is_worked_off(&self.cluster, it))
     }
 
     /// Once every client is dropped, nothing of them may be left.
@@ -261,7 +271,7 @@ impl World {
     }
 
     pub(crate) fn add(&mut self, job: Job) {
-        let kind = if matches!(job, Job::Consume(..)) { "member" } else { "client" };
+        let kind = if job.is_member() { "member" } else { "client" };
         let process = self.start(format!("{kind}-{}", self.history.id()), job, None);
         self.processes.push(process);
     }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::share_history::ShareEvent;
+
 /// Names a record, a writer, a transaction or a member. No two of a run share one.
 pub type Id = u32;
 
@@ -64,6 +66,8 @@ pub enum Event {
 
     /// A consumer that has a handle, hooks and a table has done something in one partition.
     Joiner { member: Id, partition: Partition, step: JoinerStep },
+    /// Something has happened in the share group.
+    Share(ShareEvent),
 
     /// A fault that must cost no member its place, or anything else that helps a reader.
     Note(String),

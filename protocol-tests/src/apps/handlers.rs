@@ -15,6 +15,12 @@ use super::{App, Style, Tenant, Work};
 use crate::history::{Event, Id, Origin, Partition, Promise, Role, Sight};
 use crate::payload::{DEAD, INPUT, OUTPUT, Payload, RETRY, entry, place_of};
 
+/// What has been changed through a handle.
+pub(super) enum Steered {
+    Paused(Partition, bool),
+    Lanes(usize),
+}
+
 /// What the clones of a handler share.
 #[derive(Clone)]
 struct Desk {
@@ -116,11 +122,12 @@ impl App {
         &mut self,
         handle: &Handle,
         end: impl Future,
-        report_pause: impl Fn(Partition, bool),
+        report: impl Fn(Steered),
     ) {
         let partitions = [0, 1, 2].map(|number| (INPUT, number));
-        let report =
-            || partitions.into_iter().for_each(|it| report_pause(it, handle.is_paused(it)));
+        let report_pauses = || {
+            partitions.into_iter().for_each(|it| report(Steered::Paused(it, handle.is_paused(it))))
+        };
         let steer = async {
             loop {
                 sleep(self.up_to(self.timing.pause / 2)).await;
@@ -129,11 +136,15 @@ impl App {
                     0 | 1 => handle.pause([partition]),
                     2 => handle.resume([partition]),
                     3 => handle.pause_all(),
-                    4 => handle.set_lanes(self.pick(&[2, 64])).expect("it is above zero"),
+                    4 => {
+                        let lanes = self.pick(&[2, 64]);
+                        handle.set_lanes(lanes).expect("it is above zero");
+                        report(Steered::Lanes(lanes));
+                    }
                     5 => handle.set_records_per_second(rate).expect("it is above zero"),
                     _ => handle.resume_all(),
                 }
-                report();
+                report_pauses();
             }
         };
         tokio::select! {
@@ -143,7 +154,7 @@ impl App {
         }
         handle.set_records_per_second(None).expect("none is allowed");
         handle.resume_all();
-        report();
+        report_pauses();
     }
 
     fn desk(&mut self, role: Role, workers: usize) -> Desk {
@@ -171,13 +182,18 @@ impl App {
     }
 
     /// Runs a handler consumer, and times its shutdown.
-    async fn see_out(&self, run: impl Future<Output = Result<Summary>>) -> Result<()> {
-        let mut run = std::pin::pin!(run);
-        let summary = tokio::select! {
+    pub(super) async fn time_shutdown<F: Future>(&self, run: F, timeout: Duration) -> F::Output {
+        let (mut run, limit) = (std::pin::pin!(run), timeout + self.timing.slack);
+        tokio::select! {
             biased;
             ended = &mut run => ended,
-            () = self.stop.clone().raised() => self.call("shutdown", run).await,
-        }?;
+            () = self.stop.clone().raised() => self.history.timed("shutdown", limit, run).await,
+        }
+    }
+
+    /// Runs a handler consumer, which must have the time to finish its calls.
+    async fn see_out(&self, run: impl Future<Output = Result<Summary>>) -> Result<()> {
+        let summary = self.time_shutdown(run, self.timing.api).await?;
         if !summary.abandoned().is_empty() {
             self.history.record(Event::Failed(format!("{} abandons its work", self.name)));
         }
@@ -216,7 +232,8 @@ impl App {
         // hands over what it has committed, even when paused.
         let has_one_thread =
             runtime::Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
-        let report_pause = |partition, paused| {
+        let report_pause = |steered| {
+            let Steered::Paused(partition, paused) = steered else { return };
             for &member in
                 members.iter().filter(|_| has_one_thread && promise != Promise::AtMostOnce)
             {

@@ -13,6 +13,7 @@ use milena::{Client, Result};
 use tokio::time::sleep;
 
 use super::App;
+use super::handlers::Steered;
 use crate::history::{Event, Id, JoinerStep, Partition};
 use crate::payload::{INPUT, content, place_of};
 
@@ -131,7 +132,11 @@ impl App {
             .revocation_grace(self.timing.grace)
             .shutdown_timeout(self.timing.api);
         let (handle, mut app) = (builder.handle(), self.fork());
-        let report = |partition, is_paused| joiner.report(partition, JoinerStep::Paused(is_paused));
+        let report = |steered| {
+            if let Steered::Paused(partition, is_paused) = steered {
+                joiner.report(partition, JoinerStep::Paused(is_paused));
+            }
+        };
         let steer = async {
             app.steer_until(&handle, self.stop.clone().raised(), report).await;
             // It shows that it works again: it is back in its group, and reads all of its share.

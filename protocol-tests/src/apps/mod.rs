@@ -4,7 +4,10 @@ mod flushers;
 mod handlers;
 mod joiner;
 mod members;
+mod queue;
 mod reader;
+mod share_consumer;
+mod share_work;
 mod work;
 mod writers;
 
@@ -17,6 +20,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::history::{Event, Origin, Promise, Recorder};
+use crate::share_history::ShareGroup;
 pub use work::{Tenant, Work};
 
 /// What an application does.
@@ -36,6 +40,24 @@ pub enum Job {
     Join,
     /// Reads in this group.
     Consume(&'static str, Promise, Style),
+    /// Reads in this share group.
+    Share(ShareGroup, ShareStyle),
+}
+
+impl Job {
+    /// Whether it is done in a group with others.
+    pub fn is_member(self) -> bool {
+        matches!(self, Self::Consume(..) | Self::Share(..))
+    }
+}
+
+/// How a share group's member reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ShareStyle {
+    /// With a share consumer.
+    Consumer,
+    /// With a queue consumer.
+    Queue,
 }
 
 /// How a group's member reads. An exactly-once group has only one way, and ignores this. One with
@@ -187,6 +209,8 @@ impl App {
             Job::Consume(group, promise, style) => {
                 self.handle(&client, group, promise, style).await
             }
+            Job::Share(group, ShareStyle::Consumer) => self.acquire(&client, group).await,
+            Job::Share(group, ShareStyle::Queue) => self.queue(&client, group).await,
         }
     }
 

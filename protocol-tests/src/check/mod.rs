@@ -1,4 +1,4 @@
-//! Holds a history against the ten guarantees of `docs/guarantees.md`.
+//! Holds a history against the guarantees of `docs/guarantees.md`.
 //!
 //! It knows nothing of the client's insides. Offset gaps and interleaved transactions are allowed,
 //! as is a repeat of work that was dropped or that finished beyond an unfinished record.
@@ -9,6 +9,7 @@ mod progress;
 mod reads;
 mod replacement;
 mod retries;
+mod shares;
 mod takeover;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,15 @@ pub enum Invariant {
     Recovery,
     /// Calls end in time, resources stay bounded, and nothing panics.
     Bounds,
+    /// A share group accepts only finished work, rejects only what its application has rejected,
+    /// and takes no record for a gap.
+    Acknowledgements,
+    /// A record whose acceptance or rejection is confirmed is never acquired again.
+    Confirmations,
+    /// Each delivery is of one acquisition, and has its record and its delivery count.
+    Deliveries,
+    /// Without faults no lock is lost, so a record comes again only if it was released.
+    Locks,
 }
 
 /// A guarantee that did not hold.
@@ -86,6 +96,7 @@ pub fn check(history: &History, logs: &Logs, terms: Terms) -> Vec<Violation> {
     }
     joins::check(history, logs, &mut findings);
     retries::check(history, logs, &mut findings);
+    shares::check(history, logs, &mut findings);
     takeover::check(history, logs, &mut findings);
     progress::check(history, &mut findings);
     findings.0

@@ -1,5 +1,7 @@
 //! Each check passes a sound history, and fails one that differs from it in one way.
 
+mod shares;
+
 use std::time::Duration;
 
 use super::Invariant::{self, *};

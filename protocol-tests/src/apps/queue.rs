@@ -1,0 +1,139 @@
+//! A queue consumer, with jobs that outlast their locks, fail, panic and overrun.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use milena::consumer::ResetPolicy;
+use milena::worker::{Handle, HandlerResult, OnFailure, Record};
+use milena::{Client, Result};
+use tokio::time::sleep;
+
+use super::App;
+use super::handlers::Steered;
+use super::share_work::ShareWork;
+use crate::history::{Event, Id};
+use crate::payload::{DEAD, INPUT, entry};
+use crate::share_history::{ShareEvent, ShareGroup, Verdict};
+
+/// What the calls of a handler share.
+#[derive(Clone)]
+struct Queue {
+    app: Arc<Mutex<App>>,
+    member: Id,
+    group: ShareGroup,
+    retries: u32,
+    has_dead_letters: bool,
+    call_timeout: Option<Duration>,
+    shutdown_timeout: Duration,
+}
+
+impl Queue {
+    fn on_failure(&self, backoff: Duration) -> OnFailure {
+        let retry = OnFailure::retry(self.retries).backoff(backoff, backoff * 2);
+        if self.has_dead_letters { retry.then_dead_letter(DEAD) } else { retry.then_skip() }
+    }
+
+    /// What the policy must make of a failure at this delivery.
+    fn verdict_on_failure(&self, count: u32) -> Verdict {
+        let is_last = count >= self.group.delivery_limit;
+        match self.has_dead_letters {
+            true if count > self.retries || is_last => Verdict::DeadLetter,
+            false if count > self.retries => Verdict::Reject,
+            _ => Verdict::Release,
+        }
+    }
+
+    async fn handle(self, record: Record) -> HandlerResult {
+        let mut app = self.app.lock().unwrap_or_else(PoisonError::into_inner).fork();
+        let mut work =
+            ShareWork::on(&app.history, self.member, [record.to_ref()], record.attempt());
+        let failed = self.verdict_on_failure(record.attempt());
+        let time = app.work_time(self.group);
+        match self.call_timeout {
+            Some(limit) if time >= limit => {
+                self.spend(limit - app.timing.slack, &app, &work).await;
+                work.verdict = failed;
+                return std::future::pending().await;
+            }
+            _ => self.spend(time, &app, &work).await,
+        }
+        // Some records fail every time, and so use up their retries or their deliveries.
+        if entry(&record.to_ref()).content.id.is_multiple_of(11) || app.one_in(10) {
+            work.end(failed);
+            if app.one_in(4) {
+                // This leaves out the panic hook, which is there for the client's own panics.
+                std::panic::resume_unwind(Box::new("on purpose"));
+            }
+            return Err("on purpose".into());
+        }
+        work.end(Verdict::Accept);
+        Ok(())
+    }
+
+    /// Works for this long, even if that outlasts a shutdown.
+    async fn spend(&self, time: Duration, app: &App, work: &ShareWork) {
+        let overrun = async {
+            app.stop.clone().raised().await;
+            sleep(self.shutdown_timeout / 2).await;
+            work.neglect();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = sleep(time) => {}
+            never = overrun => never,
+        }
+    }
+}
+
+impl App {
+    pub(super) async fn queue(&mut self, client: &Client, group: ShareGroup) -> Result<()> {
+        let queue = Queue {
+            app: Arc::new(Mutex::new(self.fork())),
+            member: self.history.id(),
+            group,
+            retries: self.pick(&[0, 1, 2, u32::MAX]),
+            has_dead_letters: self.one_in(2),
+            call_timeout: self.one_in(4).then_some(group.lock * 2),
+            shutdown_timeout: self.pick(&[Duration::from_secs(4), self.timing.api]),
+        };
+        let (member, lanes) = (queue.member, self.pick(&[1, 3, 16]));
+        let backoff = self.pick(&[Duration::from_millis(20), group.lock / 2]);
+        let mut builder = (client.queue_consumer(group.name).topics([INPUT]).lanes(lanes))
+            .set("share.acquire.mode", self.pick(&["record_limit", "batch_optimized"]))
+            .on_failure(queue.on_failure(backoff))
+            .shutdown_timeout(queue.shutdown_timeout)
+            .shutdown_on(self.stop.clone().raised());
+        if group.needs_reset {
+            builder = builder.reset(ResetPolicy::Earliest);
+        }
+        if let Some(limit) = queue.call_timeout {
+            builder = builder.call_timeout(limit);
+        }
+        self.report_lanes(member, lanes);
+        let (handle, limit) = (builder.handle(), queue.shutdown_timeout);
+        let run = builder.run_each(move |record| queue.handle(record));
+        let steer = self.fork().steer_queue(handle, member);
+        tokio::select! {
+            biased;
+            ended = self.time_shutdown(run, limit) => ended.map(drop),
+            never = steer => never,
+        }
+    }
+
+    async fn steer_queue(mut self, handle: Handle, member: Id) -> Result<()> {
+        if self.one_in(2) {
+            let app = self.clone();
+            let report = |steered| match steered {
+                Steered::Lanes(lanes) => app.report_lanes(member, lanes),
+                Steered::Paused(..) => {}
+            };
+            self.steer_until(&handle, app.healed.clone().raised(), report).await;
+        }
+        std::future::pending().await
+    }
+
+    fn report_lanes(&self, member: Id, lanes: usize) {
+        self.history.record(Event::Share(ShareEvent::Lanes { member, lanes }));
+    }
+}

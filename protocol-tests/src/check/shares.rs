@@ -1,0 +1,229 @@
+//! Holds what a share group's members did with each record against what its leader made of it.
+
+use std::collections::BTreeMap;
+
+use super::{Findings, Invariant};
+use crate::history::{Content, Entry, Event, History, Id, Logs, Partition};
+use crate::payload::{DEAD, INPUT};
+use crate::share_history::{RecordState, ShareEvent, ShareGroup, Verdict};
+
+type Place = (Partition, i64);
+type Checked = Result<(), (Invariant, String)>;
+
+#[derive(Default)]
+struct Record {
+    state: RecordState,
+    /// The delivery count of each acquisition that no application has seen yet. A new leader counts
+    /// again from the last acknowledgement, so a count may be here twice.
+    undelivered: Vec<u32>,
+    deliveries: Vec<Id>,
+    is_confirmed: bool,
+}
+
+struct Delivery {
+    member: Id,
+    place: Place,
+    verdict: Option<Verdict>,
+    is_neglected: bool,
+}
+
+struct Replay<'a> {
+    logs: &'a Logs,
+    group: ShareGroup,
+    /// Nothing but a member's own neglect can cost it a lock.
+    keeps_locks: bool,
+    records: BTreeMap<Place, Record>,
+    deliveries: BTreeMap<Id, Delivery>,
+    lanes: BTreeMap<Id, usize>,
+}
+
+pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
+    let configured = history.iter().find_map(|(_, event)| match *event {
+        Event::Share(ShareEvent::Configured { group, has_faults }) => Some((group, has_faults)),
+        _ => None,
+    });
+    let Some((group, has_faults)) = configured else { return };
+    let (records, deliveries, lanes) = Default::default();
+    let keeps_locks = group.can_renew && !has_faults;
+    let mut replay = Replay { logs, group, keeps_locks, records, deliveries, lanes };
+    for (time, event) in history {
+        if let Event::Share(event) = *event
+            && let Err((invariant, why)) = replay.apply(event)
+        {
+            findings.add(invariant, format!("at {time:?}, {event:?}: {why}"));
+        }
+    }
+    for (place, entry) in replay.entries(INPUT) {
+        if let Err((invariant, why)) = replay.ended(place, entry) {
+            findings.add(invariant, format!("{place:?} {why}"));
+        }
+    }
+    for (_, letter) in replay.entries(DEAD) {
+        let source = replay.entries(INPUT).find(|(_, it)| it.content == letter.content);
+        if !source.is_some_and(|(place, _)| replay.was_given(place, Verdict::DeadLetter)) {
+            let evidence = format!("{letter:?} is no copy of a record that has had its last try");
+            findings.add(Invariant::Acknowledgements, evidence);
+        }
+    }
+}
+
+impl<'a> Replay<'a> {
+    fn apply(&mut self, event: ShareEvent) -> Checked {
+        match event {
+            ShareEvent::Configured { .. } => {}
+            ShareEvent::Lanes { member, lanes } => _ = self.lanes.insert(member, lanes),
+            ShareEvent::Became { partition, offset, state, count } => {
+                self.became((partition, offset), state, count)?;
+            }
+            ShareEvent::Delivered { delivery, member, partition, offset, content, count } => {
+                let place = (partition, offset);
+                let checked = (self.look_up(place, content))
+                    .and(self.take_acquisition(place, count))
+                    .and(self.may_come_again(place))
+                    .and(self.has_a_free_lane(member));
+                self.records.entry(place).or_default().deliveries.push(delivery);
+                let new = Delivery { member, place, verdict: None, is_neglected: false };
+                self.deliveries.insert(delivery, new);
+                checked?;
+            }
+            ShareEvent::Neglected { delivery } => self.delivery(delivery).is_neglected = true,
+            ShareEvent::Ended { delivery, verdict } => {
+                let (keeps_locks, delivery) = (self.keeps_locks, self.delivery(delivery));
+                delivery.verdict = Some(verdict);
+                if keeps_locks && verdict == Verdict::Cancelled && !delivery.is_neglected {
+                    return Err((Invariant::Locks, "there has been no fault".to_owned()));
+                }
+            }
+            ShareEvent::Confirmed { delivery } => self.confirmed(delivery)?,
+        }
+        Ok(())
+    }
+
+    fn became(&mut self, place: Place, state: RecordState, count: u32) -> Checked {
+        let record = self.records.entry(place).or_default();
+        record.state = state;
+        record.undelivered.extend((state == RecordState::Acquired).then_some(count));
+        let why = match state {
+            RecordState::Accepted
+                if !self.was_given(place, Verdict::Accept) && !self.is_dead_letter(place) =>
+            {
+                "it is neither finished nor a dead letter"
+            }
+            RecordState::Rejected if !self.was_given(place, Verdict::Reject) => {
+                "no application has rejected it"
+            }
+            RecordState::Gap if self.entry(place).is_some_and(|it| self.is_readable(it)) => {
+                "the log has a record there"
+            }
+            _ => return Ok(()),
+        };
+        Err((Invariant::Acknowledgements, why.to_owned()))
+    }
+
+    /// A broker passes over the acknowledgement of an offset before the share-partition's start. So
+    /// a late one is confirmed whatever has become of its record, as long as that is final.
+    fn confirmed(&mut self, delivery: Id) -> Checked {
+        let place = self.delivery(delivery).place;
+        let record = self.records.entry(place).or_default();
+        record.is_confirmed = true;
+        match record.state {
+            state if state.is_final() => Ok(()),
+            state => Err((Invariant::Confirmations, format!("{place:?} is {state:?}"))),
+        }
+    }
+
+    fn look_up(&self, place: Place, content: Content) -> Checked {
+        let why = match self.entry(place) {
+            None => "it is a marker, or not in the log".to_owned(),
+            Some(entry) if entry.content != content => format!("the log has {entry:?} there"),
+            Some(entry) if !self.is_readable(entry) => "its transaction did not commit".to_owned(),
+            Some(_) => return Ok(()),
+        };
+        Err((Invariant::Deliveries, why))
+    }
+
+    /// Nothing is acquired once it is final. So this also rules out a delivery after a confirmation,
+    /// except by a member that had the record waiting and has not heard that its lock is lost.
+    fn take_acquisition(&mut self, place: Place, count: u32) -> Checked {
+        let Record { undelivered, is_confirmed, .. } = self.records.entry(place).or_default();
+        let Some(index) = undelivered.iter().position(|&it| it == count) else {
+            let broken =
+                if *is_confirmed { Invariant::Confirmations } else { Invariant::Deliveries };
+            return Err((broken, format!("the acquisitions left have the counts {undelivered:?}")));
+        };
+        undelivered.remove(index);
+        Ok(())
+    }
+
+    fn may_come_again(&self, place: Place) -> Checked {
+        let is_in_the_way = |(_, it): &(Id, &Delivery)| {
+            !it.is_neglected && it.verdict != Some(Verdict::Release) && self.keeps_locks
+        };
+        match self.deliveries_of(place).find(is_in_the_way) {
+            Some((id, _)) => Err((Invariant::Locks, format!("delivery {id} was not released"))),
+            None => Ok(()),
+        }
+    }
+
+    fn has_a_free_lane(&self, member: Id) -> Checked {
+        let Some(&lanes) = self.lanes.get(&member) else { return Ok(()) };
+        let calls =
+            self.deliveries.values().filter(|it| it.member == member && it.verdict.is_none());
+        match calls.count() {
+            calls if calls < lanes => Ok(()),
+            calls => Err((Invariant::Bounds, format!("{calls} calls are in {lanes} lanes"))),
+        }
+    }
+
+    fn ended(&self, place: Place, entry: &Entry) -> Checked {
+        let state = self.records.get(&place).map(|record| record.state).unwrap_or_default();
+        if self.is_readable(entry) && !state.is_final() {
+            return Err((Invariant::Recovery, format!("is still {state:?}")));
+        }
+        // At the delivery limit a lost acknowledgement shows in no further delivery.
+        for (id, delivery) in self.deliveries_of(place).filter(|(_, it)| !it.is_neglected) {
+            let wanted = match delivery.verdict {
+                Some(Verdict::Accept | Verdict::DeadLetter) => RecordState::Accepted,
+                Some(Verdict::Reject) => RecordState::Rejected,
+                _ => continue,
+            };
+            if self.keeps_locks && state != wanted {
+                return Err((Invariant::Locks, format!("is {state:?}, against delivery {id}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn was_given(&self, place: Place, verdict: Verdict) -> bool {
+        self.deliveries_of(place).any(|(_, delivery)| delivery.verdict == Some(verdict))
+    }
+
+    fn is_dead_letter(&self, place: Place) -> bool {
+        let content = self.entry(place).map(|entry| entry.content);
+        self.was_given(place, Verdict::DeadLetter)
+            && self.entries(DEAD).any(|(_, letter)| Some(letter.content) == content)
+    }
+
+    fn is_readable(&self, entry: &Entry) -> bool {
+        entry.visible || !self.group.read_committed
+    }
+
+    fn delivery(&mut self, id: Id) -> &mut Delivery {
+        self.deliveries.get_mut(&id).expect("a delivery is reported before all else of it")
+    }
+
+    fn deliveries_of(&self, place: Place) -> impl Iterator<Item = (Id, &Delivery)> {
+        let ids = self.records.get(&place).into_iter().flat_map(|record| &record.deliveries);
+        ids.map(|id| (*id, &self.deliveries[id]))
+    }
+
+    fn entry(&self, (partition, offset): Place) -> Option<&'a Entry> {
+        let log = self.logs.get(&partition)?;
+        log.binary_search_by_key(&offset, |entry| entry.offset).ok().map(|index| &log[index])
+    }
+
+    fn entries(&self, topic: &'static str) -> impl Iterator<Item = (Place, &'a Entry)> {
+        let logs = self.logs.iter().filter(move |(partition, _)| partition.0 == topic);
+        logs.flat_map(|(&partition, log)| log.iter().map(move |it| ((partition, it.offset), it)))
+    }
+}
