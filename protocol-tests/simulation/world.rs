@@ -149,8 +149,13 @@ impl World {
         let (cluster, history) = (self.cluster.clone(), self.history.clone());
         let watcher = match self.scenario.share_group {
             Some(group) => {
+                let max_poll = self.scenario.timing.max_poll;
                 let has_faults = self.scenario.weather != Weather::Calm;
-                history.record(Event::Share(ShareEvent::Configured { group, has_faults }));
+                history.record(Event::Share(ShareEvent::Configured {
+                    group,
+                    has_faults,
+                    max_poll,
+                }));
                 tokio::spawn(truth::watch_share_records(cluster, history))
             }
             None => tokio::spawn(truth::watch_commits(cluster, history)),

@@ -27,12 +27,17 @@ pub struct ShareGroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the variants explain their fields")]
 pub enum ShareEvent {
-    /// The group is set up, for a run with faults or without any.
-    Configured { group: ShareGroup, has_faults: bool },
+    /// The group is set up, for a run with faults or without any. Its members keep a record waiting
+    /// for no longer than `max_poll`.
+    Configured { group: ShareGroup, has_faults: bool, max_poll: Duration },
     /// The leader has a record in this state, and has counted so many deliveries of it.
     Became { partition: Partition, offset: i64, state: RecordState, count: u32 },
     /// From now on a queue consumer has this many lanes.
     Lanes { member: Id, lanes: usize },
+    /// A queue consumer's pause or resume has returned.
+    Paused { member: Id, partition: Partition, paused: bool },
+    /// Some member begins to close, and so releases the records that it has not delivered.
+    Closing,
     /// The application has a record in hand, and is told this delivery count.
     Delivered {
         delivery: Id,

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use milena::consumer::ResetPolicy;
 use milena::worker::{Handle, HandlerResult, OnFailure, Record};
 use milena::{Client, Result};
@@ -98,12 +99,16 @@ impl App {
             shutdown_timeout: self.pick(&[Duration::from_secs(4), self.timing.api]),
         };
         let (member, lanes) = (queue.member, self.pick(&[1, 3, 16]));
-        let backoff = self.pick(&[Duration::from_millis(20), group.lock / 2]);
+        // Where a partition has few locks, a record that backs off holds up all those behind it.
+        let is_patient = group.max_locks > 100 && self.one_in(2);
+        let backoff = if is_patient { group.lock / 2 } else { Duration::from_millis(20) };
+        let history = self.history.clone();
+        let closing = move |()| history.record(Event::Share(ShareEvent::Closing));
         let mut builder = (client.queue_consumer(group.name).topics([INPUT]).lanes(lanes))
             .set("share.acquire.mode", self.pick(&["record_limit", "batch_optimized"]))
             .on_failure(queue.on_failure(backoff))
             .shutdown_timeout(queue.shutdown_timeout)
-            .shutdown_on(self.stop.clone().raised());
+            .shutdown_on(self.stop.clone().raised().map(closing));
         if group.needs_reset {
             builder = builder.reset(ResetPolicy::Earliest);
         }
@@ -126,7 +131,13 @@ impl App {
             let app = self.clone();
             let report = |steered| match steered {
                 Steered::Lanes(lanes) => app.report_lanes(member, lanes),
-                Steered::Paused(..) => {}
+                Steered::Paused(partition, paused) => {
+                    app.history.record(Event::Share(ShareEvent::Paused {
+                        member,
+                        partition,
+                        paused,
+                    }));
+                }
             };
             self.steer_until(&handle, app.healed.clone().raised(), report).await;
         }

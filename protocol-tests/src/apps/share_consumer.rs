@@ -184,6 +184,7 @@ impl App {
         if !(self.reckless && self.one_in(2)) {
             while tasks.join_next().await.is_some() {}
         }
+        self.history.record(Event::Share(ShareEvent::Closing));
         let api = self.timing.api;
         let time = if self.reckless { self.up_to(api) } else { api };
         if !self.one_in(4) {

@@ -1,11 +1,15 @@
 //! Holds what a share group's members did with each record against what its leader made of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::{Findings, Invariant};
 use crate::history::{Content, Entry, Event, History, Id, Logs, Partition};
 use crate::payload::{DEAD, INPUT};
 use crate::share_history::{RecordState, ShareEvent, ShareGroup, Verdict};
+
+/// For so long after a member has begun to close, its last fetch may still acquire records.
+const LAST_FETCH: Duration = Duration::from_secs(3);
 
 type Place = (Partition, i64);
 type Checked = Result<(), (Invariant, String)>;
@@ -13,10 +17,13 @@ type Checked = Result<(), (Invariant, String)>;
 #[derive(Default)]
 struct Record {
     state: RecordState,
+    since: Duration,
     /// The delivery count of each acquisition that no application has seen yet. A new leader counts
     /// again from the last acknowledgement, so a count may be here twice.
     undelivered: Vec<u32>,
     deliveries: Vec<Id>,
+    /// The present acquisition has not been delivered.
+    is_waiting: bool,
     is_confirmed: bool,
 }
 
@@ -32,21 +39,39 @@ struct Replay<'a> {
     group: ShareGroup,
     /// Nothing but a member's own neglect can cost it a lock.
     keeps_locks: bool,
+    max_poll: Duration,
+    now: Duration,
+    last_closing: Option<Duration>,
     records: BTreeMap<Place, Record>,
     deliveries: BTreeMap<Id, Delivery>,
     lanes: BTreeMap<Id, usize>,
+    paused: BTreeSet<(Id, Partition)>,
 }
 
 pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
     let configured = history.iter().find_map(|(_, event)| match *event {
-        Event::Share(ShareEvent::Configured { group, has_faults }) => Some((group, has_faults)),
+        Event::Share(ShareEvent::Configured { group, has_faults, max_poll }) => {
+            Some((group, has_faults, max_poll))
+        }
         _ => None,
     });
-    let Some((group, has_faults)) = configured else { return };
-    let (records, deliveries, lanes) = Default::default();
+    let Some((group, has_faults, max_poll)) = configured else { return };
+    let (now, last_closing, records, deliveries, lanes, paused) = Default::default();
     let keeps_locks = group.can_renew && !has_faults;
-    let mut replay = Replay { logs, group, keeps_locks, records, deliveries, lanes };
+    let mut replay = Replay {
+        logs,
+        group,
+        keeps_locks,
+        max_poll,
+        now,
+        last_closing,
+        records,
+        deliveries,
+        lanes,
+        paused,
+    };
     for (time, event) in history {
+        replay.now = *time;
         if let Event::Share(event) = *event
             && let Err((invariant, why)) = replay.apply(event)
         {
@@ -72,6 +97,13 @@ impl<'a> Replay<'a> {
         match event {
             ShareEvent::Configured { .. } => {}
             ShareEvent::Lanes { member, lanes } => _ = self.lanes.insert(member, lanes),
+            ShareEvent::Paused { member, partition, paused: true } => {
+                _ = self.paused.insert((member, partition))
+            }
+            ShareEvent::Paused { member, partition, .. } => {
+                _ = self.paused.remove(&(member, partition))
+            }
+            ShareEvent::Closing => self.last_closing = Some(self.now),
             ShareEvent::Became { partition, offset, state, count } => {
                 self.became((partition, offset), state, count)?;
             }
@@ -80,6 +112,7 @@ impl<'a> Replay<'a> {
                 let checked = (self.look_up(place, content))
                     .and(self.take_acquisition(place, count))
                     .and(self.may_come_again(place))
+                    .and(self.is_not_paused(member, partition))
                     .and(self.has_a_free_lane(member));
                 self.records.entry(place).or_default().deliveries.push(delivery);
                 let new = Delivery { member, place, verdict: None, is_neglected: false };
@@ -100,9 +133,11 @@ impl<'a> Replay<'a> {
     }
 
     fn became(&mut self, place: Place, state: RecordState, count: u32) -> Checked {
+        let was_of_use = self.was_of_use(place);
         let record = self.records.entry(place).or_default();
-        record.state = state;
-        record.undelivered.extend((state == RecordState::Acquired).then_some(count));
+        (record.state, record.since) = (state, self.now);
+        record.is_waiting = state == RecordState::Acquired;
+        record.undelivered.extend(record.is_waiting.then_some(count));
         let why = match state {
             RecordState::Accepted
                 if !self.was_given(place, Verdict::Accept) && !self.is_dead_letter(place) =>
@@ -115,9 +150,24 @@ impl<'a> Replay<'a> {
             RecordState::Gap if self.entry(place).is_some_and(|it| self.is_readable(it)) => {
                 "the log has a record there"
             }
-            _ => return Ok(()),
+            _ => return was_of_use,
         };
         Err((Invariant::Acknowledgements, why.to_owned()))
+    }
+
+    /// An acquisition that ends before its delivery brings the record nearer to the delivery limit.
+    fn was_of_use(&self, place: Place) -> Checked {
+        let Some(record) = self.records.get(&place).filter(|_| self.keeps_locks) else {
+            return Ok(());
+        };
+        let is_wasted = record.is_waiting
+            && self.entry(place).is_some()
+            && self.now < record.since + self.max_poll
+            && self.last_closing.is_none_or(|closing| closing + LAST_FETCH < record.since);
+        match is_wasted {
+            true => Err((Invariant::Locks, "it was acquired, and not delivered".to_owned())),
+            false => Ok(()),
+        }
     }
 
     /// A broker passes over the acknowledgement of an offset before the share-partition's start. So
@@ -145,7 +195,9 @@ impl<'a> Replay<'a> {
     /// Nothing is acquired once it is final. So this also rules out a delivery after a confirmation,
     /// except by a member that had the record waiting and has not heard that its lock is lost.
     fn take_acquisition(&mut self, place: Place, count: u32) -> Checked {
-        let Record { undelivered, is_confirmed, .. } = self.records.entry(place).or_default();
+        let Record { undelivered, is_waiting, is_confirmed, .. } =
+            self.records.entry(place).or_default();
+        *is_waiting = false;
         let Some(index) = undelivered.iter().position(|&it| it == count) else {
             let broken =
                 if *is_confirmed { Invariant::Confirmations } else { Invariant::Deliveries };
@@ -162,6 +214,13 @@ impl<'a> Replay<'a> {
         match self.deliveries_of(place).find(is_in_the_way) {
             Some((id, _)) => Err((Invariant::Locks, format!("delivery {id} was not released"))),
             None => Ok(()),
+        }
+    }
+
+    fn is_not_paused(&self, member: Id, partition: Partition) -> Checked {
+        match self.paused.contains(&(member, partition)) {
+            true => Err((Invariant::Ownership, "the partition is paused".to_owned())),
+            false => Ok(()),
         }
     }
 

@@ -25,7 +25,7 @@ impl Story {
     fn shared(group: ShareGroup, has_faults: bool) -> Self {
         let events = vec![sent(1, Origin::Idempotent)];
         let story = Self { events, input: vec![entry(1, 1)], ..Self::default() };
-        story.and(ShareEvent::Configured { group, has_faults })
+        story.and(ShareEvent::Configured { group, has_faults, max_poll: Duration::from_secs(10) })
     }
 
     fn and(self, event: ShareEvent) -> Self {
@@ -175,4 +175,20 @@ fn a_queue_consumer_keeps_to_its_lanes() {
     story(2).takes(2).becomes(Archived).breaks(&[]);
     story(1).says(1, Cancelled).takes(2).becomes(Archived).breaks(&[]);
     story(1).takes(2).becomes(Archived).breaks(&[Bounds]);
+}
+
+#[test]
+fn a_queue_consumer_starts_no_call_while_it_is_paused() {
+    let pause = |paused| ShareEvent::Paused { member: 0, partition: P, paused };
+    stormy().and(pause(true)).and(pause(false)).takes(1).becomes(Archived).breaks(&[]);
+    stormy().and(pause(true)).takes(1).becomes(Archived).breaks(&[Ownership]);
+}
+
+#[test]
+fn without_faults_waiting_in_a_consumer_costs_a_record_no_delivery() {
+    let acquired = || calm().becomes(Acquired);
+    acquired().and(ShareEvent::Closing).becomes(Archived).breaks(&[]);
+    acquired().waits(10).becomes(Archived).breaks(&[]);
+    acquired().becomes(Archived).breaks(&[Locks]);
+    calm().and(ShareEvent::Closing).waits(5).becomes(Acquired).becomes(Archived).breaks(&[Locks]);
 }
