@@ -84,10 +84,13 @@ pub(crate) fn is_worked_off(cluster: &MockCluster, group: ShareGroup) -> bool {
 
 /// Records each change of a record's state as its leader makes it.
 pub(crate) async fn watch_share_records(cluster: MockCluster, history: Recorder) {
-    let mut known = BTreeMap::<_, Vec<ShareRecord>>::new();
+    let mut known = BTreeMap::<_, (i32, Vec<ShareRecord>)>::new();
     let look = |cluster: &MockCluster| {
         for (number, records) in share_partitions(cluster) {
-            let before = known.entry(number).or_default();
+            let (last_epoch, before) = known.entry(number).or_default();
+            // No lock outlives its leader epoch, though a waiting fetch may take a like one at once.
+            let epoch = cluster.leader_epoch(INPUT, number).expect("it exists");
+            let has_new_locks = std::mem::replace(last_epoch, epoch) != epoch;
             let report = |offset, state, count| {
                 let partition = (INPUT, number);
                 history.record(Event::Share(ShareEvent::Became {
@@ -98,7 +101,8 @@ pub(crate) async fn watch_share_records(cluster: MockCluster, history: Recorder)
                 }));
             };
             for (index, record) in records.iter().enumerate() {
-                if before.get(index) != Some(record) {
+                let is_acquired = record.state() == ShareRecordState::Acquired;
+                if before.get(index) != Some(record) || (has_new_locks && is_acquired) {
                     report(record.offset(), state_of(record), record.delivery_count() as u32);
                 }
             }

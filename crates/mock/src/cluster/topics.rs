@@ -46,6 +46,12 @@ impl MockCluster {
         leader.map_err(|_| no(topic, partition))
     }
 
+    /// A partition's leader epoch, which rises even if the same broker is elected again.
+    pub fn leader_epoch(&self, topic: &str, partition: i32) -> io::Result<i32> {
+        let epoch = self.state().layout.placement(topic, partition).map(|it| it.epoch);
+        epoch.map_err(|_| no(topic, partition))
+    }
+
     /// Gives a partition a new leader, or none, in a new leader epoch.
     pub fn move_leader(
         &self,
