@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use milena_mock::{Api, MockCluster};
 use proof::apps::{Job, ShareStyle};
+use proof::history::Replacement;
 use proof::payload::DEAD;
 use proof::share_history::ShareGroup;
 
@@ -17,8 +18,9 @@ impl Scenario {
             0 => Weather::Restarts,
             1 => Weather::Takeover,
             2 => Weather::Outage,
-            3..8 => Weather::Calm,
-            8..13 => Weather::Fair,
+            3 => Weather::Replacement(Replacement::Topic),
+            4..9 => Weather::Calm,
+            9..13 => Weather::Fair,
             _ => Weather::Storm,
         };
         let release = match rng.u8(..8) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Findings, Invariant};
 use crate::history::{Content, Entry, Event, History, Id, Logs, Partition};
-use crate::payload::{DEAD, INPUT};
+use crate::payload::{DEAD, FORMER, INPUT};
 use crate::share_history::{RecordState, ShareEvent, ShareGroup, Verdict};
 
 /// For so long after a member has begun to close, its last fetch may still acquire records.
@@ -70,10 +70,12 @@ pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
         lanes,
         paused,
     };
-    for (time, event) in history {
+    let turn = history.iter().position(|(_, event)| matches!(event, Event::Replaced(_)));
+    for (index, (time, event)) in history.iter().enumerate() {
         replay.now = *time;
         if let Event::Share(event) = *event
-            && let Err((invariant, why)) = replay.apply(event)
+            && let Err((invariant, why)) =
+                replay.apply(event, turn.is_some_and(|turn| index < turn))
         {
             findings.add(invariant, format!("at {time:?}, {event:?}: {why}"));
         }
@@ -84,8 +86,9 @@ pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
         }
     }
     for (_, letter) in replay.entries(DEAD) {
-        let source = replay.entries(INPUT).find(|(_, it)| it.content == letter.content);
-        if !source.is_some_and(|(place, _)| replay.was_given(place, Verdict::DeadLetter)) {
+        let inputs = replay.entries(INPUT).chain(replay.entries(FORMER));
+        let mut sources = inputs.filter(|(_, it)| it.content == letter.content);
+        if !sources.any(|(place, _)| replay.was_given(place, Verdict::DeadLetter)) {
             let evidence = format!("{letter:?} is no copy of a record that has had its last try");
             findings.add(Invariant::Acknowledgements, evidence);
         }
@@ -93,7 +96,9 @@ pub(super) fn check(history: &History, logs: &Logs, findings: &mut Findings) {
 }
 
 impl<'a> Replay<'a> {
-    fn apply(&mut self, event: ShareEvent) -> Checked {
+    /// `is_former` says that another topic is going to take the input's name.
+    fn apply(&mut self, event: ShareEvent, is_former: bool) -> Checked {
+        let former = |(_, number): Partition, offset| ((FORMER, number), offset);
         match event {
             ShareEvent::Configured { .. } => {}
             ShareEvent::Lanes { member, lanes } => _ = self.lanes.insert(member, lanes),
@@ -105,18 +110,24 @@ impl<'a> Replay<'a> {
             }
             ShareEvent::Closing => self.last_closing = Some(self.now),
             ShareEvent::Became { partition, offset, state, count } => {
-                self.became((partition, offset), state, count)?;
+                let place = if is_former { former(partition, offset) } else { (partition, offset) };
+                self.became(place, state, count)?;
             }
             ShareEvent::Delivered { delivery, member, partition, offset, content, count } => {
-                let place = (partition, offset);
+                // A member still delivers what it had acquired from a topic that has been deleted.
+                let (old, new) = (former(partition, offset), (partition, offset));
+                let is_at = |place| self.entry(place).is_some_and(|it| it.content == content);
+                let place = if is_former || (is_at(old) && !is_at(new)) { old } else { new };
                 let checked = (self.look_up(place, content))
                     .and(self.take_acquisition(place, count))
                     .and(self.may_come_again(place))
                     .and(self.is_not_paused(member, partition))
                     .and(self.has_a_free_lane(member));
                 self.records.entry(place).or_default().deliveries.push(delivery);
-                let new = Delivery { member, place, verdict: None, is_neglected: false };
-                self.deliveries.insert(delivery, new);
+                self.deliveries.insert(
+                    delivery,
+                    Delivery { member, place, verdict: None, is_neglected: false },
+                );
                 checked?;
             }
             ShareEvent::Neglected { delivery } => self.delivery(delivery).is_neglected = true,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{P, Story, content, entry, sent};
 use crate::check::Invariant::*;
-use crate::history::{Event, Id, Origin};
-use crate::payload::DEAD;
+use crate::history::{Event, Id, Origin, Replacement};
+use crate::payload::{DEAD, FORMER};
 use crate::share_history::RecordState::{self, *};
 use crate::share_history::Verdict::{self, *};
 use crate::share_history::{ShareEvent, ShareGroup};
@@ -191,4 +191,15 @@ fn without_faults_waiting_in_a_consumer_costs_a_record_no_delivery() {
     acquired().waits(10).becomes(Archived).breaks(&[]);
     acquired().becomes(Archived).breaks(&[Locks]);
     calm().and(ShareEvent::Closing).waits(5).becomes(Acquired).becomes(Archived).breaks(&[Locks]);
+}
+
+#[test]
+fn work_on_a_deleted_topic_does_not_count_for_the_one_that_takes_its_name() {
+    let story = || {
+        let story = stormy().log(|log| log[0].content = content(2)).with(FORMER, [entry(1, 1)]);
+        let turn = [Event::Replaced(Replacement::Topic), sent(2, Origin::Plain)];
+        story.becomes(Acquired).then(turn).delivers(1, 1, 1).says(1, Accept).becomes(Acquired)
+    };
+    story().becomes(Archived).breaks(&[]);
+    story().becomes(Accepted).breaks(&[Acknowledgements]);
 }
