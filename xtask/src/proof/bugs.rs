@@ -129,4 +129,28 @@ pub(super) const BUGS: &[Bug] = &[
         right: "OptionFuture::from(tables).await;",
         wrong: "drop(tables);",
     },
+    Bug {
+        name: "accepts a share record that is dropped",
+        file: "src/share/records.rs",
+        right: "self.send(AckType::Release);",
+        wrong: "self.send(AckType::Accept);",
+    },
+    Bug {
+        name: "confirms a share acknowledgement that the broker refused",
+        file: "src/share/core/acquired.rs",
+        right: "Err((_, error)) => fail(acks, refused(error), cx),",
+        wrong: "Err(_) => cx.actions.outcomes.push((acks.outcome, Ok(()))),",
+    },
+    Bug {
+        name: "does not renew the share lock of a running job",
+        file: "src/share/core/acquired.rs",
+        right: "Stage::Delivered if !cx.settings.auto_renew => None,",
+        wrong: "Stage::Delivered => None,",
+    },
+    Bug {
+        name: "accepts a share record whose job never ran",
+        file: "src/worker/job.rs",
+        right: "Verdict::Release => drop(record),",
+        wrong: "Verdict::Release => drop(record.accept()),",
+    },
 ];
