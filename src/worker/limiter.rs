@@ -115,14 +115,12 @@ impl CallLimiter {
     /// Waits for a permit and for the rate limit. Callers are admitted in order, and one that is
     /// cancelled has used none of the rate.
     pub(super) async fn admit(&self, records: usize, bytes: usize) -> SemaphorePermit<'_> {
-        let permit = loop {
+        loop {
             let permit = self.permits.acquire().await.expect("the semaphore is never closed");
-            match self.take_excess(1) {
-                0 => break permit,
-                _ => permit.forget(),
+            let Some(permit) = self.unless_in_excess(permit) else { continue };
+            if !self.has_rate() {
+                return permit;
             }
-        };
-        if self.has_rate() {
             let _turn = self.turn.lock().await;
             let due = {
                 let state = lock(&self.state);
@@ -131,11 +129,21 @@ impl CallLimiter {
             if let Some(due) = due.filter(|&due| due > Instant::now()) {
                 tokio::time::sleep_until(due).await;
             }
+            // The limit on calls may have been lowered during the wait.
+            let Some(permit) = self.unless_in_excess(permit) else { continue };
             let now = Instant::now();
             let at = due.max(now.checked_sub(CATCH_UP)).unwrap_or(now);
             lock(&self.state).last_call = Some((at, (records, bytes)));
+            return permit;
         }
-        permit
+    }
+
+    fn unless_in_excess<'a>(&self, permit: SemaphorePermit<'a>) -> Option<SemaphorePermit<'a>> {
+        if self.take_excess(1) == 0 {
+            return Some(permit);
+        }
+        permit.forget();
+        None
     }
 
     /// Returns how many there were, up to `most`.
