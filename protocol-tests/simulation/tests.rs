@@ -1,10 +1,21 @@
 //! The quick set of seeds, which plain `cargo test` runs.
 
+use crate::scenario::Scenario;
 use crate::world::simulate;
 
 #[test]
 fn the_guarantees_hold_on_the_first_seeds() {
-    for seed in 0..125 {
+    run_the_first_seeds(false);
+}
+
+#[test]
+fn the_guarantees_hold_on_the_first_seeds_with_a_share_group() {
+    run_the_first_seeds(true);
+}
+
+fn run_the_first_seeds(has_share_group: bool) {
+    let is_chosen = |&seed: &u64| Scenario::of(seed).0.share_group.is_some() == has_share_group;
+    for seed in (0..125).filter(is_chosen) {
         let violations = simulate(seed, |_| ()).violations;
         assert_eq!(violations, [], "`cargo xtask simulate --replay {seed}` shows the history");
     }
