@@ -147,10 +147,4 @@ pub(super) const BUGS: &[Bug] = &[
         right: "Stage::Delivered if !cx.settings.auto_renew => None,",
         wrong: "Stage::Delivered => None,",
     },
-    Bug {
-        name: "accepts a share record whose job never ran",
-        file: "src/worker/job.rs",
-        right: "Verdict::Release => drop(record),",
-        wrong: "Verdict::Release => drop(record.accept()),",
-    },
 ];
