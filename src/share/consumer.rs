@@ -124,8 +124,11 @@ impl ShareConsumer {
         self.close_within(CLOSE_TIMEOUT).await
     }
 
-    /// Sends the acknowledgements made so far, releases every other record, and leaves the group. It
-    /// fails if one of those acceptances or rejections does. Other calls then fail at once.
+    /// Sends the acknowledgements made so far, releases every other record, and leaves the group.
+    /// Other calls then fail at once.
+    ///
+    /// It fails if an acceptance or rejection that still awaits its outcome does. To hear of those
+    /// that have failed already, [`commit`](Self::commit) first.
     ///
     /// Cancel-safe: once polled, closing goes on in the background.
     pub async fn close_within(&self, timeout: Duration) -> Result<()> {
