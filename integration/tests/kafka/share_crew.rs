@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use integration::child::{self, Child};
-use integration::{Kafka, Message, eventually, java, native};
+use integration::{Kafka, Message, eventually, java, native, release};
 use milena::Client;
 
 use crate::share_groups::{configure, lag};
@@ -50,11 +50,12 @@ pub(crate) async fn work(args: &[String]) {
 impl Crew {
     pub(crate) async fn new(kafka: &Kafka) -> Self {
         let name = kafka.topic("share-crew", 1).await;
-        let configs = [
+        let mut configs = vec![
             ("share.auto.offset.reset", "earliest"),
             ("share.record.lock.duration.ms", "8000"),
-            ("share.delivery.count.limit", "10"),
         ];
+        // Each kill can cost a record one of its deliveries.
+        configs.extend(release::since(4, 3).then_some(("share.delivery.count.limit", "10")));
         configure(kafka, &name, &configs).await;
         let mut crew =
             Self { kafka: kafka.clone(), name, members: vec![], killed: vec![], produced: 0 };
