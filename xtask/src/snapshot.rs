@@ -66,7 +66,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn render(surface: &Surface) -> String {
     let promised =
-        surface.0.iter().filter(|(item, _)| !INCIDENTAL.iter().any(|it| item.starts_with(it)));
+        surface.items().filter(|(item, _)| !INCIDENTAL.iter().any(|it| item.starts_with(it)));
     promised
         .map(|(item, shape)| {
             format!("{}  {shape}", item.trim_start_matches("crate::")).trim_end().to_owned() + "\n"

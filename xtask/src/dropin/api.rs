@@ -40,15 +40,15 @@ fn compare(series: Series, real: &Surface, ours: &Surface) -> Result<usize> {
     ensure!(real.0.len() >= FEWEST_ITEMS, "found only {} items in rdkafka", real.0.len());
 
     let (mut same, mut raw, mut faults) = (0, Vec::new(), 0);
-    for (item, shape) in &real.0 {
+    for (item, shape) in real.items() {
         match ours.0.get(item) {
-            Some(ours) if ours == shape => same += 1,
+            Some(ours) if ours.contains(shape) => same += 1,
             _ if is_raw_c(item, shape) => raw.push(item.trim_start_matches("crate::")),
             found => {
                 faults += 1;
                 match found {
                     Some(ours) => {
-                        println!("differs  {item}\n  rdkafka: {shape}\n  drop-in: {ours}")
+                        println!("differs  {item}\n  rdkafka: {shape}\n  drop-in: {ours:?}")
                     }
                     None => println!("missing  {item}  {shape}"),
                 }

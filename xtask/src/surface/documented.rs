@@ -49,7 +49,7 @@ impl Documented {
         let krate = Crate::named(&self.docs, &package.replace('-', "_"));
         let mut surface = Surface::of(krate.context("it is not documented")?);
         let features = feature_names(package_named(&self.packages, package)?);
-        surface.0.extend(features.map(|name| (format!("feature {name}"), String::new())));
+        features.for_each(|name| surface.add(format!("feature {name}"), ""));
         Ok(surface)
     }
 }

@@ -4,7 +4,7 @@ mod docs;
 mod documented;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -15,11 +15,16 @@ use self::types::Printer;
 /// Traits that no program can usefully depend on.
 const UNOBSERVABLE: &[&str] = &["Drop", "Freeze", "TrivialClone", "UnsafeUnpin"];
 
-/// The shape of each item, by its path or its `impl` line.
+/// The shapes of the items, by their path or their `impl` line. Several can have one key, as do the
+/// methods of one name on different kinds of builder.
 #[derive(Default)]
-pub(crate) struct Surface(pub(crate) BTreeMap<String, String>);
+pub(crate) struct Surface(pub(crate) BTreeMap<String, BTreeSet<String>>);
 
 impl Surface {
+    pub(crate) fn items(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.iter().flat_map(|(item, shapes)| shapes.iter().map(move |shape| (item, shape)))
+    }
+
     fn of(krate: Crate<'_>) -> Self {
         let mut surface = Self::default();
         surface.module("crate", krate, krate.root());
@@ -153,7 +158,7 @@ impl Surface {
     }
 
     fn add(&mut self, key: impl Into<String>, shape: impl Into<String>) {
-        self.0.insert(key.into(), shape.into());
+        self.0.entry(key.into()).or_default().insert(shape.into());
     }
 }
 
