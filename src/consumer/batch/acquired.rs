@@ -2,15 +2,15 @@
 //! batches, and names apart the offsets that it has acquired, which may be fewer.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::{Buf, Bytes};
 
 use super::{AbortedTransactions, Batch, Decompression, KeptAlive, scan};
 use crate::cluster::LogId;
 use crate::config::ConsumerSettings;
-use crate::consumer::offset::{AssignmentEpoch, Origin};
-use crate::error::Error;
+use crate::consumer::offset::{AssignmentEpoch, OffsetAndEpoch, Origin};
+use crate::error::{Error, Result};
 use crate::record::{self, Decompressor};
 use crate::topic::TopicPartition;
 
@@ -29,13 +29,14 @@ pub(crate) struct AcquiredData {
     partition: TopicPartition,
     log: LogId,
     ranges: VecDeque<AcquiredRange>,
-    /// The data that is not decompressed yet, without control batches. Each stretch comes with the
-    /// offset after it.
-    segments: VecDeque<(Bytes, i64)>,
+    data: Bytes,
+    /// The stretches of the data that are not decompressed yet, without control batches. Each comes
+    /// with the offset after it.
+    segments: VecDeque<(Range<usize>, OffsetAndEpoch)>,
     /// Why what follows the segments cannot be read.
     damage: Option<Error>,
-    /// What is decompressed and not taken. It has every such record below `opened_to`.
-    opened: Option<Batch>,
+    /// The records below `opened_to` that are not taken yet, or why those cannot be read.
+    opened: Result<Option<Batch>>,
     opened_to: i64,
 }
 
@@ -68,18 +69,25 @@ impl AcquiredData {
         ranges.retain(|it| 0 <= it.first && it.first <= it.last && it.last < i64::MAX);
         ranges.sort_by_key(|it| it.first);
         ranges.dedup_by(|later, earlier| later.first <= earlier.last);
-        // The broker has left aborted records out of the ranges, if the group's config asks for that.
-        let scan = scan(data, ranges.first()?.first, AbortedTransactions::new([]), settings);
-        let segments = scan.segments.into_iter().map(|(at, next)| (data.slice(at), next.offset));
-        Some(Self {
+        let from = ranges.first()?.first;
+        let mut acquired = Self {
             partition,
             log,
             ranges: ranges.into(),
-            segments: segments.collect(),
-            damage: scan.unreadable.map(|it| it.error),
-            opened: None,
+            data: data.clone(),
+            segments: VecDeque::new(),
+            damage: None,
+            opened: Ok(None),
             opened_to: 0,
-        })
+        };
+        acquired.scan(from, settings);
+        Some(acquired)
+    }
+
+    fn scan(&mut self, from: i64, settings: &ConsumerSettings) {
+        // The broker has left aborted records out of the ranges, if the group's config asks for that.
+        let scan = scan(&self.data, from, AbortedTransactions::new([]), settings);
+        (self.segments, self.damage) = (scan.segments.into(), scan.unreadable.map(|it| it.error));
     }
 
     /// The offsets that no piece has been given yet.
@@ -96,13 +104,17 @@ impl AcquiredData {
     ) -> Option<Piece> {
         let &AcquiredRange { first, last, delivery_count } = self.ranges.front()?;
         while self.opened_to <= first {
-            if let Err((error, resume_at)) = self.open(first, decompressor, settings) {
-                let error = error.in_partition(&self.partition).at_offset(first);
-                return Some(self.cut(last.min(resume_at - 1), Content::Unreadable(error)));
-            }
+            (self.opened, self.opened_to) = self.open(first, decompressor, settings);
         }
         let last = last.min(self.opened_to - 1);
-        let Some(opened) = &mut self.opened else { return Some(self.cut(last, Content::Gap)) };
+        let opened = match &mut self.opened {
+            Ok(Some(opened)) => opened,
+            Ok(None) => return Some(self.cut(last, Content::Gap)),
+            Err(error) => {
+                let error = error.clone().in_partition(&self.partition).at_offset(first);
+                return Some(self.cut(last, Content::Unreadable(error)));
+            }
+        };
         opened.skip(opened.count_through(first - 1, usize::MAX));
         let records = opened.take_front(opened.count_through(last, most));
         let Some(last) = records.last().map(|record| record.offset()) else {
@@ -112,32 +124,28 @@ impl AcquiredData {
         Some(self.cut(last, Content::Records { records, delivery_count, gaps }))
     }
 
-    /// Uses up some data. An error comes with the offset at which to go on, which is above `from`.
+    /// Uses up some data, and gives what it holds and the offset after that.
     fn open(
         &mut self,
         from: i64,
         decompressor: &mut Decompressor,
         settings: &ConsumerSettings,
-    ) -> Result<(), (Error, i64)> {
-        self.opened = None;
-        let Some((data, after)) = self.segments.front_mut() else {
-            let missing = || Error::protocol("the broker acquired records and did not send them");
-            return Err((
-                self.damage.clone().unwrap_or_else(|| missing().retriable(true)),
-                i64::MAX,
-            ));
+    ) -> (Result<Option<Batch>>, i64) {
+        let Some((segment, after)) = self.segments.front_mut() else {
+            let missing = Error::protocol("the broker acquired records and did not send them");
+            return (Err(self.damage.take().unwrap_or(missing.retriable(true))), i64::MAX);
         };
-        if data.is_empty() {
-            self.opened_to = *after;
+        if segment.start == segment.end {
+            let after = after.offset;
             self.segments.pop_front();
-            return Ok(());
+            return (Ok(None), after);
         }
         let kept_alive = KeptAlive::default();
         let decompression = Decompression {
             partition: self.partition.clone(),
             // No consumer ever has this epoch, so none commits the offset of such a record.
             origin: Origin { assignment: AssignmentEpoch::Group(0), log: self.log },
-            data: data.clone(),
+            data: self.data.slice(segment.clone()),
             data_memory: Some(kept_alive.track()),
             kept_alive,
             from,
@@ -148,14 +156,15 @@ impl AcquiredData {
         };
         match decompression.run(decompressor) {
             Ok(run) => {
-                data.advance(run.size);
-                (self.opened, self.opened_to) = (Some(run.batch), run.next.offset);
-                Ok(())
+                segment.start += run.size;
+                (Ok(Some(run.batch)), run.next.offset)
             }
             Err(unreadable) => {
-                let batch = record::batches(data.clone()).next().and_then(Result::ok);
-                data.advance(batch.map_or(data.len(), |batch| batch.size()));
-                Err((unreadable.error, unreadable.resume_at))
+                // The scan believed this batch's header, and may have taken later ones for old.
+                let batch = record::batches(decompression.data).next().and_then(Result::ok);
+                self.data.advance(batch.map_or(segment.end, |batch| segment.start + batch.size()));
+                self.scan(unreadable.resume_at, settings);
+                (Err(unreadable.error), unreadable.resume_at)
             }
         }
     }
@@ -177,4 +186,95 @@ fn gaps(records: &Batch, mut next: i64, last: i64) -> Vec<RangeInclusive<i64>> {
     }
     let before = |offset: i64| std::mem::replace(&mut next, offset + 1)..=offset - 1;
     records.iter().map(|record| record.offset()).map(before).filter(|gap| !gap.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use milena_mock::MockCluster;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MARKER: i64 = 21;
+    const END: i64 = 42;
+
+    fn has_record(offset: i64) -> bool {
+        (0..END).contains(&offset) && offset != MARKER && offset % 5 != 3
+    }
+
+    /// A compacted log, with a transaction's marker in the middle.
+    static LOG: LazyLock<Bytes> = LazyLock::new(|| {
+        let cluster = MockCluster::in_memory(1).unwrap();
+        cluster.create_topic("t", 1).unwrap();
+        cluster.append("t", 0, ["record"; 20]).unwrap();
+        cluster.append_transactional("t", 0, 1, ["record"]).unwrap();
+        cluster.append_marker("t", 0, 1, true).unwrap();
+        (0..2).for_each(|_| _ = cluster.append("t", 0, ["record"; 10]).unwrap());
+        cluster.compact("t", 0, |record| has_record(record.offset())).unwrap();
+        cluster.batches("t", 0).unwrap().iter().flat_map(|it| it.bytes().to_vec()).collect()
+    });
+
+    /// Offsets that lie far beyond the log are left out, since there may be 2^63 of them.
+    fn near_log(offsets: RangeInclusive<i64>) -> RangeInclusive<i64> {
+        *offsets.start()..=(END + 9).min(*offsets.end())
+    }
+
+    fn check(ends: &[[i64; 2]], damaged_byte: Option<usize>, most: usize) {
+        let mut data = LOG.to_vec();
+        damaged_byte.into_iter().for_each(|at| data[at] ^= 0x10);
+        let ranges =
+            ends.iter().map(|&[first, last]| AcquiredRange { first, last, delivery_count: 1 });
+        let (name, settings) = (TopicPartition::new("t", 0), ConsumerSettings::default());
+        let data =
+            AcquiredData::new(name, LogId::default(), &data.into(), ranges.collect(), &settings);
+        let Some(mut data) = data else { return };
+
+        let (acquired, mut covered) =
+            (Vec::from_iter(data.offsets().flat_map(near_log)), Vec::new());
+        while let Some(piece) = data.take(most, &mut Decompressor::default(), &settings) {
+            let offsets = near_log(piece.offsets);
+            let (with, without): (Vec<_>, Vec<_>) = offsets.clone().partition(|&it| has_record(it));
+            match piece.content {
+                Content::Records { records, gaps, .. } => {
+                    assert!(records.len() <= most);
+                    assert_eq!(Vec::from_iter(records.iter().map(|it| it.offset())), with);
+                    assert_eq!(Vec::from_iter(gaps.into_iter().flatten()), without);
+                }
+                Content::Gap => assert_eq!(with, [0; 0]),
+                Content::Unreadable(_) => {
+                    assert!(damaged_byte.is_some() || *offsets.start() >= END)
+                }
+            }
+            covered.extend(offsets);
+        }
+        assert_eq!(covered, acquired);
+    }
+
+    fn offset() -> impl Strategy<Value = i64> {
+        prop_oneof![18 => -2..50i64, 1 => any::<i64>(), 1 => i64::MAX - 1..=i64::MAX]
+    }
+
+    /// No checksum covers a batch's first bytes, so no client can notice damage there.
+    fn checked_byte() -> impl Strategy<Value = usize> {
+        let (mut end, mut checked) = (0, Vec::new());
+        for size in record::batches(LOG.clone()).map(|batch| batch.unwrap().size()) {
+            checked.extend(end + 17..end + size);
+            end += size;
+        }
+        proptest::sample::select(checked)
+    }
+
+    proptest! {
+        #[test]
+        fn whatever_a_broker_names_each_offset_is_in_one_piece_and_no_record_is_a_gap(
+            ends in vec([offset(), offset()], 1..5),
+            damaged_byte in proptest::option::of(checked_byte()),
+            most in 1..30usize,
+        ) {
+            check(&ends, damaged_byte, most);
+        }
+    }
 }
