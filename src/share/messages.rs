@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::core::{AckRanges, Answer, Fetch, PartitionId};
+use super::core::{AckRanges, Answer, Fetch};
 use super::shared::Shared;
 use crate::cluster::Broker;
 use crate::config::{AcquireMode, ConsumerSettings, wire_millis};
@@ -103,7 +103,20 @@ fn by_topic<P, T>(
     topics
 }
 
-/// Also passes on the new leaders that the response names.
+/// Follows the new leader that a refusal names. Each response has types of its own for that. A hint
+/// counts only with an address, since a broker that has none may name broker 0.
+macro_rules! hint_leader {
+    ($shared:ident, $id:ident, $leader:expr, $nodes:expr) => {
+        let (leader, epoch) = ($leader.leader_id, $leader.leader_epoch);
+        if let Some(node) = $nodes.iter().find(|node| node.node_id.0 == leader)
+            && let Some((name, _)) = $shared.with_core(|core| core.name($id))
+        {
+            let broker = Broker::advertised(leader, &node.host, node.port, node.rack.as_deref());
+            $shared.cluster.hint_leader(&name, leader, epoch, broker);
+        }
+    };
+}
+
 pub(super) fn read_fetch(response: ShareFetchResponse, shared: &Shared) -> Result<Answer> {
     Error::check_with(response.error_code, response.error_message.as_deref())?;
     let mut answer = new_answer(response.acquisition_lock_timeout_ms);
@@ -118,12 +131,7 @@ pub(super) fn read_fetch(response: ShareFetchResponse, shared: &Shared) -> Resul
             answer.ack_results.insert(id, ack_result);
             let result = Error::check_with(it.error_code, it.error_message.as_deref());
             if result.is_err() {
-                let leader = it.current_leader.leader_id;
-                let node = response.node_endpoints.iter().find(|node| node.node_id.0 == leader);
-                let broker = node.and_then(|it| {
-                    Broker::advertised(leader, &it.host, it.port, it.rack.as_deref())
-                });
-                hint_leader(shared, id, (leader, it.current_leader.leader_epoch), broker);
+                hint_leader!(shared, id, it.current_leader, response.node_endpoints);
             }
             let data = result.map(|()| {
                 let ranges = it.acquired_records.iter().map(|range| AcquiredRange {
@@ -140,7 +148,6 @@ pub(super) fn read_fetch(response: ShareFetchResponse, shared: &Shared) -> Resul
     Ok(answer)
 }
 
-/// Also passes on the new leaders that the response names.
 pub(super) fn read_acknowledge(
     response: ShareAcknowledgeResponse,
     shared: &Shared,
@@ -152,12 +159,7 @@ pub(super) fn read_acknowledge(
             let id = (topic.topic_id, it.partition_index);
             let result = Error::check_with(it.error_code, it.error_message.as_deref());
             if result.is_err() {
-                let leader = it.current_leader.leader_id;
-                let node = response.node_endpoints.iter().find(|node| node.node_id.0 == leader);
-                let broker = node.and_then(|it| {
-                    Broker::advertised(leader, &it.host, it.port, it.rack.as_deref())
-                });
-                hint_leader(shared, id, (leader, it.current_leader.leader_epoch), broker);
+                hint_leader!(shared, id, it.current_leader, response.node_endpoints);
             }
             answer.ack_results.insert(id, result);
         }
@@ -168,11 +170,4 @@ pub(super) fn read_acknowledge(
 fn new_answer(lock_millis: i32) -> Answer {
     let lock_millis = u64::try_from(lock_millis).ok().filter(|&millis| millis > 0);
     Answer { lock_duration: lock_millis.map(Duration::from_millis), ..Answer::default() }
-}
-
-/// Kafka sends broker 0 with epoch 0 when it has no hint, so a hint counts only with an address.
-fn hint_leader(shared: &Shared, id: PartitionId, (leader, epoch): (i32, i32), at: Option<Broker>) {
-    if let Some((name, _)) = shared.with_core(|core| core.name(id)).filter(|_| at.is_some()) {
-        shared.cluster.hint_leader(&name, leader, epoch, at);
-    }
 }
