@@ -108,7 +108,10 @@ impl Config {
         }
         match self.apply(without_topic_prefix(key), Value::new(value)) {
             Ok(true) => Ok(()),
-            Ok(false) => Err(key::unknown(key, Self::names())),
+            Ok(false) => {
+                Err(share::refuse_group_config(key)
+                    .unwrap_or_else(|| key::unknown(key, Self::names())))
+            }
             Err(problem) => Err(Error::config(format!("{key}: {problem}"))),
         }
     }

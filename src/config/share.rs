@@ -1,9 +1,28 @@
 //! The settings that only a share consumer has.
 
 use super::Key;
+use crate::error::Error;
 
 /// The group's config that decides where a new share group starts.
 pub(crate) const SHARE_RESET: &str = "share.auto.offset.reset";
+
+/// The group's other configs, which people take for properties of the client.
+const GROUP_CONFIGS: [&str; 7] = [
+    "share.delivery.count.limit",
+    "share.heartbeat.interval.ms",
+    "share.isolation.level",
+    "share.partition.max.record.locks",
+    "share.record.lock.duration.ms",
+    "share.renew.acknowledge.enable",
+    "share.session.timeout.ms",
+];
+
+pub(super) fn refuse_group_config(name: &str) -> Option<Error> {
+    GROUP_CONFIGS.contains(&name).then(|| {
+        Error::config(format!("{name} is a config of the group, and not a client's property"))
+            .advise("set it on the brokers, with Admin::alter_configs or kafka-configs.sh")
+    })
+}
 
 /// How strictly a broker keeps to the number of records that a share consumer asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -52,7 +71,7 @@ pub(super) const KEYS: &[Key<ShareSettings>] = &[
             settings.reset = match value.optional() {
                 Some(text) if !text.starts_with("by_duration:") => {
                     let ends = [("earliest", "earliest"), ("latest", "latest")];
-                    Some(value.choice(&ends)?.to_owned())
+                    Some(value.choice(&ends).map_err(|it| it + ", or by_duration:PT1H")?.to_owned())
                 }
                 other => other,
             };

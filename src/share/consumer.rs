@@ -145,8 +145,8 @@ impl ShareConsumer {
     }
 
     /// Keeps this many records at work from now on, and delivers them one at a time.
-    pub(crate) fn set_lanes(&self, lanes: usize) {
-        self.shared().with_core(|core| core.set_lanes(lanes));
+    pub(crate) fn set_lanes(&self, lanes: usize, delivery_limit: u32) {
+        self.shared().with_core(|core| core.set_lanes(lanes, delivery_limit));
     }
 
     /// `pauses` is called under the consumer's lock.
@@ -156,6 +156,8 @@ impl ShareConsumer {
 
     /// Stops acquiring for good, and releases what has not been delivered. It leaves the group, so
     /// that others take over its partitions at once: a leader does not ask whose member holds a lock.
+    ///
+    /// [`recv`](Self::recv) still gives the records that are on their last delivery, and then fails.
     pub(crate) fn drain(&self) {
         self.shared().member.unsubscribe();
         self.shared().with_core(Core::drain);

@@ -1,5 +1,7 @@
 //! The configs that a share group keeps on the brokers.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -10,12 +12,12 @@ use crate::admin::{ConfigChange, ConfigResource};
 use crate::config::SHARE_RESET;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
+use crate::warning_limit::WarningLimit;
 use crate::wire::{ShareFetch, str_bytes};
 
 const GROUP_RESOURCE: i8 = 32;
 const DELIVERY_LIMIT: &str = "share.delivery.count.limit";
-/// Kafka's default.
-const USUAL_DELIVERY_LIMIT: u32 = 5;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Writes nothing if the group has this value already, so that only its first member needs the right
 /// to alter it.
@@ -66,18 +68,26 @@ pub(super) async fn set_reset(client: &Client, group: &str, value: &str) -> Resu
     })
 }
 
-/// How often the broker delivers a record before it drops it. If the group's config cannot be read,
-/// this is Kafka's default.
-pub(crate) async fn delivery_limit(client: &Client, group: &str) -> u32 {
-    let found = client.cluster().look_up(|it| describe(it, group, DELIVERY_LIMIT)).await;
-    let limit = found.ok().flatten().and_then(|text| text.parse().ok());
-    limit.unwrap_or_else(|| {
-        tracing::info!(
-            group,
-            "cannot read {DELIVERY_LIMIT}, so taking it to be {USUAL_DELIVERY_LIMIT}"
-        );
-        USUAL_DELIVERY_LIMIT
-    })
+/// How often the broker delivers a record before it drops it, if it will tell. This waits out an
+/// outage.
+pub(crate) async fn delivery_limit(client: &Client, group: &str) -> Option<u32> {
+    let (cluster, group) = (client.cluster().clone(), group.to_owned());
+    let ask = async move {
+        let (mut backoff, mut warnings) =
+            (cluster.backoff(), WarningLimit::new(1, WARNING_INTERVAL));
+        loop {
+            match cluster.look_up(|it| describe(it, &group, DELIVERY_LIMIT)).await {
+                Err(error) if error.is_retriable() => {
+                    if warnings.admit(Instant::now()).is_some() {
+                        tracing::warn!(%error, "cannot read the group's {DELIVERY_LIMIT} yet");
+                    }
+                    sleep(backoff.next_delay()).await;
+                }
+                found => return found,
+            }
+        }
+    };
+    client.cluster().run(ask).await.ok()??.parse().ok()
 }
 
 /// What one broker believes. The admin client would ask the controller.

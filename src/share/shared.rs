@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::core::{Core, Settings};
 use super::outcome::Outcome;
 use crate::cluster::Cluster;
-use crate::config::{Config, ConsumerSettings};
+use crate::config::{AcquireMode, Config, ConsumerSettings};
 use crate::consumer::Member;
 use crate::error::Error;
 use crate::record::Decompressor;
@@ -44,6 +44,7 @@ impl Shared {
             max_poll_interval: config.group.max_poll_interval,
             api_timeout: cluster.settings().api_timeout,
             auto_renew: config.share.auto_renew,
+            limits_records: config.share.acquire_mode == AcquireMode::RecordLimit,
         };
         Self {
             core: Core::new(settings, cluster.backoff(), Instant::now()).into(),

@@ -11,17 +11,21 @@ use super::caller::Caller;
 use super::engine::Engine;
 use super::forward::Refusals;
 use super::handler::HandlerPool;
+use super::policy::FinalAction;
 use super::process::KEPT_NOTHING_DELAY;
 use super::{Failure, Summary};
 use crate::share::ShareBatch;
 use crate::sync::lock;
 
+/// Kafka's default, for a group whose config cannot be read.
+const USUAL_DELIVERY_LIMIT: u32 = 5;
+
 /// What all the jobs of a run share.
 pub(super) struct Jobs {
-    pub(super) engine: Arc<Engine>,
-    pub(super) pool: Arc<HandlerPool>,
-    /// The delivery at which the failure policy takes its last step at the latest.
-    pub(super) delivery_limit: Option<u32>,
+    engine: Arc<Engine>,
+    pool: Arc<HandlerPool>,
+    /// How often the broker delivers a record before it drops it, if it has told.
+    known_limit: Option<u32>,
 }
 
 enum Verdict {
@@ -32,6 +36,14 @@ enum Verdict {
 }
 
 impl Jobs {
+    pub(super) fn new(engine: Arc<Engine>, known_limit: Option<u32>) -> Self {
+        Self { engine, pool: HandlerPool::numbered_from(0), known_limit }
+    }
+
+    pub(super) fn delivery_limit(&self) -> u32 {
+        self.known_limit.unwrap_or(USUAL_DELIVERY_LIMIT)
+    }
+
     /// The record's lock stands in for the assignment of a partition: when it is lost, the
     /// assignment ends, which cancels the call.
     pub(super) async fn run(self: Arc<Self>, mut record: ShareBatch) {
@@ -74,7 +86,11 @@ impl Jobs {
         let (engine, failures) = (&*self.engine, slice.failures);
         let (mut caller, mut slices) = (Caller::new(engine, &self.pool), vec![slice]);
         loop {
-            if !self.admit(&mut caller, &mut slices).await {
+            let last_chance =
+                slices.first().filter(|_| failures + 1 >= self.delivery_limit()).cloned();
+            if !self.admit(&mut caller, &mut slices).await
+                && !self.admit_while_stopping(&mut caller, &mut slices, last_chance).await
+            {
                 return Verdict::Release;
             }
             let Some(mut outcome) = engine.call(&mut caller, &mut slices).await else {
@@ -115,11 +131,44 @@ impl Jobs {
         }
     }
 
+    /// Releasing a record on its last delivery would drop it without a call, as would happen to the
+    /// neighbours of a record that stops each run.
+    async fn admit_while_stopping<'a>(
+        &'a self,
+        caller: &mut Caller<'a>,
+        slices: &mut Vec<RecordSlice>,
+        last_chance: Option<RecordSlice>,
+    ) -> bool {
+        let (Some(slice), control) = (last_chance, &self.engine.control) else { return false };
+        caller.release();
+        caller.set_permit(control.limiter.admit(1, slice.records.size()).await);
+        let may_start =
+            slice.phase() != Phase::Ended && !control.is_paused(slice.records.topic_partition());
+        *slices = vec![slice];
+        may_start
+    }
+
     async fn after_failure(&self, slice: RecordSlice, failure: Failure) -> Verdict {
         let (engine, deliveries) = (&*self.engine, slice.failures);
         let policy = &engine.options.on_failure;
-        let is_last = self.delivery_limit.is_some_and(|limit| deliveries >= limit);
-        if policy.retries_in_place(&failure, deliveries) && !is_last {
+        // The broker drops a record after its last delivery. So a dead letter is written by then,
+        // and a stop leaves one delivery for the next run, whatever retries are left.
+        let limit = self.delivery_limit();
+        let must_act = match policy.final_action {
+            FinalAction::DeadLetter(_) => deliveries >= limit,
+            FinalAction::Stop => deliveries + 1 >= limit,
+            FinalAction::Skip => false,
+        };
+        if policy.retries_in_place(&failure, deliveries) && !must_act {
+            if self.known_limit.is_some_and(|limit| deliveries >= limit) {
+                engine.count(Summary { skipped: 1, ..Summary::default() });
+                let (partition, offset) = (slice.records.topic_partition(), slice.first_offset());
+                tracing::warn!(
+                    error = %failure, %partition, offset, deliveries,
+                    "a record failed its last delivery, so the broker drops it"
+                );
+                return Verdict::Release;
+            }
             let delay = policy.delay_after(deliveries);
             engine.count(Summary { retried: 1, ..Summary::default() });
             let left_out = lock(&engine.retry_warnings).admit(Instant::now());
@@ -128,7 +177,7 @@ impl Jobs {
                     error = %failure, partition = %slice.records.topic_partition(),
                     offset = slice.first_offset(), deliveries, ?delay,
                     warnings_left_out = Some(left_out).filter(|&n| n > 0),
-                    "the handler failed; the record comes again, unless it has had its last delivery"
+                    "the handler failed; releasing the record"
                 );
             }
             return Verdict::ReleaseAfter(delay);
@@ -145,7 +194,14 @@ impl Jobs {
                 verdict
             }
             Err(error) => {
-                engine.fail(error);
+                engine.fail(match deliveries >= limit {
+                    true => error.advise(format_args!(
+                        "the broker drops it after this delivery, number {deliveries}"
+                    )),
+                    false => {
+                        error.advise(format_args!("this was delivery {deliveries} of {limit}"))
+                    }
+                });
                 Verdict::Release
             }
         }

@@ -271,11 +271,10 @@ impl Run {
         prepare(&self.client, &self.topics, engine).await?;
         let mut members = JoinSet::new();
         if engine.options.mode == Mode::Queued {
-            let group = self.consumer.config.group.id.as_deref().unwrap_or_default();
-            let delivery_limit = queue::delivery_limit(&self.client, group, engine).await;
+            let group = self.consumer.config.group.id.clone().unwrap_or_default();
             let builder = ShareConsumerBuilder::from_settings(&self.client, self.consumer.clone());
             let consumer = builder.auto_renew(true).build()?;
-            members.spawn(queue::run(engine.clone(), consumer, delivery_limit));
+            members.spawn(queue::run(engine.clone(), consumer, self.client.clone(), group));
             return Ok(members);
         }
         let consumers = (0..engine.options.members).map(|number| self.member(number, engine));

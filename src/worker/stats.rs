@@ -31,7 +31,8 @@ impl Summary {
         self.retried
     }
 
-    /// Failed records that were skipped.
+    /// Failed records that were skipped. In a queue consumer they were rejected, or had used up their
+    /// deliveries.
     pub fn skipped(&self) -> u64 {
         self.skipped
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use integration::{
-    Cluster, Kafka, Message, Properties, child, eventually, in_time, java, native, unique,
+    Cluster, Kafka, Message, Properties, child, eventually, in_time, java, native, release, unique,
 };
 use milena::ErrorKind;
 use milena::admin::{ConfigChange, ConfigResource};
@@ -226,7 +226,8 @@ async fn jobs_that_take_five_times_their_lock_are_delivered_once() {
 
 #[tokio::test]
 async fn a_record_that_always_fails_stops_at_the_delivery_limit_and_holds_up_no_other() {
-    let (kafka, name) = jobs(200, 1, &[]).await;
+    let limit = [("share.delivery.count.limit", "5")];
+    let (kafka, name) = jobs(200, 1, if release::since(4, 3) { &limit } else { &[] }).await;
     let (builder, attempts) = (queue(&kafka, &name).lanes(1), Attempts::default());
     let pause = Duration::from_millis(500);
     let builder = builder.on_failure(OnFailure::retry(u32::MAX).backoff(pause, pause).then_skip());
@@ -246,7 +247,9 @@ async fn a_record_that_always_fails_stops_at_the_delivery_limit_and_holds_up_no_
     await_no_lag(&kafka, &name).await;
     handle.stop();
     let summary = run.await.unwrap().unwrap();
-    assert_eq!((summary.handled(), summary.retried(), summary.skipped()), (198, 5, 1));
+    // An older broker does not tell a group's limit, so there the last failure counts as a retry.
+    let (retried, skipped) = if release::since(4, 3) { (4, 2) } else { (5, 1) };
+    assert_eq!((summary.handled(), summary.retried(), summary.skipped()), (198, retried, skipped));
     let expected = |number| (number, if number == 3 { vec![1, 2, 3, 4, 5] } else { vec![1] });
     assert_eq!(attempts.all(), (0..200).map(expected).collect());
 }

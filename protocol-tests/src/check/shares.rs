@@ -171,7 +171,12 @@ impl<'a> Replay<'a> {
         let Some(record) = self.records.get(&place).filter(|_| self.keeps_locks) else {
             return Ok(());
         };
+        // A member whose jobs have turned slow passes on its surplus, which costs a record its first
+        // delivery and no other.
+        let is_surplus =
+            record.undelivered.last() == Some(&1) && self.now >= record.since + self.group.lock / 3;
         let is_wasted = record.is_waiting
+            && !is_surplus
             && self.entry(place).is_some()
             && self.now < record.since + self.max_poll
             && self.last_closing.is_none_or(|closing| closing + LAST_FETCH < record.since);

@@ -95,6 +95,10 @@ impl AcquiredData {
         self.ranges.iter().map(|range| range.first..=range.last)
     }
 
+    pub(crate) fn highest_delivery_count(&self) -> u32 {
+        self.ranges.iter().map(|range| range.delivery_count).max().unwrap_or(0)
+    }
+
     /// The next piece, with at most `most` records.
     pub(crate) fn take(
         &mut self,

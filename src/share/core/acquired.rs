@@ -45,6 +45,10 @@ impl Acquired {
         self.cannot_renew = why;
     }
 
+    pub(super) fn can_renew(&self) -> bool {
+        self.cannot_renew.is_none()
+    }
+
     pub(super) fn last_acquired_at(&self) -> Option<Instant> {
         self.locks.values().next_back().map(|locks| locks.acquisition.at)
     }
@@ -164,21 +168,28 @@ impl Acquired {
     }
 
     /// Forgets the locks that have run out, and releases the records that have waited long enough.
-    /// Returns how many locks ran out, and when to call again.
-    pub(super) fn check_timers(&mut self, cx: &mut Context) -> (usize, Option<Instant>) {
+    /// `give_back_at` tells when that is for those that are still buffered.
+    ///
+    /// Returns whether any record has waited in vain, and when to call again.
+    pub(super) fn check_timers(
+        &mut self,
+        give_back_at: impl Fn(&Acquisition) -> Option<Instant>,
+        cx: &mut Context,
+    ) -> (bool, Option<Instant>) {
         let (now, cannot_renew) = (cx.now, self.cannot_renew.as_ref());
-        let mut lost = 0usize;
+        let mut was_in_vain = false;
         for locks in self.locks.values_mut() {
-            let has_run_out = |held: &Held| held.term.expires_at <= now;
-            lost = lost.saturating_add(locks.lose_if(has_run_out, || ran_out(cannot_renew), cx));
+            was_in_vain |=
+                locks.lose_if(|it| it.term.expires_at <= now, || ran_out(cannot_renew), cx);
+            was_in_vain |= give_back_at(&locks.acquisition).is_some_and(|at| at <= now)
+                && locks.held().iter().any(|held| held.stage == Stage::Buffered);
         }
         for acks in self.pending.take_if(|acks| acks.expires_at <= now) {
             fail(acks, ran_out(None), cx);
         }
-        let (max_poll_interval, can_renew) =
-            (cx.settings.max_poll_interval, cannot_renew.is_none());
+        let can_renew = cannot_renew.is_none();
         let release_at = |acquisition: &Acquisition, held: &Held| match held.stage {
-            Stage::Buffered => Some(acquisition.at + max_poll_interval),
+            Stage::Buffered => give_back_at(acquisition),
             Stage::Delivered => None,
             Stage::ReleaseAt(at) if can_renew => Some(at),
             Stage::ReleaseAt(at) => Some(at.min(held.term.renew_at)),
@@ -198,7 +209,7 @@ impl Acquired {
             let timers = |it: &Held| [Some(it.term.expires_at), release_at(&locks.acquisition, it)];
             locks.held().iter().flat_map(timers).flatten()
         });
-        (lost, timers.chain(self.pending.all().iter().map(|acks| acks.expires_at)).min())
+        (was_in_vain, timers.chain(self.pending.all().iter().map(|acks| acks.expires_at)).min())
     }
 
     /// When the next renewal is due.

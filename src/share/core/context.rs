@@ -13,12 +13,14 @@ use crate::share::outcome::Outcome;
 /// An application that does not read is not told of more errors than this.
 const MAX_ERRORS: usize = 64;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub(crate) max_records: usize,
     pub(crate) max_wait: Duration,
     pub(crate) max_poll_interval: Duration,
     pub(crate) api_timeout: Duration,
     pub(crate) auto_renew: bool,
+    pub(crate) limits_records: bool,
 }
 
 /// What is to be done once the core is unlocked.

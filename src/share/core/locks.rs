@@ -36,6 +36,8 @@ pub(crate) struct Acquisition {
     /// Set to an error once any of its locks is lost.
     pub(crate) loss: Arc<Outcome>,
     pub(super) at: Instant,
+    /// The highest of its records.
+    pub(super) delivery_count: u32,
     /// Among how many records these came, from all brokers and with those still at work.
     pub(super) size: usize,
 }
@@ -127,15 +129,15 @@ impl Locks {
         self.held.extract_if(.., |held| is_removed(held)).collect()
     }
 
-    /// Forgets these locks, tells those who hold or wait for them, and returns how many they were.
+    /// Forgets these locks, tells those who hold or wait for them, and returns whether there were any.
     pub(super) fn lose_if(
         &mut self,
         is_lost: impl Fn(&Held) -> bool,
         why: impl FnOnce() -> Error,
         cx: &mut Context,
-    ) -> usize {
+    ) -> bool {
         let lost = self.remove_if(is_lost);
-        let Some(first) = lost.first() else { return 0 };
+        let Some(first) = lost.first() else { return false };
         let error =
             why().in_partition(&self.acquisition.partition).at_offset(*first.offsets.start());
         let renewal = self.renewal.take_if(|_| lost.iter().any(|held| held.wants_renewal));
@@ -143,7 +145,7 @@ impl Locks {
             cx.actions.outcomes.push((outcome, Err(error.clone())));
         }
         cx.actions.warnings.push(error);
-        total(&lost)
+        true
     }
 
     fn isolate(&mut self, offsets: &Offsets) -> std::ops::Range<usize> {

@@ -3,6 +3,7 @@
 mod acks;
 mod acquired;
 mod context;
+mod demand;
 mod grants;
 mod locks;
 mod refusal;
@@ -19,9 +20,10 @@ use tokio::time::Instant;
 pub(super) use self::acks::{AckRanges, AckType};
 pub(super) use self::context::{Actions, Settings};
 use self::context::{Context, lock_lost};
+use self::demand::Demand;
 use self::grants::Grants;
 pub(super) use self::locks::{Acquisition, Offsets, PartitionId};
-use self::locks::{Locks, Stage, count};
+use self::locks::{Held, Locks, Stage, count};
 pub(super) use self::routes::Pauses;
 use self::routes::Routes;
 use self::session::Session;
@@ -33,8 +35,8 @@ use crate::consumer::{AcquiredData, Content, MemberEvent, Piece};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
-/// A handler's lanes are kept busy with no more than they finish in about this time.
-const LANES_LOOK_AHEAD: Duration = Duration::from_millis(100);
+/// A record that takes this many times too long shows that the work has changed.
+const MUCH_SLOWER: u32 = 4;
 
 /// A broker's answer to a fetch or an acknowledgement.
 #[derive(Default)]
@@ -48,14 +50,6 @@ pub(super) struct Answer {
 pub(super) struct Buffered {
     pub(super) acquisition: Arc<Acquisition>,
     pub(super) data: AcquiredData,
-}
-
-/// Who decides how many records are wanted.
-enum Demand {
-    /// So many calls of `recv` are waiting. Nothing is fetched until the application asks.
-    Readers(usize),
-    /// A handler can work on so many records at once.
-    Lanes(usize),
 }
 
 /// Invariants:
@@ -74,7 +68,7 @@ pub(super) struct Core {
     window: Window,
     demand: Demand,
     acquisitions: u64,
-    /// Nothing more is acquired, and what still arrives is released.
+    /// Nothing more is acquired, and what still arrives is released unless it is a last delivery.
     is_draining: bool,
     /// Why the consumer takes no more calls, and by when it must have closed.
     closing: Option<(Error, Instant)>,
@@ -91,7 +85,7 @@ impl Core {
             turns: Vec::new(),
             buffer: VecDeque::new(),
             window: Window::default(),
-            demand: Demand::Readers(0),
+            demand: Demand::Readers { waiting: 0, last_asked_at: now },
             acquisitions: 0,
             is_draining: false,
             closing: None,
@@ -152,17 +146,24 @@ impl Core {
         };
         let size = if records >= grant.records { grant.of.max(records) } else { records };
         let size = match self.demand {
-            Demand::Readers(_) => size,
+            Demand::Readers { .. } => size,
             // Lanes are topped up before they run dry, so these join the records at work.
-            Demand::Lanes(_) => size.saturating_add(session.acquired.count_work(|_| false)),
+            Demand::Lanes { .. } => size.saturating_add(session.acquired.count_work(|_| false)),
         };
         for (id, partition, data) in fetched {
             self.routes.note_fetched(&partition, data.as_ref().err().cloned(), cx);
             let Ok(Some(data)) = data else { continue };
             self.acquisitions += 1;
-            let (number, loss, at) = (self.acquisitions, Arc::default(), cx.now);
-            let acquisition =
-                Arc::new(Acquisition { number, broker, id, partition, loss, at, size });
+            let acquisition = Arc::new(Acquisition {
+                number: self.acquisitions,
+                broker,
+                id,
+                partition,
+                loss: Arc::default(),
+                at: cx.now,
+                delivery_count: data.highest_delivery_count(),
+                size,
+            });
             session.acquired.add(Locks::new(acquisition.clone(), data.offsets(), term), cx);
             self.buffer.push_back(Buffered { acquisition, data });
             cx.actions.wake_readers = true;
@@ -183,8 +184,15 @@ impl Core {
         }
         let mut deadline = earlier(self.routes.next_retry(), self.closing_deadline());
         for session in self.sessions.values_mut() {
-            let (ran_out, next) = session.acquired.check_timers(&mut self.cx);
-            self.window.note_late(ran_out);
+            // The version that can renew is the one that can limit a fetch.
+            let (lock, is_recent) = (session.lock_duration(), session.acquired.can_renew());
+            let (demand, settings) = (self.demand, self.cx.settings);
+            let give_back_at =
+                |it: &Acquisition| demand.give_back_at(it, lock, is_recent, &settings);
+            let (was_in_vain, next) = session.acquired.check_timers(give_back_at, &mut self.cx);
+            if was_in_vain {
+                self.window.start_over();
+            }
             deadline = earlier(deadline, next);
         }
         self.buffer.retain(|Buffered { acquisition, data }| {
@@ -214,6 +222,8 @@ impl Core {
             calls.extend(session.is_over().then_some((broker, Call::Disconnect)));
             !session.is_over()
         });
+        // The last fetch may have ended, or the last buffered record been lost.
+        self.cx.actions.wake_readers |= self.is_draining;
         earlier(deadline, grants.next_probe)
     }
 
@@ -221,10 +231,10 @@ impl Core {
     fn wanted(&self) -> usize {
         let is_paused = |acquisition: &Acquisition| self.routes.is_paused(&acquisition.partition);
         match self.demand {
-            Demand::Readers(0) => 0,
-            Demand::Readers(_) if self.buffer.iter().any(|it| !is_paused(&it.acquisition)) => 0,
-            Demand::Readers(readers) => self.window.size().max(readers),
-            Demand::Lanes(lanes) => {
+            Demand::Readers { waiting: 0, .. } => 0,
+            Demand::Readers { .. } if self.buffer.iter().any(|it| !is_paused(&it.acquisition)) => 0,
+            Demand::Readers { waiting, .. } => self.window.size().max(waiting),
+            Demand::Lanes { count: lanes, .. } => {
                 let work = self.sessions.values().map(|it| it.acquired.count_work(is_paused));
                 let room = (lanes.saturating_add(self.window.size()))
                     .saturating_sub(work.fold(0, usize::saturating_add));
@@ -264,12 +274,13 @@ impl Core {
         (self.cx.actions.wake_driver, self.cx.actions.wake_readers) = (true, true);
     }
 
-    pub(super) fn set_lanes(&mut self, lanes: usize) {
-        (self.demand, self.cx.actions.wake_driver) = (Demand::Lanes(lanes), true);
+    pub(super) fn set_lanes(&mut self, count: usize, delivery_limit: u32) {
+        (self.demand, self.cx.actions.wake_driver) =
+            (Demand::Lanes { count, delivery_limit }, true);
     }
 
     pub(super) fn note_reader(&mut self, is_waiting: bool) {
-        if let Demand::Readers(readers) = &mut self.demand {
+        if let Demand::Readers { waiting: readers, .. } = &mut self.demand {
             *readers = if is_waiting { *readers + 1 } else { readers.saturating_sub(1) };
             self.cx.actions.wake_driver |= is_waiting;
         }
@@ -282,9 +293,15 @@ impl Core {
         self.cx.errors.pop_front().map_or(Ok(()), Err)?;
         let is_ready = |it: &Buffered| !self.routes.is_paused(&it.acquisition.partition);
         let next = self.buffer.iter().position(is_ready).and_then(|at| self.buffer.remove(at));
-        let most = match self.demand {
-            Demand::Readers(_) => self.window.size().max(1),
-            Demand::Lanes(_) => 1,
+        if next.is_none() && self.is_draining && self.sessions.values().all(|it| it.asked() == 0) {
+            return Err(Error::new(ErrorKind::Closed, "the consumer is drained").fatal());
+        }
+        let most = match &mut self.demand {
+            Demand::Readers { last_asked_at, .. } => {
+                *last_asked_at = self.cx.now;
+                self.window.size().max(1)
+            }
+            Demand::Lanes { .. } => 1,
         };
         Ok(next.zip(Some(most)))
     }
@@ -318,7 +335,7 @@ impl Core {
         if rest.data.offsets().next().is_some() {
             self.buffer.push_front(rest);
             self.cx.actions.wake_readers = true;
-        } else if matches!(self.demand, Demand::Readers(1..)) {
+        } else if matches!(self.demand, Demand::Readers { waiting: 1.., .. }) {
             self.cx.actions.wake_driver = true;
         }
         matches!(piece.content, Content::Records { .. })
@@ -351,18 +368,16 @@ impl Core {
         is_held?;
         let session = self.sessions.get_mut(&acquisition.broker).ok_or_else(no_records)?;
         // A further acknowledgement joins those that wait, but a free lane needs a fetch.
-        self.cx.actions.wake_driver |=
-            session.acquired.pending().due().is_none() || matches!(self.demand, Demand::Lanes(_));
+        self.cx.actions.wake_driver |= session.acquired.pending().due().is_none()
+            || matches!(self.demand, Demand::Lanes { .. });
         if ack == AckType::Renew {
             self.cx.actions.wake_driver = true;
             return session.acquired.ask_to_renew(acquisition, offsets);
         }
-        // At this pace the last of a full window is finished within half of its lock.
-        let in_time = match self.demand {
-            Demand::Readers(_) => session.lock_duration() / 6,
-            Demand::Lanes(_) => LANES_LOOK_AHEAD.min(session.lock_duration() / 6),
-        };
-        if now - acquisition.at > in_time {
+        let (took, in_time) = (now - acquisition.at, self.demand.in_time(session.lock_duration()));
+        if took > in_time * MUCH_SLOWER {
+            self.window.start_over();
+        } else if took > in_time {
             self.window.note_late(*count);
         } else if ack != AckType::Release {
             self.window.note_in_time(*count, acquisition.size, self.cx.settings.max_records);
@@ -394,15 +409,19 @@ impl Core {
         self.cx.failed_ack.take().map_or(Ok(()), Err)
     }
 
-    /// Stops acquiring, and releases what has not been delivered.
+    /// Stops acquiring, and releases what has not been delivered, unless that would be its end.
     pub(super) fn drain(&mut self) {
         (self.is_draining, self.cx.actions.wake_driver) = (true, true);
         self.routes.revoke_all();
-        self.buffer.clear();
+        let (demand, is_closing) = (self.demand, self.closing.is_some());
+        self.buffer.retain(|it| !is_closing && demand.is_last_delivery(&it.acquisition));
+        let is_released = |it: &Acquisition, held: &Held| {
+            held.stage == Stage::Buffered && !demand.is_last_delivery(it)
+        };
         for Session { acquired, .. } in self.sessions.values_mut() {
             match &self.closing {
                 Some((why, _)) => acquired.release_all(why, &mut self.cx),
-                None => acquired.release_if(|_, held| held.stage == Stage::Buffered, self.cx.now),
+                None => acquired.release_if(is_released, self.cx.now),
             }
         }
     }

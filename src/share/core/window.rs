@@ -21,4 +21,9 @@ impl Window {
     pub(super) fn note_late(&mut self, records: usize) {
         self.0 = self.0.saturating_sub(records.div_ceil(2));
     }
+
+    /// The work has become much slower, so its earlier pace says nothing.
+    pub(super) fn start_over(&mut self) {
+        self.0 = 0;
+    }
 }

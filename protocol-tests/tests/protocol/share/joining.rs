@@ -75,6 +75,7 @@ async fn unusable_settings_are_refused_by_name() {
         (kafka.share_consumer().group(GROUP), "topics"),
         (builder(&kafka).reset(ResetPolicy::Error), "share.auto.offset.reset"),
         (builder(&kafka).set("share.acquire.mode", "eager"), "record_limit"),
+        (builder(&kafka).set("share.isolation.level", "read_committed"), "config of the group"),
         (builder(&kafka).max_poll_records(0), "max.poll.records"),
         (builder(&kafka).set("commit.guarantee", "at_most_once"), "commit.guarantee"),
     ] {

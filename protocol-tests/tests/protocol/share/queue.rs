@@ -144,6 +144,8 @@ async fn by_default_a_failure_backs_off_outside_its_lane_and_a_permanent_one_is_
     let waits = Vec::from_iter(seconds(0).windows(2).map(|pair| (pair[1] - pair[0]) as u64));
     assert_eq!(waits, [1, 2, 4, 8]);
     assert!(seconds(3)[0] < 0.5);
+    let summary = running.stop().await;
+    assert_eq!((summary.retried(), summary.skipped()), (5, 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -183,7 +185,8 @@ async fn a_shutdown_accepts_what_ends_in_time_and_releases_the_rest() {
     });
     running.has_begun(2).await;
     let (calls, started) = (running.calls(), Instant::now());
-    assert_eq!(running.stop().await.handled(), 1);
+    let summary = running.stop().await;
+    assert_eq!((summary.handled(), summary.abandoned().len()), (1, 1));
     assert!(started.elapsed() <= SECOND * 25 && calls[1].1.context().is_cancelled());
     assert_eq!(fates(&cluster)[..2], [(Accepted, 1), (Available, 1)]);
     assert!(cluster.group(GROUP).unwrap().members().is_empty());
@@ -237,4 +240,45 @@ async fn settings_that_need_a_partitions_owner_are_refused() {
     ] {
         assert_says(&builder.run_each(async |_| Ok(())).await.unwrap_err(), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_quick_jobs_turn_slow_the_surplus_goes_to_others_once_and_none_is_dropped() {
+    let cluster = jobs(1, 1, 1200);
+    let handler = async |job: Record| {
+        sleep(if job.offset() < 1000 { Duration::ZERO } else { SECOND * 20 }).await;
+        Ok(())
+    };
+    let hoarder = start(queue(&cluster).lanes(2).set("max.poll.interval.ms", "3000"), handler);
+    hoarder.has_begun(1002).await;
+    assert!(count(&cluster, Acquired) > 100);
+    sleep(LOCK * 2).await;
+    assert_eq!(count(&cluster, Acquired), 2);
+    let _helper = start(queue(&cluster).lanes(200), handler);
+    sleep(LOCK).await;
+    assert_eq!(count(&cluster, Accepted), 1200);
+    assert!(fates(&cluster).iter().all(|fate| fate.1 <= 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_stops_every_run_takes_no_neighbour_with_it() {
+    let cluster = jobs(1, 1, 40);
+    let mut errors = Vec::new();
+    while count(&cluster, DeliveryLimitReached) == 0 {
+        let builder = queue(&cluster).on_failure(OnFailure::stop());
+        let fails_first =
+            async |job: Record| if job.offset() == 0 { Err("no".into()) } else { Ok(()) };
+        errors.push(builder.run_each(fails_first).await.unwrap_err());
+    }
+    assert_eq!((errors.len(), count(&cluster, DeliveryLimitReached)), (5, 1));
+    assert_says(&errors[0], "delivery 1 of 5");
+    assert_says(&errors[4], "the broker drops it");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_stops_leaves_a_delivery_for_the_next_run() {
+    let cluster = jobs(1, 1, 1);
+    let builder = queue(&cluster).on_failure(OnFailure::retry(100));
+    builder.run_each(async |_| Err("no".into())).await.unwrap_err();
+    assert_eq!(fates(&cluster), [(Available, 4)]);
 }

@@ -184,7 +184,10 @@ fn read_join(response: JoinGroupResponse) -> Result<Outcome> {
 fn explain(error: Error, config: &GroupConfig) -> Error {
     if error.has_code(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) {
         let names: Vec<&str> = config.assignors.iter().map(|offer| offer.name.as_str()).collect();
-        error.advise(format_args!("all members must offer one of {}", names.join(", ")))
+        error.advise(format_args!(
+            "all members must offer one of {}, and it must not be a share group",
+            names.join(", ")
+        ))
     } else if error.kind() == ErrorKind::Unsupported && config.instance_id.is_some() {
         error.advise("group.instance.id needs Kafka 2.3 or later")
     } else {
