@@ -1,13 +1,13 @@
 //! A queue consumer, with jobs that outlast their locks, fail, panic and overrun.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use milena::consumer::ResetPolicy;
 use milena::worker::{Handle, HandlerResult, OnFailure, Record};
 use milena::{Client, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::App;
 use super::handlers::Steered;
@@ -26,6 +26,7 @@ struct Queue {
     has_dead_letters: bool,
     call_timeout: Option<Duration>,
     shutdown_timeout: Duration,
+    stopped_at: Arc<OnceLock<Instant>>,
 }
 
 impl Queue {
@@ -75,7 +76,9 @@ impl Queue {
     async fn spend(&self, time: Duration, app: &App, work: &ShareWork) {
         let overrun = async {
             app.stop.clone().raised().await;
-            sleep(self.shutdown_timeout / 2).await;
+            // A record on its last delivery may get its call late in a shutdown.
+            let stopped_at = *self.stopped_at.get_or_init(Instant::now);
+            sleep_until(stopped_at + self.shutdown_timeout / 2).await;
             work.neglect();
             std::future::pending().await
         };
@@ -97,13 +100,17 @@ impl App {
             has_dead_letters: self.one_in(2),
             call_timeout: self.one_in(4).then_some(group.lock * 2),
             shutdown_timeout: self.pick(&[Duration::from_secs(4), self.timing.api]),
+            stopped_at: Arc::default(),
         };
         let (member, lanes) = (queue.member, self.pick(&[1, 3, 16]));
         // Where a partition has few locks, a record that backs off holds up all those behind it.
         let is_patient = group.max_locks > 100 && self.one_in(2);
         let backoff = if is_patient { group.lock / 2 } else { Duration::from_millis(20) };
-        let history = self.history.clone();
-        let closing = move |()| history.record(Event::Share(ShareEvent::Closing));
+        let (history, stopped_at) = (self.history.clone(), queue.stopped_at.clone());
+        let closing = move |()| {
+            stopped_at.get_or_init(Instant::now);
+            history.record(Event::Share(ShareEvent::Closing));
+        };
         let mut builder = (client.queue_consumer(group.name).topics([INPUT]).lanes(lanes))
             .set("share.acquire.mode", self.pick(&["record_limit", "batch_optimized"]))
             .on_failure(queue.on_failure(backoff))
