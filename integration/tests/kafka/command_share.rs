@@ -26,13 +26,13 @@ async fn commands_that_outlast_their_locks_are_accepted() {
     let kafka = Kafka::shared();
     let (topic, group) = (kafka.topic("jobs", 1).await, unique("running"));
     native::produce(&kafka, &topic, &[], &Message::numbered(0..3, 1)).await;
-    let short_lock = [ConfigChange::set("share.record.lock.duration.ms", "2000")];
+    let short_lock = [ConfigChange::set("share.record.lock.duration.ms", "5000")];
     let config = [(ConfigResource::Group(group.clone()), short_lock)];
     kafka.client().admin().alter_configs(config).await.all().unwrap();
 
     let mut command = milena_command();
     command.args(["consume", &topic, "-g", &group, "--share", "-o", "beginning", "-c", "3"]);
-    command.args(["-f", r"%o\n", "--exec", "sleep 5; cat", "-b", kafka.bootstrap()]);
+    command.args(["-f", r"%o\n", "--exec", "sleep 8; cat", "-b", kafka.bootstrap()]);
     let output = output_of(&mut command).await;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let mut offsets = Vec::from_iter(str::from_utf8(&output.stdout).unwrap().lines());

@@ -17,8 +17,9 @@ use tokio::time::sleep;
 
 use crate::share_crew::{self, Crew, Kind};
 
-const LOCK: Duration = Duration::from_secs(2);
-const SHORT_LOCKS: Properties = &[("share.record.lock.duration.ms", "2000")];
+/// Long enough that a renewal is in time on a machine that other tests keep busy.
+const LOCK: Duration = Duration::from_secs(5);
+const SHORT_LOCKS: Properties = &[("share.record.lock.duration.ms", "5000")];
 
 pub(crate) async fn configure(kafka: &Kafka, group: &str, configs: Properties<'_>) {
     let changes = configs.iter().map(|&(name, value)| ConfigChange::set(name, value));
@@ -229,7 +230,7 @@ async fn a_record_that_always_fails_stops_at_the_delivery_limit_and_holds_up_no_
     let limit = [("share.delivery.count.limit", "5")];
     let (kafka, name) = jobs(200, 1, if release::since(4, 3) { &limit } else { &[] }).await;
     let (builder, attempts) = (queue(&kafka, &name).lanes(1), Attempts::default());
-    let pause = Duration::from_millis(500);
+    let pause = Duration::from_secs(2);
     let builder = builder.on_failure(OnFailure::retry(u32::MAX).backoff(pause, pause).then_skip());
     let (handle, noted) = (builder.handle(), attempts.clone());
     let run = tokio::spawn(builder.run_each(async move |job| {
