@@ -29,7 +29,7 @@ pub enum ConfigResource {
 }
 
 impl ConfigResource {
-    fn to_wire(&self) -> (i8, StrBytes) {
+    pub(crate) fn to_wire(&self) -> (i8, StrBytes) {
         match self {
             Self::Topic(name) => (2, str_bytes(name)),
             Self::Broker(id) => (4, str_bytes(&id.to_string())),

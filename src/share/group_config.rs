@@ -15,7 +15,6 @@ use crate::net::Connection;
 use crate::warning_limit::WarningLimit;
 use crate::wire::{ShareFetch, str_bytes};
 
-const GROUP_RESOURCE: i8 = 32;
 const DELIVERY_LIMIT: &str = "share.delivery.count.limit";
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -92,9 +91,10 @@ pub(crate) async fn delivery_limit(client: &Client, group: &str) -> Option<u32> 
 
 /// What one broker believes. The admin client would ask the controller.
 async fn describe(connection: Connection, group: &str, name: &str) -> Result<Option<String>> {
+    let (kind, group) = ConfigResource::Group(group.to_owned()).to_wire();
     let resource = DescribeConfigsResource::default()
-        .with_resource_type(GROUP_RESOURCE)
-        .with_resource_name(str_bytes(group))
+        .with_resource_type(kind)
+        .with_resource_name(group)
         .with_configuration_keys(Some(vec![str_bytes(name)]));
     let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
     let Some(result) = connection.call(&request).await?.results.pop() else { return Ok(None) };

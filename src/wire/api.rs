@@ -40,6 +40,11 @@ pub(crate) trait Request: HeaderVersion {
     fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()>;
 }
 
+/// A negative time counts as none.
+pub(super) fn millis(millis: i32) -> Duration {
+    Duration::from_millis(u64::try_from(millis).unwrap_or(0))
+}
+
 #[cfg(any(test, fuzzing))]
 type Decoder = fn(bytes::Bytes, i16) -> bool;
 
@@ -68,12 +73,11 @@ macro_rules! apis {
             type Response = $response;
 
             $(fn throttle(response: &$response, version: i16) -> Duration {
-                let millis = if version >= $throttled { response.throttle_time_ms } else { 0 };
-                Duration::from_millis(u64::try_from(millis).unwrap_or(0))
+                millis(if version >= $throttled { response.throttle_time_ms } else { 0 })
             })?
 
             $(fn requested_wait(&self) -> Duration {
-                Duration::from_millis(u64::try_from(self.$wait).unwrap_or(0))
+                millis(self.$wait)
             })?
 
             fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {

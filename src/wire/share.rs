@@ -15,6 +15,7 @@ use kafka_protocol::protocol::buf::ByteBuf;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 
 use super::Request;
+use super::api::millis;
 use super::flexible::{length, skip_tagged_fields, string};
 use super::frame::Frame;
 use crate::error::Result;
@@ -155,8 +156,4 @@ fn put_array(frame: &mut Frame, elements: &[impl Encodable]) -> Result<()> {
 
 fn array<T: Decodable>(buf: &mut impl ByteBuf) -> anyhow::Result<Vec<T>> {
     (0..length(buf)?).map(|_| T::decode(buf, UPSTREAM)).collect()
-}
-
-fn millis(millis: i32) -> Duration {
-    Duration::from_millis(u64::try_from(millis).unwrap_or(0))
 }

@@ -11,17 +11,13 @@ use crate::cluster::{LogId, Metadata};
 use crate::error::Error;
 use crate::topic::TopicPartition;
 
-#[derive(Default)]
-struct Assigned {
-    failures: Option<Failures>,
-}
-
 /// Says whether a partition is paused.
 pub(crate) type Pauses = Arc<dyn Fn(&TopicPartition) -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Routes {
-    assigned: BTreeMap<TopicPartition, Assigned>,
+    /// Each with its failures since it was last fetched.
+    assigned: BTreeMap<TopicPartition, Option<Failures>>,
     pauses: Option<Pauses>,
     metadata: Arc<Metadata>,
     /// The name of each partition that has been routed. An answer may come after a revocation.
@@ -36,7 +32,7 @@ impl Routes {
     }
 
     pub(super) fn assign(&mut self, partitions: Vec<TopicPartition>) {
-        self.assigned.extend(partitions.into_iter().map(|name| (name, Assigned::default())));
+        self.assigned.extend(partitions.into_iter().map(|name| (name, None)));
         self.is_changed = true;
     }
 
@@ -82,10 +78,9 @@ impl Routes {
         error: Option<Error>,
         cx: &mut Context,
     ) {
-        let Some(assigned) = self.assigned.get_mut(name) else { return };
-        let Some(error) = error else { return assigned.failures = None };
-        let failures = assigned.failures.get_or_insert_with(|| Failures::new(cx));
-        failures.note(error.in_partition(name), cx);
+        let Some(failures) = self.assigned.get_mut(name) else { return };
+        let Some(error) = error else { return *failures = None };
+        failures.get_or_insert_with(|| Failures::new(cx)).note(error.in_partition(name), cx);
         self.is_changed = true;
     }
 
@@ -101,13 +96,13 @@ impl Routes {
             return None;
         }
         let mut by_broker = BTreeMap::<_, BTreeSet<_>>::new();
-        for (name, assigned) in &self.assigned {
+        for (name, failures) in &self.assigned {
             let Some(topic) = self.metadata.topic(name.topic()) else { continue };
             let leader = topic.partition(name.partition()).and_then(|it| it.leader);
             let Some((topic_id, leader)) = topic.id.zip(leader) else { continue };
             self.names.entry(topic_id).or_insert_with(|| topic.name.clone());
             let wanted = by_broker.entry(leader).or_default();
-            match assigned.failures.as_ref().map(Failures::retry_at).filter(|&at| at > now) {
+            match failures.as_ref().map(Failures::retry_at).filter(|&at| at > now) {
                 Some(at) => self.next_retry = Some(self.next_retry.map_or(at, |it| it.min(at))),
                 None if self.is_paused(name) => {}
                 None => _ = wanted.insert((topic_id, name.partition())),
