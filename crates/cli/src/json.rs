@@ -1,5 +1,5 @@
-//! A record as one line of JSON. `docs/command.md` describes the format, and files written in it
-//! must keep opening.
+//! A record as one line of JSON. `docs/command/json.md` describes the format, and files written in
+//! it must keep opening.
 
 use std::borrow::Cow;
 use std::fmt;
