@@ -12,6 +12,7 @@ mod registry;
 mod retry;
 mod signals;
 mod stdout;
+mod table;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -38,13 +39,8 @@ struct Cli {
 enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
-    #[command(subcommand)]
-    Topics(admin::topics::Args),
-    #[command(subcommand)]
-    Groups(admin::groups::Args),
-    Cluster(admin::cluster::Args),
-    #[command(subcommand)]
-    Schemas(admin::schemas::Args),
+    #[command(flatten)]
+    Admin(admin::Args),
     Mock(mock::Args),
     /// List the properties that -X and -F take
     Properties,
@@ -75,10 +71,7 @@ fn run(command: Command) -> Result<ExitCode> {
         match command {
             Command::Produce(args) => produce::run(args, signals).await,
             Command::Consume(args) => consume::run(args, signals).await,
-            Command::Topics(args) => admin::topics::run(args, signals).await,
-            Command::Groups(args) => admin::groups::run(args, signals).await,
-            Command::Cluster(args) => admin::cluster::run(args, signals).await,
-            Command::Schemas(args) => admin::schemas::run(args, signals).await,
+            Command::Admin(args) => admin::run(args, signals).await,
             Command::Mock(args) => mock::run(args, signals).await,
             Command::Properties => print(milena::Config::reference().as_bytes()),
             Command::Completions { shell } => print(&completions(shell)),

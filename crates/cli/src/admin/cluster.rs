@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Common;
-use super::table::{Table, line};
 use crate::signals::Signals;
+use crate::table::{Table, line};
 
 /// Show the cluster's id and brokers
 #[derive(clap::Args)]

@@ -1,14 +1,9 @@
 //! The subcommands that look at and change a cluster.
 
-pub(crate) mod cluster;
-pub(crate) mod groups;
-pub(crate) mod schemas;
-pub(crate) mod topics;
-
-mod lag;
-mod reset;
-mod share_lag;
-mod table;
+mod cluster;
+mod groups;
+mod schemas;
+mod topics;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -17,13 +12,33 @@ use anyhow::Result;
 use milena::admin::{Admin, Outcomes};
 use serde_json::Value;
 
-use self::table::Table;
 use crate::connection::ConnectionArgs;
 use crate::signals::Signals;
 use crate::stdout::{Pipe, Stdout};
+use crate::table::{self, Table};
 
 /// With the time to reach the cluster, this ends a command that cannot succeed within 30 seconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    #[command(subcommand)]
+    Topics(topics::Args),
+    #[command(subcommand)]
+    Groups(groups::Args),
+    Cluster(cluster::Args),
+    #[command(subcommand)]
+    Schemas(schemas::Args),
+}
+
+pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
+    match args {
+        Args::Topics(args) => topics::run(args, signals).await,
+        Args::Groups(args) => groups::run(args, signals).await,
+        Args::Cluster(args) => cluster::run(args, signals).await,
+        Args::Schemas(args) => schemas::run(args, signals).await,
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Common {

@@ -7,12 +7,12 @@ use anyhow::Result;
 use milena_registry::{Registered, Schema, SchemaId};
 use serde_json::{Value, json};
 
-use super::table::{self, Table};
 use super::{Common, json_line};
 use crate::escape;
 use crate::registry::{RegistryConnection, SchemaArgs};
 use crate::signals::Signals;
 use crate::stdout::Stdout;
+use crate::table::{self, Table};
 
 /// List, show, register and check the schemas of a registry
 #[derive(clap::Subcommand)]

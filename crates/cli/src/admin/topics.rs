@@ -8,10 +8,10 @@ use milena::TopicPartition;
 use milena::admin::{ConfigResource, ConfigSource, NewTopic, OffsetAt, TopicDescription};
 use serde_json::{Value, json};
 
-use super::table::{Table, line};
 use super::{Common, Session};
 use crate::connection::property;
 use crate::signals::Signals;
+use crate::table::{Table, line};
 
 /// List, describe, create and delete topics
 #[derive(clap::Subcommand)]

@@ -7,10 +7,11 @@ use anyhow::Result;
 use milena::admin::{GroupDescription, OffsetAt};
 use serde_json::{Value, json};
 
-use super::groups::{find_share_group, is_not_found, protocol_name};
-use super::table::{Table, line};
-use super::{Common, Session, share_lag};
+use super::share_lag;
+use super::{find_share_group, is_not_found, protocol_name};
+use crate::admin::{Common, Session};
 use crate::stdout::{self, Pipe};
+use crate::table::{Table, line};
 
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
 

@@ -4,17 +4,17 @@ use serde_json::Value;
 
 use crate::escape;
 
-pub(super) struct Table(Vec<Vec<String>>);
+pub(crate) struct Table(Vec<Vec<String>>);
 
 impl Table {
     /// A row for each object, under a heading made from the field names.
-    pub(super) fn of(fields: &[&str], objects: &[Value]) -> Self {
+    pub(crate) fn of(fields: &[&str], objects: &[Value]) -> Self {
         let heading = fields.iter().map(|field| field.to_uppercase().replace('_', "-")).collect();
         let rows = objects.iter().map(|object| fields.iter().map(|f| cell(&object[f])).collect());
         Self(std::iter::once(heading).chain(rows).collect())
     }
 
-    pub(super) fn render(&self) -> Vec<u8> {
+    pub(crate) fn render(&self) -> Vec<u8> {
         let width = |column: usize| self.0.iter().map(|row| row[column].chars().count()).max();
         let widths: Vec<usize> = (0..self.0[0].len()).filter_map(width).collect();
         let mut output = Vec::new();
@@ -46,6 +46,6 @@ fn one_line(text: &str) -> String {
     String::from_utf8_lossy(&escaped).replace('\n', "\\n").replace('\t', "\\t")
 }
 
-pub(super) fn line(text: &str) -> Vec<u8> {
+pub(crate) fn line(text: &str) -> Vec<u8> {
     (one_line(text) + "\n").into_bytes()
 }

@@ -7,9 +7,9 @@ use milena::TopicPartition;
 use milena::admin::{MemberDescription, OffsetAt, ShareGroupDescription};
 use serde_json::{Value, json};
 
-use super::Session;
-use super::groups::SHARE;
-use super::table::{Table, line};
+use super::SHARE;
+use crate::admin::Session;
+use crate::table::{Table, line};
 
 /// The group as an object and as text.
 pub(super) async fn show(

@@ -8,8 +8,8 @@ use milena::admin::OffsetAt;
 use milena::consumer::Position;
 use serde_json::json;
 
-use super::groups::find_share_group;
-use super::{Common, Session};
+use super::find_share_group;
+use crate::admin::{Common, Session};
 use crate::consume::start;
 
 /// Move a group's offsets. It shows the plan, and changes nothing without --execute

@@ -1,5 +1,9 @@
 //! `milena groups`.
 
+mod lag;
+mod reset;
+mod share_lag;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,7 +11,7 @@ use milena::admin::ShareGroupDescription;
 use milena::{ErrorCode, ErrorKind, GroupProtocol};
 use serde_json::json;
 
-use super::{Common, Session, lag, reset};
+use super::{Common, Session};
 use crate::signals::Signals;
 
 /// What stands in the place of a share group's protocol.
