@@ -48,6 +48,8 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     ),
     // The tests run older releases with ZooKeeper, which refuses that.
     (Release(3, 5), "moves to a stopped broker", &["a_move_to_a_stopped_broker"]),
+    // The command adds nothing that differs by release to the calls that are tested above.
+    (Release(4, 0), "the command's newest admin calls", &["command_cluster::"]),
     (Release(4, 0), "transaction version 2", &["version_2", "held_at_transaction_version_1"]),
     (Release(4, 0), "KIP-848", &["broker_assigns", "server_side", "a_group_have_configs"]),
     (Release(4, 2), "share groups", &["command_share::", "share_admin::", "share_groups::"]),
