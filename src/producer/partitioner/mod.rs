@@ -1,6 +1,7 @@
 //! Choosing a record's partition.
 
 mod hash;
+mod lookup;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
