@@ -1,18 +1,22 @@
 //! The `milena` command. Each subcommand is a module with its `Args` and a `run`.
 
 mod admin;
+mod arguments;
 mod connection;
 mod consume;
 mod escape;
+mod filter;
 mod json;
 mod mock;
 mod produce;
 mod progress;
 mod registry;
+mod replay;
 mod retry;
 mod signals;
 mod stdout;
 mod table;
+mod time;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -33,12 +37,17 @@ struct Cli {
     /// Log more to standard error; repeat for more still
     #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
     verbose: u8,
+
+    /// Only for the help, and for subcommands that need none: see [`arguments`].
+    #[command(flatten)]
+    _connection: connection::ConnectionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
+    Replay(replay::Args),
     #[command(flatten)]
     Admin(admin::Args),
     Mock(mock::Args),
@@ -52,7 +61,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(arguments::reorder(&Cli::command(), std::env::args_os()));
     start_logging(cli.verbose);
     run(cli.command).unwrap_or_else(|error| {
         report_error(&error);
@@ -71,6 +80,7 @@ fn run(command: Command) -> Result<ExitCode> {
         match command {
             Command::Produce(args) => produce::run(args, signals).await,
             Command::Consume(args) => consume::run(args, signals).await,
+            Command::Replay(args) => replay::run(args, signals).await,
             Command::Admin(args) => admin::run(args, signals).await,
             Command::Mock(args) => mock::run(args, signals).await,
             Command::Properties => print(milena::Config::reference().as_bytes()),

@@ -4,6 +4,8 @@ mod admin;
 mod assignors;
 mod command;
 mod command_admin;
+mod command_replay;
+mod command_search;
 mod command_share;
 mod consumer;
 mod examples;

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Args;
 use crate::connection::Connection;
+use crate::filter::Filter;
 use crate::registry::{JsonCodec, NULL_TYPE, Parts, RegistryConnection};
 
 /// JSON may be far larger than its records, so no more of it than this is made at a time.
@@ -67,6 +68,7 @@ pub(super) struct Decoder {
     connection: RegistryConnection,
     codec: JsonCodec,
     parts: Parts,
+    filter: Filter,
     skips: bool,
     names_types: bool,
 }
@@ -80,6 +82,7 @@ impl Decoder {
             codec: connection.codec(),
             connection,
             parts,
+            filter: args.filter.clone(),
             skips: args.skip_undecodable,
             names_types: args.json,
         }))
@@ -112,6 +115,12 @@ impl Decoder {
     }
 
     async fn decode_or_skip(&self, record: &RecordRef<'_>) -> ClientResult<Option<Decoded>> {
+        // A search need not decode, or stop at, a record that it can rule out as it is.
+        if !self.filter.matches_time_and_headers(record)
+            || !self.parts.has(Part::Key) && !self.filter.matches_key(record.key())
+        {
+            return Ok(None);
+        }
         match self.decode_one(record).await {
             Err(error) if self.skips && error.kind() != ErrorKind::Registry => {
                 crate::report(format!("skipping {error}"));

@@ -37,6 +37,11 @@ impl End {
         }
     }
 
+    /// The rest of the partition is not wanted.
+    pub(super) fn give_up(&mut self, partition: &TopicPartition) {
+        self.unfinished.remove(partition);
+    }
+
     /// Ends once there is nothing more to read.
     pub(super) async fn reached(&self) {
         match self.settled {

@@ -89,6 +89,12 @@ impl FromStr for Template {
 }
 
 impl Template {
+    /// The key, the separator and the value, on a line.
+    pub(super) fn with_key(separator: &str) -> Self {
+        let (separator, newline) = (escape::parse(separator), b"\n".into());
+        Self(vec![Piece::Key, Piece::Text(separator), Piece::Value, Piece::Text(newline)])
+    }
+
     /// Whatever a record's writer chose goes through `data`.
     fn render(&self, output: &mut Vec<u8>, shown: &Shown<'_>, data: impl Fn(&mut Vec<u8>, &[u8])) {
         let record = &shown.record;

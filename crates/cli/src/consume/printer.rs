@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 
 use super::decoder::{DecodedRecords, Shown};
 use super::format::Format;
+use super::search::Search;
 use super::source::Records;
 use crate::progress::Progress;
 use crate::stdout::{Pipe, Stdout};
@@ -27,6 +28,7 @@ pub(super) struct Printer {
 
 struct Writer {
     format: Format,
+    search: Option<Arc<Search>>,
     stdout: Stdout,
     terminal: bool,
     buffer: Vec<u8>,
@@ -35,12 +37,23 @@ struct Writer {
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, progress: Arc<Progress>) -> Result<Self> {
+    pub(super) fn new(
+        format: Format,
+        search: Option<Arc<Search>>,
+        progress: Arc<Progress>,
+    ) -> Result<Self> {
         let stdout = Stdout::open()?;
         let terminal = stdout.is_terminal();
         let stopped = Arc::<AtomicBool>::default();
-        let writer =
-            Writer { format, stdout, terminal, buffer: vec![], progress, stopped: stopped.clone() };
+        let writer = Writer {
+            format,
+            search,
+            stdout,
+            terminal,
+            buffer: vec![],
+            progress,
+            stopped: stopped.clone(),
+        };
         Ok(Self { writer: Arc::new(Mutex::new(writer)), stopped })
     }
 
@@ -71,16 +84,29 @@ impl Writer {
         let mut decoded = decoded.as_deref();
         while !batch.is_empty() && !self.stopped.load(Ordering::Relaxed) {
             let part = batch.take_front_within(usize::MAX, WRITE_SIZE);
-            self.buffer.clear();
-            self.format.render(
-                &mut self.buffer,
-                Shown::all(part.iter(), decoded),
-                self.terminal,
-            )?;
-            if self.stdout.write(&self.buffer)? == Pipe::Closed {
+            let (buffer, shown) = (&mut self.buffer, Shown::all(part.iter(), decoded));
+            buffer.clear();
+            let pipe = match &self.search {
+                None => {
+                    self.format.render(buffer, shown, self.terminal)?;
+                    self.stdout.write(buffer)?
+                }
+                Some(search) => {
+                    self.format.render(
+                        buffer,
+                        shown.filter(|it| search.takes(it)),
+                        self.terminal,
+                    )?;
+                    match self.terminal {
+                        true => self.progress.make_way(buffer, |data| self.stdout.write(data))?,
+                        false => self.stdout.write(buffer)?,
+                    }
+                }
+            };
+            if pipe == Pipe::Closed {
                 return Ok(Pipe::Closed);
             }
-            self.progress.add(part.len(), self.buffer.len());
+            self.progress.add(part.len(), part.size());
             part.done();
             for (index, record) in locks.by_ref().take(part.len()).enumerate() {
                 let is_skipped = decoded.is_some_and(|all| all[index].is_none());

@@ -1,14 +1,16 @@
 //! Which records to read: the partitions, where they start, and when to stop.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use milena::consumer::{Assignment, Consumer, Event, Position};
 use milena::{Client, ErrorKind, TopicPartition};
 
 use super::Args;
 use super::end::End;
+use super::search::Search;
 use super::source::{Records, Source};
 
 pub(super) struct Reader<'a> {
@@ -16,12 +18,18 @@ pub(super) struct Reader<'a> {
     client: &'a Client,
     consumer: Consumer,
     has_group: bool,
+    /// What is left of `-c`, unless that counts the matches of a search.
     remaining: u64,
+    search: Option<Arc<Search>>,
     end: End,
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(args: &'a Args, client: &'a Client) -> Result<Self> {
+    pub(super) fn new(
+        args: &'a Args,
+        client: &'a Client,
+        search: Option<Arc<Search>>,
+    ) -> Result<Self> {
         let group = args.group();
         ensure!(
             group.is_some() || args.offset != Some(Position::Committed),
@@ -31,9 +39,10 @@ impl<'a> Reader<'a> {
         Ok(Self {
             args,
             client,
-            consumer: builder.end_of_partition_events(args.exit).build()?,
+            consumer: builder.end_of_partition_events(args.exit || search.is_some()).build()?,
             has_group: group.is_some(),
-            remaining: args.count.unwrap_or(u64::MAX),
+            remaining: args.count.filter(|_| search.is_none()).unwrap_or(u64::MAX),
+            search,
             end: End::default(),
         })
     }
@@ -45,15 +54,41 @@ impl<'a> Reader<'a> {
             if let Some(missing) = self.args.partitions.iter().find(|&&chosen| chosen >= count) {
                 bail!("topic {topic} has no partition {missing}; its last is {}", count - 1);
             }
-            let chosen = |index: &i32| {
-                self.args.partitions.is_empty() || self.args.partitions.contains(index)
+            let only = match self.args.key_partition {
+                true => self.partitions_of_keys(topic).await?,
+                false => self.args.partitions.clone(),
             };
+            let chosen = |index: &i32| only.is_empty() || only.contains(index);
             partitions
                 .extend((0..count).filter(chosen).map(|index| (topic.as_str(), index).into()));
         }
         partitions.sort();
         partitions.dedup();
         Ok(partitions)
+    }
+
+    async fn partitions_of_keys(&self, topic: &str) -> Result<Vec<i32>> {
+        let mut partitions = Vec::new();
+        for key in self.args.filter.keys() {
+            partitions.push(self.client.partition_of_key(topic, key).await?.context(
+                "under this partitioner the key may be in any partition; leave out --key-partition",
+            )?);
+        }
+        Ok(partitions)
+    }
+
+    fn follow_search(&mut self, event: &Event) -> Result<()> {
+        match (&self.search, event) {
+            (Some(search), Event::Records(batch)) if search.is_past_after(batch) => {
+                self.consumer.pause([batch.topic_partition()])?;
+                self.end.give_up(batch.topic_partition());
+            }
+            (Some(search), Event::EndOfPartition { partition, .. }) => {
+                search.reached_end_of(partition);
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// A commit comes first, and `-o` applies to the partitions without one.
@@ -93,17 +128,21 @@ impl Source for Reader<'_> {
         if self.has_group && self.args.partitions.is_empty() {
             self.consumer.subscribe(&self.args.topics)?;
         } else {
-            self.consumer.assign(self.starts(&partitions).await?)?;
+            let starts = self.starts(&partitions).await?;
+            self.consumer.assign(starts.clone())?;
+            if let Some(search) = &self.search {
+                search.measure(self.client, &starts).await;
+            }
             self.end.assigned(&partitions);
         }
         Ok(())
     }
 
     async fn next(&mut self) -> Result<Option<Records>> {
-        while self.remaining > 0 {
+        while self.remaining > 0 && !self.search.as_ref().is_some_and(|it| it.has_enough()) {
             let event = tokio::select! {
                 biased;
-                () = self.end.reached(), if self.args.exit => break,
+                () = self.end.reached(), if self.args.stops_at_end() => break,
                 event = self.consumer.next_event() => event,
             };
             let event = match event {
@@ -111,6 +150,7 @@ impl Source for Reader<'_> {
                 event => event?,
             };
             self.end.observe(&event);
+            self.follow_search(&event)?;
             match event {
                 Event::Records(mut batch) => {
                     let wanted = batch.take_front(super::at_most(self.remaining));

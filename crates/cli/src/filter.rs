@@ -1,0 +1,100 @@
+//! The options that choose records, for `consume` and `replay`.
+
+use anyhow::{Result, ensure};
+use milena::consumer::RecordRef;
+use regex::bytes::Regex;
+
+use crate::{escape, time};
+
+/// A record must meet every option that is given.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct Filter {
+    /// Only records with this key, in which \xHH is a byte; may be repeated for any of several
+    #[arg(short, long = "key", value_name = "KEY", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| anyhow::Ok(Box::<[u8]>::from(escape::parse(text))))]
+    keys: Vec<Box<[u8]>>,
+
+    /// Only records with this header, or without `=` with one of this name; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
+    headers: Vec<Header>,
+
+    /// Only records whose value has a match for this regular expression
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    grep: Option<Regex>,
+
+    /// Only records from this time on: -1h, 2026-01-31, RFC 3339, or milliseconds since 1970
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time::parse)]
+    pub(crate) since: Option<i64>,
+
+    /// Only records before this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time::parse)]
+    pub(crate) until: Option<i64>,
+}
+
+#[derive(Clone)]
+struct Header {
+    name: Vec<u8>,
+    /// `None` matches every value.
+    value: Option<Vec<u8>>,
+}
+
+impl From<&str> for Header {
+    fn from(text: &str) -> Self {
+        let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
+        Self { name: escape::parse(name), value: value.map(escape::parse) }
+    }
+}
+
+impl Header {
+    fn is_in(&self, record: &RecordRef<'_>) -> bool {
+        record.headers().any(|header| {
+            header.key_bytes() == self.name
+                && (self.value.is_none() || header.value() == self.value.as_deref())
+        })
+    }
+}
+
+impl Filter {
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(
+            self.since.zip(self.until).is_none_or(|(since, until)| since < until),
+            "no record can match, because the time to end at is not after the time to start at"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+            && self.headers.is_empty()
+            && self.grep.is_none()
+            && self.since.or(self.until).is_none()
+    }
+
+    pub(crate) fn keys(&self) -> &[Box<[u8]>] {
+        &self.keys
+    }
+
+    pub(crate) fn matches(&self, record: &RecordRef<'_>) -> bool {
+        self.matches_time_and_headers(record)
+            && self.matches_key(record.key())
+            && self.matches_value(record.value())
+    }
+
+    #[inline]
+    pub(crate) fn matches_time_and_headers(&self, record: &RecordRef<'_>) -> bool {
+        self.since.is_none_or(|since| record.timestamp().is_some_and(|time| time >= since))
+            && self.until.is_none_or(|until| record.timestamp().is_some_and(|time| time < until))
+            && self.headers.iter().all(|header| header.is_in(record))
+    }
+
+    #[inline]
+    pub(crate) fn matches_key(&self, key: Option<&[u8]>) -> bool {
+        self.keys.is_empty() || self.keys.iter().any(|wanted| Some(&**wanted) == key)
+    }
+
+    #[inline]
+    pub(crate) fn matches_value(&self, value: Option<&[u8]>) -> bool {
+        self.grep.as_ref().is_none_or(|pattern| value.is_some_and(|it| pattern.is_match(it)))
+    }
+}

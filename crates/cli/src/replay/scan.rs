@@ -1,0 +1,67 @@
+//! Reading a topic up to a fixed end.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use milena::admin::OffsetAt;
+use milena::consumer::{Batch, Consumer, Event, Isolation, Position, ResetPolicy};
+use milena::{Client, TopicPartition};
+
+/// Where each partition of a topic ended, for a reader of committed records, at one moment.
+pub(super) struct Extent(BTreeMap<TopicPartition, i64>);
+
+impl Extent {
+    pub(super) async fn of(client: &Client, topic: &str) -> milena::Result<Self> {
+        let partitions = (0..client.partition_count(topic).await?)
+            .map(|partition| (TopicPartition::new(topic, partition), OffsetAt::StableEnd));
+        let ends = client.admin().list_offsets(partitions).await.into_iter();
+        let ends = ends.map(|(partition, end)| Ok((partition, end?.offset())));
+        ends.collect::<milena::Result<_>>().map(Self)
+    }
+
+    pub(super) fn scan(&self, client: &Client) -> Result<Scan> {
+        let consumer = (client.consumer().set("group.id", ""))
+            .isolation(Isolation::ReadCommitted)
+            .reset(ResetPolicy::Earliest)
+            .end_of_partition_events(true)
+            .assign(self.0.keys().map(|partition| (partition.clone(), Position::Beginning)))
+            .build()?;
+        Ok(Scan { consumer, unfinished: self.0.clone() })
+    }
+}
+
+pub(super) struct Scan {
+    consumer: Consumer,
+    unfinished: BTreeMap<TopicPartition, i64>,
+}
+
+impl Scan {
+    pub(super) async fn next(&mut self) -> Result<Option<Batch>> {
+        while !self.unfinished.is_empty() {
+            match self.consumer.next_event().await? {
+                Event::Records(mut batch) => {
+                    let Some(&end) = self.unfinished.get(batch.topic_partition()) else { continue };
+                    let wanted = batch.iter().take_while(|record| record.offset() < end).count();
+                    let wanted = batch.take_front(wanted);
+                    if !batch.is_empty() {
+                        self.finish(batch.topic_partition())?;
+                    }
+                    return Ok(Some(wanted));
+                }
+                // The last offsets may hold no record, but a transaction's marker.
+                Event::EndOfPartition { partition, offset, .. }
+                    if self.unfinished.get(&partition).is_some_and(|&end| offset >= end) =>
+                {
+                    self.finish(&partition)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self, partition: &TopicPartition) -> Result<()> {
+        self.unfinished.remove(partition);
+        Ok(self.consumer.pause([partition])?)
+    }
+}
