@@ -29,7 +29,16 @@ use crate::signals::Signals;
 
 /// Produce to and consume from Apache Kafka.
 #[derive(Parser)]
-#[command(name = "milena", version)]
+#[command(name = "milena", version, max_term_width = 120)]
+#[command(after_help = "\
+Examples:
+  milena -b localhost:9092 doctor
+  milena -b localhost:9092 topics list
+  echo 'u1:paid' | milena produce orders -K :
+  milena consume orders --key u1 --since -1h -e
+
+kcat's -C, -P and -G stand for consume, produce and consume -g.
+For its -L, use cluster, topics list or topics describe.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
