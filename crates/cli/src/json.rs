@@ -1,10 +1,12 @@
 //! A record as one line of JSON. `docs/command/json.md` describes the format, and files written in
 //! it must keep opening.
 
+mod mistakes;
+
 use std::borrow::Cow;
 use std::fmt;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use milena::TimestampType;
@@ -13,6 +15,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+pub(crate) use self::mistakes::SPLIT_ARRAY;
 use crate::consume::Shown;
 use crate::registry::Parts;
 
@@ -42,17 +45,18 @@ pub(crate) struct Input<'a, K = Data<'a>, V = Data<'a>> {
     _timestamp_type: IgnoredAny,
 }
 
+impl<'a, K: Deserialize<'a>, V: Deserialize<'a>> Input<'a, K, V> {
+    pub(crate) fn parse(line: &'a [u8]) -> Result<Self> {
+        // serde would take an array's elements for the fields, in their order.
+        let is_array = line.trim_ascii_start().starts_with(b"[");
+        ensure!(!is_array, "it starts an array, and not a record in JSON; {SPLIT_ARRAY}");
+        parse(line).map_err(|error| mistakes::in_record(line, &error).unwrap_or(error))
+    }
+}
+
 /// A line, or a part of one.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(line).map_err(|error| {
-        if line.starts_with(&[0xFF, 0xFE]) || line.starts_with(&[0xFE, 0xFF]) || line.contains(&0) {
-            return anyhow!("it has zero bytes or a mark, as UTF-16 has; the input must be UTF-8");
-        }
-        // serde_json's own position would call every line the first.
-        let text = error.to_string();
-        let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-        anyhow!("{problem}, at column {}", error.column())
-    })
+    serde_json::from_slice(line).map_err(|error| mistakes::explain(line, &error))
 }
 
 /// Any JSON, as its text.
@@ -235,7 +239,7 @@ mod tests {
             (r#"{"value":{"base64":"!"}}"#, "bad base64"),
             (r#"{"value":"v"} {"value":"w"}"#, "trailing characters, at column 15"),
         ] {
-            let error = parse::<Input<'_>>(line.as_bytes()).unwrap_err().to_string();
+            let error = <Input<'_>>::parse(line.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(problem), "{line}: {error}");
         }
     }

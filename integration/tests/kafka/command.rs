@@ -9,17 +9,17 @@ use integration::{Kafka, Message, Stored, eventually, in_time, java, milena_comm
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-const READ_COMMITTED: &[(&str, &str)] = &[("isolation.level", "read_committed")];
+pub(crate) const READ_COMMITTED: &[(&str, &str)] = &[("isolation.level", "read_committed")];
 const READ_UNCOMMITTED: &[(&str, &str)] = &[("isolation.level", "read_uncommitted")];
 
-fn milena(kafka: &Kafka, words: &str) -> Command {
+pub(crate) fn milena(kafka: &Kafka, words: &str) -> Command {
     let mut command = milena_command();
     command.args(words.split_whitespace()).args(["-b", kafka.bootstrap()]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
-async fn run(command: &mut Command, input: &[u8]) -> Vec<u8> {
+pub(crate) async fn run(command: &mut Command, input: &[u8]) -> Vec<u8> {
     let mut child = command.spawn().unwrap();
     if let Some(mut stdin) = child.stdin.take() {
         stdin.write_all(input).await.unwrap();

@@ -130,9 +130,8 @@ impl Encoder {
             };
             let Some((codecs, json)) = codecs.as_ref().zip(json) else { continue };
             ensure!(!json.is_empty(), "the {part} is empty; -Z makes an empty value a tombstone");
-            let json: Box<RawValue> = json::parse(json).with_context(|| {
-                format!("the {part} is not JSON, whole and on a line of its own")
-            })?;
+            let json: Box<RawValue> =
+                json::parse(json).with_context(|| format!("the {part} is not JSON"))?;
             let codec = codecs.for_type(type_name);
             let encode = || async {
                 let mut bytes = Vec::new();
@@ -141,7 +140,12 @@ impl Encoder {
                 Ok((output.into_headers(), bytes))
             };
             let encoded = self.connection.patiently(encode).await;
-            let (headers, bytes) = encoded.with_context(|| format!("cannot encode the {part}"))?;
+            let (headers, bytes) = encoded.with_context(|| match json.get().starts_with('[') {
+                true => {
+                    format!("cannot encode the {part}, which is an array ({})", json::SPLIT_ARRAY)
+                }
+                false => format!("cannot encode the {part}"),
+            })?;
             // A copied record may name its old schema in a header, which readers would believe.
             record = record.without_header(format!("__{part}_schema_id"));
             record = headers.into_iter().fold(record, |record, (name, it)| record.header(name, it));

@@ -1,62 +1,106 @@
 //! Input cut into lines, in bounded memory.
 
-use anyhow::{Context, Result, bail};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use std::fmt;
+use std::io::{ErrorKind, Read};
 
-/// Large, because each read of standard input is a trip to another thread.
+use anyhow::{Context, Result, ensure};
+use memchr::memmem::Finder;
+
+/// Large, because each read is a trip to another thread.
 const READ_SIZE: usize = 256 * 1024;
 
-/// Lines are any bytes up to a newline or the end of the input.
+/// Lines are any bytes up to a delimiter or the end of the input.
 pub(super) struct Lines<R> {
     input: R,
+    /// Without one, the whole input is a single line, even if it is empty.
+    delimiter: Option<Finder<'static>>,
     max_size: usize,
     buffer: Vec<u8>,
     /// Where the next line starts.
     start: usize,
-    /// How far the buffer is known to have no newline after `start`.
+    /// No delimiter starts between `start` and here.
     searched: usize,
+    /// How much of the buffer is input.
+    filled: usize,
     ended: bool,
+    /// The input has ended, and what follows its last delimiter is a line that is yet to be taken.
+    has_last_line: bool,
 }
 
-impl<R: AsyncRead + Unpin> Lines<R> {
-    pub(super) fn new(input: R, max_size: usize) -> Self {
-        Self { input, max_size, buffer: Vec::new(), start: 0, searched: 0, ended: false }
+/// A line is over this many bytes.
+#[derive(Debug)]
+pub(super) struct TooLong(usize);
+
+impl fmt::Display for TooLong {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "it is longer than {} bytes; to send it, raise -X max.request.size and the topic's \
+             max.message.bytes",
+            self.0
+        )
+    }
+}
+
+impl<R: Read> Lines<R> {
+    pub(super) fn new(input: R, delimiter: Option<&[u8]>, max_size: usize) -> Self {
+        Self {
+            input,
+            delimiter: delimiter.map(|delimiter| Finder::new(delimiter).into_owned()),
+            max_size,
+            buffer: Vec::new(),
+            start: 0,
+            searched: 0,
+            filled: 0,
+            ended: false,
+            has_last_line: false,
+        }
     }
 
-    /// The next line that has been read whole, without its newline.
+    /// The next line that has been read whole, without its delimiter.
+    #[inline]
     pub(super) fn next_buffered(&mut self) -> Option<&[u8]> {
         let start = self.start;
-        let Some(distance) = memchr::memchr(b'\n', &self.buffer[self.searched..]) else {
-            self.searched = self.buffer.len();
-            return None;
-        };
-        let end = self.searched + distance;
-        (self.start, self.searched) = (end + 1, end + 1);
-        Some(&self.buffer[start..end])
+        if let Some(delimiter) = &self.delimiter {
+            let size = delimiter.needle().len();
+            if let Some(distance) = delimiter.find(&self.buffer[self.searched..self.filled]) {
+                let end = self.searched + distance;
+                (self.start, self.searched) = (end + size, end + size);
+                return Some(&self.buffer[start..end]);
+            }
+            // The next read may complete a delimiter that has begun.
+            self.searched = (self.filled + 1).saturating_sub(size).max(start);
+        }
+        std::mem::take(&mut self.has_last_line).then(|| &self.buffer[start..self.filled])
     }
 
-    /// Reads more, once the buffered lines are used up. Returns false at the end of the input.
-    pub(super) async fn fill(&mut self) -> Result<bool> {
-        self.buffer.drain(..self.start);
-        (self.start, self.searched) = (0, self.searched - self.start);
-        if self.buffer.len() > self.max_size {
-            bail!(
-                "it is longer than {} bytes; to send it, raise -X max.request.size and the topic's \
-                 max.message.bytes",
-                self.max_size
-            );
+    /// Whether the input has ended, so that the buffered lines are its last.
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Reads more, once the buffered lines are used up, and gives its size. It blocks.
+    pub(super) fn fill(&mut self) -> Result<usize> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.filled, 0);
+            self.filled -= self.start;
+            self.searched -= std::mem::take(&mut self.start);
         }
-        // A terminal would wait for more after its end-of-file key.
-        if self.ended {
-            return Ok(false);
+        let certain_size = if self.delimiter.is_some() { self.searched } else { self.filled };
+        ensure!(certain_size <= self.max_size, TooLong(self.max_size));
+        if self.buffer.len() < self.filled + READ_SIZE {
+            self.buffer.resize(self.filled + READ_SIZE, 0);
         }
-        self.buffer.reserve(READ_SIZE);
-        let size = self.input.read_buf(&mut self.buffer).await.context("cannot read the input")?;
+        let size = loop {
+            match self.input.read(&mut self.buffer[self.filled..]) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => break outcome.context("cannot read the input")?,
+            }
+        };
+        self.filled += size;
         self.ended = size == 0;
-        if self.ended && !self.buffer.is_empty() {
-            self.buffer.push(b'\n');
-        }
-        Ok(!self.buffer.is_empty())
+        self.has_last_line = self.ended && (self.filled > 0 || self.delimiter.is_none());
+        Ok(size)
     }
 }
 
@@ -64,32 +108,49 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 mod tests {
     use super::*;
 
-    async fn read(input: impl AsyncRead + Unpin, max_size: usize) -> Result<Vec<Vec<u8>>> {
-        let (mut lines, mut all) = (Lines::new(input, max_size), Vec::new());
-        while lines.fill().await? {
+    const NEWLINE: Option<&[u8]> = Some(b"\n");
+
+    fn read(input: impl Read, delimiter: Option<&[u8]>, max_size: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut lines, mut all) = (Lines::new(input, delimiter, max_size), Vec::new());
+        while !lines.has_ended() {
+            lines.fill()?;
             all.extend(std::iter::from_fn(|| lines.next_buffered().map(Vec::from)));
         }
         Ok(all)
     }
 
-    #[tokio::test]
-    async fn lines_are_the_same_wherever_reads_end() {
-        let input = b"one\r\n\n\xff\0\nlast";
-        for cut in 0..=input.len() {
-            let lines = read(input[..cut].chain(&input[cut..]), 4).await.unwrap();
-            assert_eq!(lines, [&b"one\r"[..], b"", b"\xff\0", b"last"]);
+    /// Tries each way to take the input in three reads, with no room to spare for a line.
+    #[track_caller]
+    fn assert_lines(input: &[u8], delimiter: Option<&[u8]>, expected: &[&[u8]]) {
+        let longest = expected.iter().map(|line| line.len()).max().unwrap_or(0);
+        for second in 0..=input.len() {
+            for first in 0..=second {
+                let reads = input[..first].chain(&input[first..second]).chain(&input[second..]);
+                assert_eq!(read(reads, delimiter, longest).unwrap(), expected);
+            }
         }
     }
 
-    #[tokio::test]
-    async fn a_last_newline_starts_no_line() {
-        assert_eq!(read(&b"one\n"[..], 10).await.unwrap(), [b"one"]);
-        assert!(read(&b""[..], 10).await.unwrap().is_empty());
+    #[test]
+    fn lines_are_the_same_wherever_reads_end() {
+        assert_lines(b"one\r\n\n\xff\0\nlast", NEWLINE, &[b"one\r", b"", b"\xff\0", b"last"]);
+        assert_lines(b"1aaabaab2aaab3aa", Some(b"aab"), &[b"1a", b"", b"2a", b"3aa"]);
+        assert_lines(b"1;;;2;", Some(b";;"), &[b"1", b";2;"]);
+        assert_lines(b"one\ntwo\n", None, &[b"one\ntwo\n"]);
     }
 
-    #[tokio::test]
-    async fn an_endless_line_is_an_error() {
-        let error = read(tokio::io::repeat(b'x'), 1_000_000).await.unwrap_err();
-        assert!(error.to_string().contains("longer than 1000000 bytes"), "{error}");
+    #[test]
+    fn a_last_delimiter_starts_no_line_but_an_empty_whole_is_one() {
+        assert_lines(b"one\n", NEWLINE, &[b"one"]);
+        assert_lines(b"", NEWLINE, &[]);
+        assert_lines(b"", None, &[b""]);
+    }
+
+    #[test]
+    fn an_endless_line_is_an_error() {
+        for delimiter in [NEWLINE, Some(b"xxy"), None] {
+            let error = read(std::io::repeat(b'x'), delimiter, 1_000_000).unwrap_err();
+            assert!(error.to_string().contains("longer than 1000000 bytes"), "{error}");
+        }
     }
 }

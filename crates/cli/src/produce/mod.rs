@@ -1,91 +1,50 @@
 //! `milena produce`.
 
+mod args;
 mod encoder;
 mod input;
 mod lines;
+mod partitions;
 mod sender;
+mod sources;
+pub(crate) mod text;
+mod warnings;
 
+use std::fs::File;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use milena::producer::Transaction;
 use milena::typed::Part;
 use tokio::time::{sleep, timeout};
 
-use self::encoder::{EncodeArgs, Encoder};
-use self::input::Header;
+pub(crate) use self::args::Args;
+use self::encoder::Encoder;
 use self::sender::Sender;
-use crate::connection::{Connection, ConnectionArgs, Unreachable};
+use self::sources::Sources;
+use crate::connection::{Connection, Unreachable};
+use crate::progress::Progress;
 use crate::signals::{STOP_TIMEOUT, Signal, Signals};
 
 /// Ctrl-C also ends the program that feeds the pipe. Its signal needs a moment to reach us, and until
 /// then the end of the input must not be taken for a reason to commit.
 const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
-/// Send each line of standard input as a record
-///
-/// It exits with 0 only if every record was acknowledged. With -X transactional.id=ID the whole
-/// input is one transaction, which an error or a signal aborts.
-#[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  milena produce -b localhost:9092 logs -z lz4 < app.log
-  echo 'u1:paid' | milena produce orders -K : -H source=shell
-  milena produce orders --registry http://localhost:8081 --encode value < orders.jsonl
-  milena consume orders -e --json | milena produce orders-copy --json")]
-pub(crate) struct Args {
-    /// The topic to write to
-    topic: String,
-
-    /// What comes before the first SEP of a line is its key; \t and \xHH are understood
-    #[arg(short = 'K', long, value_name = "SEP", allow_hyphen_values = true)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    key_separator: Option<String>,
-
-    /// Send empty values as null, which deletes their keys from a compacted topic
-    #[arg(short = 'Z', long)]
-    tombstones: bool,
-
-    /// Add this header to every record; without `=` its value is null; may be repeated
-    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
-    headers: Vec<Header>,
-
-    /// Write to this partition, whatever the key
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
-    partition: Option<i32>,
-
-    /// Compress batches
-    #[arg(short = 'z', long, value_name = "CODEC")]
-    #[arg(value_parser = PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"]))]
-    compression: Option<String>,
-
-    /// Read each line as a record in JSON, as `consume --json` prints them
-    #[arg(long, conflicts_with_all = ["key_separator", "tombstones"])]
-    json: bool,
-
-    /// Place records by their keys, and not by the partition that their JSON gives
-    #[arg(long, requires = "json", conflicts_with = "partition")]
-    repartition: bool,
-
-    #[command(flatten)]
-    schemas: EncodeArgs,
-
-    #[command(flatten)]
-    connection: ConnectionArgs,
-}
-
 pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     let connection = args.connection.build(defaults(&args))?;
-    let has_keys = args.json || args.key_separator.is_some();
+    let has_keys = args.json || args.key.is_some() || args.key_separator().is_some();
     let encodes_keys = args.schemas.encode.is_some_and(|parts| parts.has(Part::Key));
-    ensure!(has_keys || !encodes_keys, "lines have no keys to encode; pass -K SEP or --json");
+    ensure!(
+        has_keys || !encodes_keys,
+        "lines have no keys to encode; pass -K SEP, -k KEY or --json"
+    );
+    let sources = Sources::new(&args)?;
     let encoder = match signals.interrupt(Encoder::new(&args.schemas, &connection)).await {
         Ok(encoder) => encoder?,
         Err(signal) => return Ok(signal.exit_code()),
     };
-    let sender = Sender::new(&args, &connection.client, encoder)?;
+    let sender = Sender::new(&args, &sources, &connection.client, encoder)?;
     let mut transaction = None;
 
     let send = async {
@@ -95,7 +54,7 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     let outcome = tokio::select! {
         biased;
         outcome = signals.interrupt(send) => outcome,
-        never = sender.progress().show(std::io::stdin()) => never,
+        never = show_progress(sender.progress(), &sources) => never,
     };
     let stop = match outcome {
         Ok(Ok(())) => return Ok(ExitCode::SUCCESS),
@@ -115,6 +74,9 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
         }
     } else if sender.sent() > 0 {
         let _ = signals.interrupt(deliver_the_rest(&sender, &connection, &stop)).await;
+        if let Some(error) = sender.take_failure() {
+            crate::report_error(&error);
+        }
         let (acknowledged, sent) = (sender.progress().records(), sender.sent());
         crate::report(format!("{acknowledged} of {sent} records sent were acknowledged"));
     }
@@ -128,6 +90,14 @@ fn defaults(args: &Args) -> &'static [(&'static str, &'static str)] {
     match args.connection.waits_for_ever() {
         true => &[("delivery.timeout.ms", "0"), ("max.block.ms", "2147483647")],
         false => &[],
+    }
+}
+
+async fn show_progress<Never>(progress: &Progress, sources: &Sources) -> Never {
+    // Files are not open yet, so the null device stands for them as data that is on no terminal.
+    match File::open(if cfg!(windows) { "NUL" } else { "/dev/null" }) {
+        Ok(files) if !sources.has_standard_input() => progress.show(files).await,
+        _ => progress.show(std::io::stdin()).await,
     }
 }
 
@@ -150,11 +120,11 @@ impl Stop {
 
 async fn send(sender: &Sender<'_>, transaction: &mut Option<Transaction>) -> Result<()> {
     if !sender.producer().is_transactional() {
-        return sender.send_all(tokio::io::stdin()).await;
+        return sender.send_all().await;
     }
     let begun = sender.producer().begin().await.context("cannot begin the transaction")?;
     let transaction = transaction.insert(begun);
-    sender.send_all(tokio::io::stdin()).await?;
+    sender.send_all().await?;
     sleep(SIGNAL_DELAY).await;
     transaction.commit().await.context("cannot commit the transaction")
 }

@@ -9,6 +9,7 @@ use milena_registry::{Format, Schema};
 use serde_json::Value;
 
 use super::RegistryConnection;
+use crate::produce::text;
 
 const MAX_FILE_MIB: u64 = 4;
 
@@ -72,12 +73,13 @@ impl SchemaArgs {
 
     fn read(&self, path: &Path) -> Result<Schema> {
         let mut bytes = Vec::new();
-        File::open(path)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_FILE_MIB << 20, "it is over {MAX_FILE_MIB} MiB");
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         // A file from Windows must not become another version than the same one from Linux.
-        let text = text.context("it is not UTF-8; save it in that encoding")?.replace("\r\n", "\n");
-        let text = text.trim_start_matches('\u{feff}');
+        text::decode(File::open(path)?)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_MIB << 20, "it is over {MAX_FILE_MIB} MiB");
+        let text = text::check(&bytes)?;
+        if text.contains(text::REPLACEMENT) {
+            crate::report(format!("warning: {}: {}", path.display(), text::DAMAGE));
+        }
         ensure!(!text.trim().is_empty(), "it is empty");
 
         let extension = path.extension().map(|extension| extension.to_ascii_lowercase());

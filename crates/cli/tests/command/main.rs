@@ -8,6 +8,7 @@ mod ending;
 mod exec;
 mod json;
 mod produce;
+mod produce_input;
 mod replay;
 mod schemas;
 mod search;

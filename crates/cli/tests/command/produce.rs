@@ -8,7 +8,7 @@ use crate::support::*;
 async fn every_line_is_a_record_whatever_its_bytes() {
     let cluster = cluster(1);
     let outcome = run(&cluster, "produce t", b"one\r\n\n\xff\0\nno newline").await;
-    assert_eq!(outcome.stderr, "");
+    assert_eq!(outcome.stderr.lines().count(), 1, "only the carriage return gets a warning");
     assert_eq!(outcome.success(), b"");
     let records = cluster.records("t", 0).unwrap();
     let values: Vec<_> = records.iter().map(|record| record.value().unwrap()).collect();
@@ -109,4 +109,20 @@ async fn a_bad_line_aborts_the_transaction() {
     finish(child).await.failure(1, &["line 2", "aborted"]);
     assert!(cluster.batches("t", 0).unwrap().last().unwrap().is_control());
     assert!(values(&cluster, 0).is_empty());
+}
+
+#[tokio::test]
+async fn a_partition_beyond_the_topic_gets_one_message() {
+    let cluster = cluster(3);
+    let outcome = run(&cluster, "produce t -p 3", "line\n".repeat(5000)).await;
+    outcome.failure(1, &["no partition 3, only 0 to 2", "-p"]);
+    assert_eq!(outcome.stderr.lines().count(), 1, "{}", outcome.stderr);
+}
+
+#[tokio::test]
+async fn a_refusal_is_told_even_if_a_bad_line_came_first() {
+    let cluster = cluster(1);
+    cluster.inject(Fault::on(Api::Produce).always().error(ErrorCode::INVALID_RECORD.number()));
+    let outcome = run(&cluster, "produce t --json", "{\"value\":\"one\"}\noops\n").await;
+    outcome.failure(1, &["milena: line 2", "milena: line 1", "INVALID_RECORD", "0 of 1"]);
 }

@@ -4,6 +4,7 @@ use milena_mock::{MockCluster, MockRegistry, ShareRecordState};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::produce_input::windows;
 use crate::support::{Outcome, cluster, committed, deliveries, feed, milena, queue};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
@@ -204,4 +205,20 @@ async fn a_share_group_accepts_what_decodes_and_rejects_what_is_skipped() {
     assert_eq!(stopped.stdout, br#""a""b""#);
     assert_eq!(rig.print(&format!("{consume} --skip-undecodable -c 2")).await, r#""c""#);
     assert_eq!(deliveries(&rig.cluster, ShareRecordState::Accepted).len(), 3);
+}
+
+#[tokio::test]
+async fn a_schema_and_a_document_from_windows_are_read_as_clean_ones() {
+    let rig = Rig::with(&[]);
+    let document = "{\n  \"id\": 1,\n  \"coupon\": \"é\"\n}\n";
+    let produce = r#"produce t --encode both -k "a" --key-schema key.avsc --schema order.avsc"#;
+    rig.run(produce, document).await.failure(1, &["line 1", "jq -c .", "--whole"]);
+    rig.run(produce, r#"[{"id": 1}]"#).await.failure(1, &["line 1", "jq -c '.[]'"]);
+    for (schema, document) in windows(ORDER).into_iter().zip(windows(document)) {
+        std::fs::write(rig.dir.path().join("order.avsc"), schema).unwrap();
+        rig.run(&format!("{produce} --whole"), document).await.success();
+    }
+    let printed = rig.print(r"consume t -e --decode both -f %k%s\n").await;
+    assert_eq!(printed, "\"a\"{\"id\":1,\"coupon\":\"é\"}\n".repeat(4));
+    assert_eq!(rig.print("schemas list t-value --json").await.lines().count(), 1);
 }
