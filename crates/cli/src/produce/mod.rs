@@ -2,6 +2,7 @@
 
 mod args;
 mod encoder;
+mod failures;
 mod input;
 mod lines;
 mod partitions;
@@ -136,7 +137,7 @@ async fn abort(transaction: &Transaction, stop: &Stop) -> Result<()> {
 
 /// The lines before a bad one are not to blame for it.
 async fn deliver_the_rest(sender: &Sender<'_>, connection: &Connection, stop: &Stop) {
-    let flush = async { Ok(sender.producer().flush().await?) };
+    let flush = sender.deliver_the_rest();
     if let Ok(Err(error)) = timeout(stop.patience(), connection.guard(flush)).await {
         crate::report_error(&error);
     }

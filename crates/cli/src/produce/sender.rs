@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use milena::Client;
-use milena::producer::{Failed, Producer};
-use tokio::sync::watch;
+use milena::producer::{Producer, Purge, Written};
 use tokio::task::spawn_blocking;
 
 use super::encoder::Encoder;
+use super::failures::Failures;
 use super::input::{Parser, TypeNames};
 use super::lines::{Lines, TooLong};
 use super::partitions::Partitions;
@@ -32,8 +32,7 @@ pub(super) struct Sender<'a> {
     sent: Cell<u64>,
     /// Counts the records that were acknowledged, and the bytes that were read.
     progress: Arc<Progress>,
-    first_failure: watch::Receiver<Option<Failed>>,
-    is_failure_taken: Cell<bool>,
+    failures: Failures,
 }
 
 impl<'a> Sender<'a> {
@@ -44,14 +43,19 @@ impl<'a> Sender<'a> {
         encoder: Option<Encoder>,
     ) -> Result<Self> {
         let progress = Arc::<Progress>::default();
-        let acknowledged = progress.clone();
-        let (failures, first_failure) = watch::channel(None);
-        let mut builder = client
-            .producer()
-            .on_success(move |written| acknowledged.add(written.count(), 0))
-            .on_failure(move |failed| {
-                failures.send_modify(|first| _ = first.get_or_insert(failed))
-            });
+        let failures = Failures::default();
+        let on_success = {
+            let (progress, failures) = (progress.clone(), failures.clone());
+            move |written: Written| {
+                progress.add(written.count(), 0);
+                failures.note_success();
+            }
+        };
+        let on_failure = {
+            let failures = failures.clone();
+            move |failed| failures.note_failure(failed)
+        };
+        let mut builder = client.producer().on_success(on_success).on_failure(on_failure);
         if let Some(codec) = &args.compression {
             builder = builder.set("compression.type", codec);
         }
@@ -63,8 +67,7 @@ impl<'a> Sender<'a> {
             encoder,
             sent: Cell::new(0),
             progress,
-            first_failure,
-            is_failure_taken: Cell::new(false),
+            failures,
         })
     }
 
@@ -82,10 +85,9 @@ impl<'a> Sender<'a> {
 
     /// Succeeds once every line is acknowledged. It stops reading at the first that fails.
     pub(super) async fn send_all(&self) -> Result<()> {
-        let mut failure = self.first_failure.clone();
         let outcome = tokio::select! {
             biased;
-            Ok(_) = failure.wait_for(Option::is_some) => Ok(()),
+            () = self.failures.wait_for_first() => Ok(()),
             outcome = self.enqueue_and_flush() => outcome,
         };
         // Handlers run before the flush ends, so no failure can come later than this.
@@ -94,10 +96,20 @@ impl<'a> Sender<'a> {
 
     /// Gives the first failure of a record that was sent, and only once.
     pub(super) fn take_failure(&self) -> Option<anyhow::Error> {
-        let failed = self.first_failure.borrow().clone()?;
+        let failed = self.failures.take_first()?;
         let place = self.sources.describe(Place(failed.tokens().next().unwrap_or_default()));
-        let is_new = !self.is_failure_taken.replace(true);
-        is_new.then(|| anyhow!(failed.error().clone()).context(place))
+        Some(anyhow!(failed.error().clone()).context(place))
+    }
+
+    /// Waits for the outcome of every record that was enqueued before the reading stopped.
+    pub(super) async fn deliver_the_rest(&self) -> Result<()> {
+        tokio::select! {
+            biased;
+            outcome = self.producer.flush() => return Ok(outcome?),
+            () = self.failures.wait_until_hopeless() => {}
+        }
+        self.producer.purge(Purge::Queued).await;
+        Ok(self.producer.flush().await?)
     }
 
     async fn enqueue_and_flush(&self) -> Result<()> {

@@ -126,3 +126,13 @@ async fn a_refusal_is_told_even_if_a_bad_line_came_first() {
     let outcome = run(&cluster, "produce t --json", "{\"value\":\"one\"}\noops\n").await;
     outcome.failure(1, &["milena: line 2", "milena: line 1", "INVALID_RECORD", "0 of 1"]);
 }
+
+#[tokio::test]
+async fn records_that_are_all_too_large_are_not_all_tried() {
+    let cluster = cluster(1);
+    cluster.inject(Fault::on(Api::Produce).always().error(ErrorCode::MESSAGE_TOO_LARGE.number()));
+    let outcome = run(&cluster, "produce t -X linger.ms=60000", "x\n".repeat(5000)).await;
+    outcome.failure(1, &["milena: line 1:", "max.message.bytes", "0 of"]);
+    let requests = cluster.requests(Api::Produce).len();
+    assert!(requests < 5000, "{requests} requests");
+}
