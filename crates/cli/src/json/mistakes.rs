@@ -21,18 +21,30 @@ pub(super) fn explain(line: &[u8], error: &serde_json::Error) -> Error {
         0 | 1 => format!("at column {}", error.column()),
         number => format!("at its line {number}, column {}", error.column()),
     };
-    let advice = if error.is_eof() && line.trim_ascii_start().starts_with(b"[") {
-        format!("; if it starts an array of records, {SPLIT_ARRAY}")
-    } else if error.is_eof() && !line.contains(&b'\n') {
-        "; each line must be whole JSON, so convert pretty-printed JSON with jq -c ., or pass \
-         --whole if it is one record"
-            .into()
-    } else if problem == "trailing characters" {
-        "; each line must be one JSON value with nothing after it, as jq -c . prints them".into()
-    } else {
-        String::new()
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    let advice = match problem {
+        _ if error.is_eof() && line.trim_ascii_start().starts_with(b"[") => {
+            &format!("if it starts an array of records, {SPLIT_ARRAY}")
+        }
+        _ if error.is_eof() && !line.is_empty() && !line.contains(&b'\n') => {
+            "each line must be whole JSON, so convert pretty-printed JSON with jq -c ., or pass \
+             --whole if it is one record"
+        }
+        "trailing characters" if line.contains(&b'\r') => {
+            r"if a carriage return alone ends each line, pass -D '\r'"
+        }
+        "trailing characters" => {
+            "each line must be one JSON value with nothing after it, as jq -c . prints them"
+        }
+        _ if rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") => {
+            "JSON has no NaN or Infinity"
+        }
+        "expected value" if error.column() == 1 => {
+            "JSON has no comments or headings, and its text is in double quotes"
+        }
+        _ => return anyhow!("{problem}, {position}"),
     };
-    anyhow!("{problem}, {position}{advice}")
+    anyhow!("{problem}, {position}; {advice}")
 }
 
 /// Recognises an object that is sound JSON, but was never meant as a record in this format.

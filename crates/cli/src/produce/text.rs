@@ -26,7 +26,8 @@ pub(crate) fn decode(input: impl Read) -> io::Result<impl Read> {
 pub(crate) fn check(bytes: &[u8]) -> Result<&str> {
     ensure!(
         memchr::memchr(0, bytes).is_none(),
-        "it has zero bytes, as UTF-32 and UTF-16 without a byte order mark do; save it as UTF-8"
+        "it has a zero byte, as binary data and UTF-16 without a byte order mark do; text must be \
+         UTF-8, or UTF-16 with the mark"
     );
     str::from_utf8(bytes).map_err(|error| {
         let at = error.valid_up_to() + 1;

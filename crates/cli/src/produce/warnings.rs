@@ -16,6 +16,7 @@ const ORIGIN_TOPIC: &[u8] = b"milena-origin-topic";
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     SavedAsText,
+    Blank,
     LoneReturn,
     Damage,
     Seconds,
@@ -26,16 +27,32 @@ pub(super) struct Warnings<'a> {
     args: &'a Args,
     sources: &'a Sources,
     replacement: Finder<'static>,
+    /// From this line on, a blank one is a surprise.
+    no_blanks_from: u64,
     told: Vec<Kind>,
 }
 
 impl<'a> Warnings<'a> {
     pub(super) fn new(args: &'a Args, sources: &'a Sources) -> Self {
-        Self { args, sources, replacement: Finder::new(text::REPLACEMENT), told: Vec::new() }
+        let no_blanks_from = if args.has_json() || args.whole {
+            u64::MAX
+        } else if args.key_separator().is_some() {
+            1
+        } else if args.key.is_some() && args.tombstones {
+            // One blank line is the usual way to delete a key, but a later one is likely a stray.
+            2
+        } else {
+            u64::MAX
+        };
+        let replacement = Finder::new(text::REPLACEMENT);
+        Self { args, sources, replacement, no_blanks_from, told: Vec::new() }
     }
 
     #[inline]
     pub(super) fn check_line(&mut self, line: &[u8], place: Place) {
+        if place.line() >= self.no_blanks_from && line.trim_ascii_start().is_empty() {
+            self.tell(Kind::Blank, place, || "it is blank, and is sent as a record too".into());
+        }
         if self.args.reads_text() {
             return self.check_text(line, place);
         }

@@ -69,6 +69,9 @@ async fn other_json_is_told_apart_from_lines() {
         (r#"{"records":[{"value":"v"}]}"#, "jq -c '.FIELD[]'"),
         (r#"{"id":7}"#, "leave out --json"),
         (kcat, "kcat -J"),
+        ("{\"value\":\"v\"}\r{\"value\":\"w\"}\r", r"-D '\r'"),
+        ("# orders", "no comments"),
+        (r#"{"timestamp":NaN,"value":"v"}"#, "no NaN"),
     ] {
         let outcome = run(&cluster, "produce t --json -X max.request.size=10000", input).await;
         outcome.failure(1, &["line 1", phrase]);

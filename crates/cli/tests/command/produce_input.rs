@@ -106,11 +106,11 @@ async fn options_choose_the_key_and_where_a_record_ends() {
     for (options, input, expected) in [
         ("-k x", "a:1\n2", &["x=a:1", "x=2"][..]),
         ("-k x -K :", "a:1\n2", &["a=1", "x=2"]),
-        (r"-D \0", "1\n2\0\03\0", &[r"-=1\n2", "-=", "-=3"]),
+        (r"-D \0", "a\nb\0\0c\0", &[r"-=a\nb", "-=", "-=c"]),
         (r"-D \n--\n -K :", "a:1\n-\n--\nb:2\n--", &[r"a=1\n-", r"b=2\n--"]),
         (r"-D \n\n --text", "1\r\n2\r\n\r\n3", &[r"-=1\n2", "-=3"]),
         (r"-D \r\n --text", "1\r\n2\r\n", &["-=1", "-=2"]),
-        (r"-K \0 --text", "a\01", &["a=1"]),
+        (r"-K \0 --text", "a\0b", &["a=b"]),
         ("--whole", "1\r\n2\r\n", &[r"-=1\r\n2\r\n"]),
         ("--whole --text", "\u{feff}1\r\n2\r\n", &[r"-=1\n2\n"]),
         ("--whole -k x -Z", "", &["x=-"]),
@@ -185,5 +185,16 @@ async fn bad_text_is_never_changed_in_silence() {
         (b"a\rb\r", r"-D '\r'"),
     ] {
         rig.run("produce t --text", input).await.failure(0, &["warning: line 1", phrase]);
+    }
+}
+
+#[tokio::test]
+async fn a_blank_line_among_keyed_ones_gets_one_warning() {
+    for (options, input, warnings) in
+        [("-K :", "a:1\n\n \n", 1), ("-k a -Z", "1\n\n", 1), ("-k a -Z", "\n", 0), ("", "1\n\n", 0)]
+    {
+        let (records, said) = sent(options, input).await;
+        assert_eq!(records.len(), input.lines().count());
+        assert_eq!(said.matches("it is blank").count(), warnings, "{options}: {said}");
     }
 }
