@@ -24,6 +24,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::signals::Signals;
 
@@ -119,11 +121,18 @@ fn start_logging(verbosity: u8) {
         2 => Level::DEBUG,
         _ => Level::TRACE,
     };
+    let mut targets = Targets::new().with_default(level);
+    // The library warns of records that were not delivered, which the command reports itself.
+    if verbosity == 0 {
+        targets = targets.with_target("milena::producer::driver::complete", Level::ERROR);
+    }
     tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(verbosity > 0)
         .with_writer(io::stderr)
         .log_internal_errors(false)
+        .finish()
+        .with(targets)
         .init();
 }
 

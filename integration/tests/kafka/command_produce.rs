@@ -115,9 +115,8 @@ async fn a_topic_that_refuses_every_record_gets_one_message_and_a_count() {
     let lines = format!("{}\n", "x".repeat(300)).repeat(5000);
     for config in [("cleanup.policy", "compact"), ("max.message.bytes", "200")] {
         let topic = kafka.topic_with("refusing", 1, &[config]).await;
-        let (code, mut said) =
+        let (code, said) =
             produce(&kafka, &format!("{topic} lines"), &[("lines", lines.as_bytes())]).await;
-        said.retain(|line| line.starts_with("milena: "));
         assert_eq!((code, said.len()), (1, 2), "{:?}", said.first());
         assert!(said[0].contains("lines, line 1: ") && said[1].contains(": 0 of "), "{said:?}");
         assert!(stored(&kafka, &topic).await.is_empty());

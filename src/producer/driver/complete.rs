@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Driver;
 use super::partition_sender::Batch;
@@ -11,6 +12,12 @@ use crate::producer::delivery::Outcome;
 use crate::producer::owner::{OwnerId, Owners};
 use crate::producer::report::{AppendInfo, Contents, Discarded, Failed, Purge, Written};
 use crate::record::Records;
+use crate::warning_limit::WarningLimit;
+
+/// A broker that refuses records names each one, so each fails as a batch of its own.
+pub(super) fn warning_limit() -> WarningLimit {
+    WarningLimit::new(10, Duration::from_secs(10))
+}
 
 pub(super) enum CompletedBatch {
     Written(Batch, AppendInfo),
@@ -166,7 +173,7 @@ impl Driver {
     /// that a woken caller can enqueue again. The flush guard is dropped last, so that a flush
     /// waits for the handlers.
     pub(super) fn report_outcomes(&mut self) {
-        let Self { completed, handlers, accumulator, .. } = self;
+        let Self { completed, handlers, accumulator, failure_warnings, now, .. } = self;
         for batch in completed.drain(..) {
             match batch {
                 CompletedBatch::Written(Batch { sealed, context, .. }, append_info) => {
@@ -190,8 +197,11 @@ impl Driver {
                 CompletedBatch::Failed { failed, context, purged_by } => {
                     drop(context.permit);
                     let (error, records) = (failed.error(), failed.count());
-                    if error.kind() != ErrorKind::Aborted {
-                        tracing::warn!(records, %error, "records were not delivered");
+                    if error.kind() != ErrorKind::Aborted
+                        && let Some(left_out) = failure_warnings.admit(*now)
+                    {
+                        let left_out = (left_out > 0).then_some(left_out);
+                        tracing::warn!(records, %error, left_out, "records were not delivered");
                     }
                     let owners = context.promise.owners();
                     let runs = owners.runs(records).filter(|_| handlers.failure.is_none());

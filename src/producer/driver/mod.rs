@@ -39,6 +39,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
 use crate::record::Compressor;
 use crate::sync::lock;
+use crate::warning_limit::WarningLimit;
 
 /// While new batches keep arriving, the driver checks for them this often instead of being woken
 /// for each.
@@ -81,6 +82,7 @@ pub(super) struct Driver {
     discarding: Option<Error>,
     /// Batches whose outcome is known and has not been reported yet.
     completed: Vec<CompletedBatch>,
+    failure_warnings: WarningLimit,
     next_expiry: Option<Instant>,
     /// When to look for records that have passed their own deadline.
     next_deadline: Option<Instant>,
@@ -134,6 +136,7 @@ impl Driver {
             pending_io: FuturesUnordered::new(),
             discarding: None,
             completed: Vec::new(),
+            failure_warnings: complete::warning_limit(),
             next_expiry: None,
             next_deadline: None,
             next_idle_check: now,

@@ -11,7 +11,6 @@ mod sources;
 pub(crate) mod text;
 mod warnings;
 
-use std::fs::File;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -95,10 +94,9 @@ fn defaults(args: &Args) -> &'static [(&'static str, &'static str)] {
 }
 
 async fn show_progress<Never>(progress: &Progress, sources: &Sources) -> Never {
-    // Files are not open yet, so the null device stands for them as data that is on no terminal.
-    match File::open(if cfg!(windows) { "NUL" } else { "/dev/null" }) {
-        Ok(files) if !sources.has_standard_input() => progress.show(files).await,
-        _ => progress.show(std::io::stdin()).await,
+    match sources.has_standard_input() {
+        true => progress.show(std::io::stdin()).await,
+        false => progress.show_as(|counts| counts).await,
     }
 }
 

@@ -318,3 +318,17 @@ async fn the_largest_settings_overflow_nothing() {
     producer.close_within(Duration::MAX).await.unwrap();
     assert_eq!(log(&cluster, 0), [0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_that_fail_one_by_one_do_not_flood_the_log() {
+    let (cluster, logs) = (mock(1, &[]), crate::support::logs::Logs::capture(tracing::Level::WARN));
+    cluster.create_topic_with(TopicSpec::new("t", 1).compacted()).unwrap();
+    let producer = producer(&cluster);
+    enqueue(&producer, 0, 0..500);
+    failure(producer.flush()).await;
+    sleep(Duration::from_secs(11)).await;
+    failure(producer.send(numbered(0))).await;
+    let text = logs.text();
+    assert_eq!(text.matches("not delivered").count(), 11, "{text}");
+    assert!(text.contains("left_out=490"), "{text}");
+}
