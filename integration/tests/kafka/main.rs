@@ -4,6 +4,7 @@ mod admin;
 mod assignors;
 mod command;
 mod command_admin;
+mod command_cluster;
 mod command_produce;
 mod command_replay;
 mod command_search;

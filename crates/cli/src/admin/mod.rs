@@ -1,15 +1,28 @@
 //! The subcommands that look at and change a cluster.
 
+mod acls;
+mod age;
 mod cluster;
+mod configs;
 mod groups;
+mod partitions;
+mod plan;
+mod quotas;
 mod schemas;
+mod selection;
+mod text_file;
 mod topics;
+mod transactions;
+mod users;
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use milena::admin::{Admin, Outcomes};
+use milena::TopicPartition;
+use milena::admin::{Admin, OffsetAt, Outcomes};
 use serde_json::Value;
 
 use crate::connection::ConnectionArgs;
@@ -28,6 +41,18 @@ pub(crate) enum Args {
     Groups(groups::Args),
     Cluster(cluster::Args),
     #[command(subcommand)]
+    Configs(configs::Args),
+    #[command(subcommand)]
+    Partitions(partitions::Args),
+    #[command(subcommand)]
+    Transactions(transactions::Args),
+    #[command(subcommand)]
+    Acls(acls::Args),
+    #[command(subcommand)]
+    Users(users::Args),
+    #[command(subcommand)]
+    Quotas(quotas::Args),
+    #[command(subcommand)]
     Schemas(schemas::Args),
 }
 
@@ -36,6 +61,12 @@ pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
         Args::Topics(args) => topics::run(args, signals).await,
         Args::Groups(args) => groups::run(args, signals).await,
         Args::Cluster(args) => cluster::run(args, signals).await,
+        Args::Configs(args) => configs::run(args, signals).await,
+        Args::Partitions(args) => partitions::run(args, signals).await,
+        Args::Transactions(args) => transactions::run(args, signals).await,
+        Args::Acls(args) => acls::run(args, signals).await,
+        Args::Users(args) => users::run(args, signals).await,
+        Args::Quotas(args) => quotas::run(args, signals).await,
         Args::Schemas(args) => schemas::run(args, signals).await,
     }
 }
@@ -97,14 +128,39 @@ impl Session {
         successes
     }
 
-    fn fail(&mut self, error: &milena::Error) {
-        crate::report(error.to_string());
+    fn fail(&mut self, problem: &(impl Display + ?Sized)) {
+        crate::report(problem.to_string());
         self.failed = true;
+    }
+
+    /// Finds an offset in each partition, and reports those that fail.
+    async fn offsets(
+        &mut self,
+        partitions: &[TopicPartition],
+        at: OffsetAt,
+    ) -> BTreeMap<TopicPartition, i64> {
+        let found =
+            self.admin.list_offsets(partitions.iter().map(|partition| (partition, at))).await;
+        self.successes(found).into_iter().map(|(partition, at)| (partition, at.offset())).collect()
     }
 
     /// Prints objects, or a table of these fields of theirs.
     fn print(&mut self, columns: &[&str], objects: &[Value]) -> Result<Pipe> {
         self.print_either(objects, || Table::of(columns, objects).render())
+    }
+
+    /// Like [`print`](Self::print), with `reword` to change a copy of each object for the table.
+    fn print_reworded(
+        &mut self,
+        columns: &[&str],
+        objects: &[Value],
+        reword: impl Fn(&mut Value),
+    ) -> Result<Pipe> {
+        self.print_either(objects, || {
+            let mut rows = objects.to_vec();
+            rows.iter_mut().for_each(reword);
+            Table::of(columns, &rows).render()
+        })
     }
 
     fn print_either(&mut self, objects: &[Value], text: impl FnOnce() -> Vec<u8>) -> Result<Pipe> {

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod admin;
+mod cluster;
 mod consume;
 mod ending;
 mod exec;
