@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::escape;
 
 /// How wide a cell may make a column that is [`overflowing`](Table::overflowing).
-const WIDEST: usize = 30;
+const WIDEST: usize = 40;
 
 pub(crate) struct Table {
     /// The first is the heading.

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use milena::admin::{QuotaChange, QuotaEntity};
 use serde_json::{Map, Value, json};
 
@@ -10,8 +10,18 @@ use super::{Common, Session, plan};
 use crate::connection::property;
 use crate::signals::Signals;
 
-const KEYS: &str = "A user or a client id has producer_byte_rate, consumer_byte_rate, \
-    request_percentage and\ncontroller_mutation_rate. An IP address has connection_creation_rate.";
+const KEYS: [&str; 5] = [
+    "producer_byte_rate",
+    "consumer_byte_rate",
+    "request_percentage",
+    "controller_mutation_rate",
+    "connection_creation_rate",
+];
+
+const KEYS_HELP: &str = "\
+A user or a client id has producer_byte_rate, consumer_byte_rate,
+request_percentage and controller_mutation_rate. An IP address has
+connection_creation_rate.";
 
 /// List, set and lift the limits on clients
 #[derive(clap::Subcommand)]
@@ -24,7 +34,7 @@ pub(crate) enum Args {
         common: Common,
     },
     /// Set quotas, and leave the others as they are
-    #[command(after_help = KEYS)]
+    #[command(after_help = KEYS_HELP)]
     Set {
         /// The quotas, such as producer_byte_rate=1048576
         #[arg(required = true, value_name = "KEY=LIMIT", value_parser = limit)]
@@ -33,7 +43,7 @@ pub(crate) enum Args {
         options: ChangeOptions,
     },
     /// Lift quotas
-    #[command(after_help = KEYS)]
+    #[command(after_help = KEYS_HELP)]
     Unset {
         /// The quotas
         #[arg(required = true, value_name = "KEY")]
@@ -141,6 +151,11 @@ async fn change(
     dry_run: bool,
 ) -> Result<()> {
     let present = session.admin.describe_quotas().await?.remove(entity).unwrap_or_default();
+    // Kafka refuses to set a key that it does not know, but not to lift one.
+    for (key, _) in limits.iter().filter(|(_, limit)| limit.is_none()) {
+        let is_known = present.contains_key(key) || KEYS.contains(&key.as_str());
+        ensure!(is_known, "there is no quota {key}; Kafka has {}", KEYS.join(", "));
+    }
     let changes = limits.iter().map(|(key, limit)| match limit {
         Some(limit) => QuotaChange::set(key, *limit),
         None => QuotaChange::delete(key),

@@ -36,10 +36,10 @@ pub(crate) struct Args {
     dry_run: bool,
 
     #[command(flatten)]
-    pub(super) common: Common,
+    resources: Resources,
 
     #[command(flatten)]
-    resources: Resources,
+    pub(super) common: Common,
 }
 
 pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {

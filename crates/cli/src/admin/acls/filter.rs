@@ -25,7 +25,7 @@ pub(crate) struct Filter {
     #[arg(long)]
     host: Vec<String>,
 
-    /// Only those with this pattern, and with a resource's very name
+    /// Only those with this pattern, and exactly the given names
     #[arg(long, ignore_case = true, value_parser = parser(PATTERNS))]
     pattern: Option<PatternType>,
 

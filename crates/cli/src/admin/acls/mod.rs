@@ -17,7 +17,7 @@ use crate::signals::Signals;
 /// List, create and delete access rules
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
-    /// List the ACLs. For a resource, that includes those that guard it by a prefix or by *
+    /// List the ACLs; for a resource, also those for a prefix of it or for *
     List {
         #[command(flatten)]
         filter: Filter,
@@ -67,6 +67,8 @@ async fn delete(session: &mut Session, args: &DeleteArgs) -> Result<()> {
         "say which ACLs, with --principal or a resource such as --topic"
     );
     let mut acls = args.filter.find(session, Reach::Own).await?;
+    // Those of kinds that are unknown here can look alike, and would share one outcome.
+    acls.dedup();
     if acls.is_empty() {
         let problem = "no ACL matches; one for a prefix needs --pattern prefixed";
         ensure!(args.if_exists, problem);

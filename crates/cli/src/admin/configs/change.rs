@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use milena::admin::{ConfigEntry, ConfigResource};
+use milena::admin::{ConfigChange, ConfigEntry, ConfigResource};
 use serde_json::{Value, json};
 
 use super::edit::{Edit, Operation};
@@ -11,6 +11,13 @@ use super::resource::{self, Resources};
 use super::{HIDDEN, loss};
 use crate::admin::{Common, Session, plan};
 use crate::table::{Table, line};
+
+/// A broker lists these only once they are set, as it does the configs of one listener.
+const THROTTLES: [&str; 3] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -32,6 +39,7 @@ pub(crate) struct Options {
 /// What an edit does to one resource.
 struct Step<'a> {
     key: &'a str,
+    change: ConfigChange,
     from: Option<String>,
     to: Option<String>,
     is_sensitive: bool,
@@ -52,7 +60,8 @@ pub(super) async fn run(session: &mut Session, edits: &[Edit], options: &Options
     let is_held = !options.execute && steps.values().flatten().any(|step| step.loss.is_some());
     let executed = !is_held && !options.dry_run;
     let admin = if executed { session.admin.clone() } else { session.admin.validate_only() };
-    let changes = steps.keys().map(|resource| (resource.clone(), edits.iter().map(Edit::change)));
+    let changes = (steps.iter())
+        .map(|(resource, steps)| (resource.clone(), steps.iter().map(|it| it.change.clone())));
     let outcomes = admin.alter_configs(changes).await;
     plan::keep_successes(session, &mut steps, outcomes);
 
@@ -91,25 +100,33 @@ fn step<'a>(
 ) -> Result<Step<'a>> {
     let (key, is_unset) = (edit.key.as_str(), edit.operation == Operation::Unset);
     let known = known.iter().find(|config| config.name() == key);
-    if known.is_none() {
+    let is_throttle = THROTTLES.contains(&key);
+    if known.is_none() && !is_throttle && !key.starts_with("listener.name.") {
         let problem = format!("{} lists no config {key}", resource::title(resource));
         ensure!(!is_unset, problem);
-        // A broker stores any key, since it may be a plugin's or a listener's.
+        // A broker stores any key, since it may be a plugin's.
         if matches!(resource, ConfigResource::Broker(_) | ConfigResource::AllBrokers) {
             crate::report(format!("{problem} yet; if it is misspelt, it will have no effect"));
         }
     }
     let present = configs.iter().find(|config| config.name() == key);
     let from = present.and_then(ConfigEntry::value);
-    let to = edit.applied_to(from);
-    let is_idle = is_unset && !present.is_some_and(|it| resource::is_set_on(resource, it));
+    let is_own = present.is_some_and(|config| resource::is_set_on(resource, config));
+    let in_effect = known.and_then(ConfigEntry::value);
+    let to = edit.applied_to(in_effect);
+    let change = match &to {
+        // Kafka would edit its built-in default, and not the list that is inherited.
+        Some(to) if !is_own && in_effect.is_some() => ConfigChange::set(key, to),
+        _ => edit.change(),
+    };
     Ok(Step {
         key,
-        loss: loss::of(key, from, to.as_deref()).filter(|_| !is_idle),
+        change,
+        loss: loss::of(key, from, to.as_deref()).filter(|_| is_own || !is_unset),
         from: from.map(str::to_owned),
         to,
         // Like Kafka, this takes an unknown config for a secret.
-        is_sensitive: known.is_none_or(ConfigEntry::is_sensitive),
+        is_sensitive: !is_throttle && known.is_none_or(ConfigEntry::is_sensitive),
     })
 }
 

@@ -69,5 +69,5 @@ fn table(mut rows: Vec<Value>) -> Vec<u8> {
     for row in rows.iter_mut().filter(|row| row["sensitive"] == true) {
         row["value"] = HIDDEN.into();
     }
-    Table::of(&["config", "source", "value"], &rows).render()
+    Table::of(&["config", "source", "value"], &rows).overflowing("config").render()
 }

@@ -14,7 +14,7 @@ use super::Common;
 use super::selection::Selection;
 use crate::signals::Signals;
 
-/// Move partitions between brokers, elect their leaders, and show their producers
+/// Move partitions, elect their leaders, and show their producers
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
     Reassign(reassign::Args),

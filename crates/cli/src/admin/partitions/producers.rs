@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::admin::selection::{self, Selection};
 use crate::admin::{Common, Session, age};
 
-/// Show the idempotent and transactional producers that partitions remember
+/// Show the producers that partitions remember
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]

@@ -13,6 +13,9 @@ use crate::admin::{Common, Session, plan};
 
 /// Move partitions to other brokers. It shows the plan, and changes nothing without --execute
 #[derive(clap::Args)]
+#[command(override_usage = "\
+milena partitions reassign [OPTIONS] <TOPIC> --partition <N> --replicas <IDS>
+       milena partitions reassign [OPTIONS] --file <FILE>")]
 pub(crate) struct Args {
     /// The topic
     #[arg(required_unless_present = "assignments", requires_all = ["partitions", "replicas"])]

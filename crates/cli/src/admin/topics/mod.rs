@@ -16,7 +16,7 @@ use super::{Common, Session};
 use crate::signals::Signals;
 use crate::table::line;
 
-/// List, describe, create, grow and delete topics, and delete records
+/// List, describe, create, grow, trim and delete topics
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
     /// List the topics

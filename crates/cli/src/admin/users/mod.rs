@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use milena::admin::{ScramChange, ScramMechanism};
 use serde_json::{Value, json};
@@ -26,11 +26,15 @@ pub(crate) enum Args {
     Delete(DeleteArgs),
 }
 
-/// Create a user, or change a user's password. The password comes from standard input
+/// Create or change a user, with a password from standard input
 #[derive(clap::Args)]
 pub(crate) struct SetArgs {
     /// The user
     user: String,
+
+    // Left to clap, a password in this place would be repeated in the error.
+    #[arg(hide = true)]
+    stray: Vec<String>,
 
     /// Read the password from this file
     #[arg(long, value_name = "FILE", default_value = text_file::STDIN, hide_default_value = true)]
@@ -95,6 +99,10 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     match args {
         Args::List(common) => common.run(signals, list).await,
         Args::Set(it) => {
+            ensure!(
+                it.stray.is_empty(),
+                "set takes one user and no password; pipe that in, or pass --password-file FILE"
+            );
             let password = match signals.interrupt(password::read(&it.password_file)).await {
                 Ok(password) => password?,
                 Err(signal) => return Ok(signal.exit_code()),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::admin::text_file::{self, STDIN};
 
@@ -15,10 +15,10 @@ pub(super) async fn read(path: &Path) -> Result<String> {
         "a terminal would show the password; pipe it in, or pass --password-file FILE"
     );
     let (text, source) = (text_file::read(path, LONGEST).await?, text_file::name(path));
-    let password = text.trim_matches(['\r', '\n']);
-    ensure!(!password.is_empty(), "{source} holds no password");
+    let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let password = lines.next().with_context(|| format!("{source} holds no password"))?;
     ensure!(
-        !password.contains(char::is_control),
+        lines.next().is_none() && !password.contains(char::is_control),
         "{source} must hold only the password, on one line and with no control characters"
     );
     if password.trim() != password {
