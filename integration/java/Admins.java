@@ -45,6 +45,21 @@ final class Admins {
             case "group configs" -> configs(admin, ConfigResource.Type.GROUP, name, lines);
             case "beginning" -> lines.add(join(
                     admin.listOffsets(Map.of(first, OffsetSpec.earliest())).all().get().get(first).offset()));
+            case "beginnings" -> {
+                for (var each : admin.describeTopics(List.of(name)).allTopicNames().get().get(name).partitions()) {
+                    TopicPartition partition = new TopicPartition(name, each.partition());
+                    var found = admin.listOffsets(Map.of(partition, OffsetSpec.earliest())).partitionResult(partition);
+                    lines.add(join(each.partition(), found.get().offset()));
+                }
+            }
+            case "producers" -> admin.describeProducers(List.of(first)).partitionResult(first).get()
+                    .activeProducers()
+                    .forEach(each -> lines.add(join(
+                            each.producerId(),
+                            each.producerEpoch(),
+                            each.lastSequence(),
+                            each.lastTimestamp(),
+                            each.currentTransactionStartOffset().orElse(-1))));
             case "groups" -> admin.listGroups().all().get().forEach(group -> lines.add(group.groupId()));
             case "members" -> admin.describeConsumerGroups(List.of(name)).all().get().get(name)
                     .members()
@@ -87,12 +102,13 @@ final class Admins {
         }
     }
 
-    /** The configs that were set while the cluster ran. */
+    /** The configs that were set while the cluster ran. A broker with no name stands for their defaults. */
     private static void configs(Admin admin, ConfigResource.Type type, String name, List<String> lines)
             throws ExecutionException, InterruptedException {
         ConfigResource resource = new ConfigResource(type, name);
+        String source = "DYNAMIC_" + (resource.isDefault() ? "DEFAULT_" : "") + type + "_CONFIG";
         admin.describeConfigs(List.of(resource)).all().get().get(resource).entries().stream()
-                .filter(entry -> entry.source().name().equals("DYNAMIC_" + type + "_CONFIG"))
+                .filter(entry -> entry.source().name().equals(source))
                 .forEach(entry -> lines.add(entry.name() + "=" + entry.value()));
     }
 

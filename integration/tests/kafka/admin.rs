@@ -9,7 +9,7 @@ use milena::admin::{
 use milena::{ErrorCode, ErrorKind, GroupProtocol, TopicPartition};
 use serde_json::json;
 
-async fn java_sees(kafka: &Kafka, about: &str, name: &str) -> Vec<String> {
+pub(crate) async fn java_sees(kafka: &Kafka, about: &str, name: &str) -> Vec<String> {
     let question = json!({"config": java::config(kafka, &[]), "about": about, "name": name});
     // A topic that a broker has not heard of yet is an error, which the caller waits out.
     let answer =
@@ -18,7 +18,7 @@ async fn java_sees(kafka: &Kafka, about: &str, name: &str) -> Vec<String> {
 }
 
 /// Brokers learn of a change a moment after the controller has made it.
-async fn java_comes_to_see(kafka: &Kafka, about: &str, name: &str, expected: &[&str]) {
+pub(crate) async fn java_comes_to_see(kafka: &Kafka, about: &str, name: &str, expected: &[&str]) {
     eventually(&format!("{about} of {name} to be {expected:?}"), async || {
         let seen = java_sees(kafka, about, name).await;
         println!("{about}: {seen:?}");
