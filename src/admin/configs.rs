@@ -58,7 +58,12 @@ impl ConfigResource {
 
 impl Item for ConfigResource {
     fn label(&self, error: Error) -> Error {
-        error.context(format_args!("the configs of {self:?}"))
+        match self {
+            Self::Topic(name) => error.context(format_args!("the configs of topic {name:?}")),
+            Self::Broker(id) => error.context(format_args!("the configs of broker {id}")),
+            Self::AllBrokers => error.context(format_args!("the default configs of all brokers")),
+            Self::Group(id) => error.context(format_args!("the configs of group {id:?}")),
+        }
     }
 }
 

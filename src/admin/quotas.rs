@@ -53,7 +53,11 @@ impl QuotaEntity {
 
 impl Item for QuotaEntity {
     fn label(&self, error: Error) -> Error {
-        error.context(format_args!("the quotas of {:?}", self.0))
+        let parts = self.parts().map(|(kind, name)| match name {
+            Some(name) => format!("{kind} {name:?}"),
+            None => format!("the default {kind}"),
+        });
+        error.context(format_args!("the quotas of {}", Vec::from_iter(parts).join(" with ")))
     }
 }
 
