@@ -68,6 +68,8 @@ mod warning_limit;
 mod watch;
 mod wire;
 
+#[doc(hidden)]
+pub use client::probe;
 pub use client::{Client, ClientBuilder};
 pub use config::{Compression, Config, GroupProtocol};
 pub use error::{Error, ErrorCode, ErrorKind, Result};

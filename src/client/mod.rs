@@ -2,6 +2,8 @@
 
 mod builder;
 mod health;
+#[doc(hidden)]
+pub mod probe;
 mod security;
 
 use std::fmt;

@@ -18,7 +18,7 @@ use super::mismatch::MismatchDetector;
 use super::monitor::Reporter;
 use super::sasl::{Sasl, SaslSession};
 use super::security::Security;
-use super::{Connection, DynConnector, ExpectedIds};
+use super::{Connection, DynConnector, ExpectedIds, Step, Trail};
 use crate::config::{Address, ClientSettings};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::metrics::{BrokerMeter, Meters};
@@ -67,7 +67,15 @@ struct Attempt<'a> {
     expected: Option<ExpectedIds<'a>>,
     meter: &'a Arc<BrokerMeter>,
     /// What it is doing, for the error if the time runs out.
-    stage: &'static str,
+    step: Step,
+    trail: &'a Trail,
+}
+
+impl Attempt<'_> {
+    fn begin(&mut self, step: Step) {
+        self.step = step;
+        self.trail.begin(step);
+    }
 }
 
 /// A connection attempt that failed.
@@ -104,6 +112,31 @@ impl Dialer {
         }
     }
 
+    /// A dialer with the same settings and credentials, which has learnt nothing from earlier
+    /// connections. So it looks for a wrong `security.protocol` even if other addresses work.
+    pub(crate) fn afresh(&self) -> Self {
+        let (settings, rng) = (ClientSettings::clone(&self.settings), lock(&self.rng).fork());
+        Self::new(
+            settings,
+            self.security.clone(),
+            self.connector.clone(),
+            self.runtime.clone(),
+            rng,
+        )
+    }
+
+    /// Whether a connection was lost in such a way that the next dial asks if SASL is wanted.
+    pub(crate) fn suspects_need_for_sasl(&self) -> bool {
+        self.mismatch_detector.suspects_need_for_sasl()
+    }
+
+    pub(crate) fn uses_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.security.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
     pub(crate) fn sasl(&self) -> Option<&Sasl> {
         self.security.sasl.as_deref()
     }
@@ -128,7 +161,7 @@ impl Dialer {
         expected: Option<ExpectedIds<'_>>,
     ) -> Result<Connection> {
         let meter = self.meters.broker(endpoint.broker, &endpoint.address);
-        self.try_addresses(&endpoint, expected, &meter).await.map_err(|error| {
+        self.try_addresses(&endpoint, expected, &meter, &Trail::default()).await.map_err(|error| {
             let error = error.maybe_written(false).at_broker(&endpoint);
             tracing::debug!(server.address = %endpoint.address, %error, "cannot connect");
             meter.failed(&error);
@@ -136,29 +169,44 @@ impl Dialer {
         })
     }
 
+    /// Like [`dial`](Self::dial), for a caller that reports each step and names the address itself.
+    pub(crate) async fn dial_with_trail(
+        &self,
+        endpoint: &Endpoint,
+        expected: Option<ExpectedIds<'_>>,
+        trail: &Trail,
+    ) -> Result<Connection> {
+        let meter = self.meters.broker(endpoint.broker, &endpoint.address);
+        self.try_addresses(endpoint, expected, &meter, trail).await
+    }
+
     async fn try_addresses(
         &self,
         endpoint: &Endpoint,
         expected: Option<ExpectedIds<'_>>,
         meter: &Arc<BrokerMeter>,
+        trail: &Trail,
     ) -> Result<Connection> {
         let limit = self.settings.connect_timeout;
         let deadline = Instant::now() + limit;
-        let too_late = |stage| {
-            Error::new(ErrorKind::Timeout, format!("no answer within {limit:?} while {stage}"))
+        let too_late = |step: Step| {
+            let activity = step.activity();
+            Error::new(ErrorKind::Timeout, format!("no answer within {limit:?} while {activity}"))
         };
         let host = &endpoint.address;
         let addresses = timeout_at(deadline, self.connector.resolve(&host.host, host.port)).await;
-        let addresses = addresses.map_err(|_| too_late("looking up the host"))?;
+        let addresses = addresses.map_err(|_| too_late(Step::Dns))?.map_err(unknown_host)?;
+        trail.resolved(&addresses);
         let attempt = |address| async move {
-            let mut attempt = Attempt { endpoint, address, expected, meter, stage: "connecting" };
+            let mut attempt =
+                Attempt { endpoint, address, expected, meter, step: Step::Tcp, trail };
             let outcome = timeout_at(deadline, self.establish(&mut attempt)).await;
-            outcome.unwrap_or_else(|_| Err(too_late(attempt.stage))).map_err(|error| {
+            outcome.unwrap_or_else(|_| Err(too_late(attempt.step))).map_err(|error| {
                 let retriable = error.is_retriable() && error.kind() != ErrorKind::Protocol;
                 error.retriable(retriable)
             })
         };
-        self.addresses.try_each(host, addresses.map_err(unknown_host)?, attempt).await
+        self.addresses.try_each(host, addresses, attempt).await
     }
 
     async fn establish(&self, attempt: &mut Attempt<'_>) -> Result<Connection> {
@@ -194,17 +242,17 @@ impl Dialer {
         version: i16,
     ) -> Result<Connection, Failure> {
         let host = &attempt.endpoint.address;
-        attempt.stage = "connecting";
+        attempt.begin(Step::Tcp);
         let stream = self.open(attempt).await?;
         #[cfg(feature = "tls")]
         let stream = self.encrypt(stream, attempt).await?;
         let mut channel = Channel::new(stream, self.settings.clone(), attempt.meter.clone());
 
-        attempt.stage = "asking for the API versions";
+        attempt.begin(Step::ApiVersions);
         let (versions, version) = negotiate(&mut channel, attempt, version).await?;
         self.brokers_check_ids.store(versions.pick::<IdentityRequest>().is_ok(), Relaxed);
 
-        attempt.stage = "authenticating, or getting the credentials for it";
+        attempt.begin(Step::Sasl);
         let session = match &self.security.sasl {
             Some(sasl) => {
                 let rng = lock(&self.rng).fork();
@@ -217,8 +265,13 @@ impl Dialer {
         };
 
         if let Some(expected) = attempt.expected.filter(|_| version != IdentityRequest::VERSION) {
-            attempt.stage = "asking which cluster it belongs to";
-            expected.check(&mut channel, &versions, host).await?;
+            attempt.begin(Step::Identity);
+            expected.check(&mut channel, &versions, host).await.map_err(|error| {
+                match session.is_none() && error.code().is_none() {
+                    true => self.mismatch_detector.lost_without_sasl(error),
+                    false => error,
+                }
+            })?;
         }
         tracing::debug!(server.address = %host, "connected");
         Ok(Connection::new(self.start_driver(channel, session, attempt), Arc::new(versions)))
@@ -261,7 +314,7 @@ impl Dialer {
     #[cfg(feature = "tls")]
     async fn encrypt(&self, stream: Stream, attempt: &mut Attempt<'_>) -> Result<Stream> {
         let Some(tls) = &self.security.tls else { return Ok(stream) };
-        attempt.stage = "setting up TLS";
+        attempt.begin(Step::Tls);
         let host = &attempt.endpoint.address.host;
         let error = match tls.connect(host, stream).await {
             Ok(stream) => return Ok(stream),

@@ -40,6 +40,10 @@ impl MismatchDetector {
         error.context("at the first request, as when a listener wants SASL")
     }
 
+    pub(super) fn suspects_need_for_sasl(&self) -> bool {
+        self.lost_without_sasl.load(Relaxed)
+    }
+
     /// After such a loss, asks for a mechanism that nobody has. A SASL listener lists its own, and
     /// any other says that it expected no SASL, and carries on.
     pub(super) async fn check_need_for_sasl(

@@ -24,6 +24,7 @@ mod monitor;
 mod race;
 mod security;
 mod tcp;
+mod trail;
 mod transfer;
 
 pub(crate) use connection::Connection;
@@ -35,4 +36,6 @@ pub(crate) use monitor::{Monitor, OVERDUE_AFTER};
 pub(crate) use race::first_success;
 pub(crate) use security::SecurityChoices;
 pub(crate) use tcp::Tcp;
+pub use trail::Step;
+pub(crate) use trail::Trail;
 pub(crate) use transfer::Transfer;

@@ -16,6 +16,7 @@ pub(crate) struct SecurityChoices {
     pub(crate) sasl: Option<Sasl>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Security {
     #[cfg(feature = "tls")]
     pub(super) tls: Option<TlsConnector>,

@@ -4,6 +4,7 @@ mod admin;
 mod arguments;
 mod connection;
 mod consume;
+mod doctor;
 mod escape;
 mod filter;
 mod json;
@@ -61,6 +62,7 @@ enum Command {
     Replay(replay::Args),
     #[command(flatten)]
     Admin(admin::Args),
+    Doctor(doctor::Args),
     Mock(mock::Args),
     /// List the properties that -X and -F take
     Properties,
@@ -93,6 +95,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Consume(args) => consume::run(args, signals).await,
             Command::Replay(args) => replay::run(args, signals).await,
             Command::Admin(args) => admin::run(args, signals).await,
+            Command::Doctor(args) => doctor::run(args, signals).await,
             Command::Mock(args) => mock::run(args, signals).await,
             Command::Properties => print(milena::Config::reference().as_bytes()),
             Command::Completions { shell } => print(&completions(shell)),

@@ -5,6 +5,7 @@ mod assignors;
 mod command;
 mod command_admin;
 mod command_cluster;
+mod command_doctor;
 mod command_produce;
 mod command_replay;
 mod command_search;

@@ -5,6 +5,7 @@
 mod admin;
 mod cluster;
 mod consume;
+mod doctor;
 mod ending;
 mod exec;
 mod json;

@@ -1,0 +1,154 @@
+//! `milena doctor`: takes the steps that a client takes, one at a time, and says which of them fails.
+
+mod addresses;
+mod advice;
+mod coordinators;
+mod finding;
+mod group;
+mod report;
+mod topic;
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::{FutureExt, StreamExt, stream};
+use milena::admin::{Admin, ConfigEntry, ConfigResource};
+use milena::probe::Probe;
+use milena::{Client, ClientBuilder};
+use tokio::time::timeout;
+
+use self::finding::{Finding, Subject};
+use self::report::Report;
+use crate::connection::ConnectionArgs;
+use crate::signals::Signals;
+
+/// How many checks run at once. Each holds a socket, and many systems allow a process only 256.
+const AT_ONCE: usize = 64;
+
+/// Find out why a client cannot use a cluster, and what to change
+///
+/// Checks DNS, TCP, TLS, SASL and the cluster's id at each bootstrap address, then the address that
+/// each broker advertises, and then the coordinators. It exits with 1 if a check fails.
+///
+/// It writes no records. Asking for a coordinator makes Kafka create __consumer_offsets and
+/// __transaction_state if they do not exist yet.
+#[derive(clap::Args)]
+#[command(mut_arg("timeout", |timeout| {
+    timeout.default_value("5").help("How long to wait for each connection and answer; 0 waits for ever")
+}))]
+pub(crate) struct Args {
+    /// Also check this topic's leaders and ACLs; may be repeated
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
+
+    /// Also check this group's coordinator and ACLs
+    #[arg(short, long)]
+    group: Option<String>,
+
+    /// Print a JSON object for each check
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
+    let mut report = Report::open(args.json)?;
+    match signals.interrupt(examine(&args, &mut report)).await {
+        Ok(outcome) => outcome.and_then(|()| report.finish()),
+        Err(signal) => Ok(signal.exit_code()),
+    }
+}
+
+async fn examine(args: &Args, report: &mut Report) -> Result<()> {
+    let client = match client(&args.connection) {
+        Ok(client) => client,
+        Err(error) => return report.print(advice::bad_config(&error)),
+    };
+    let probe = Probe::new(&client);
+    report.print(security(&probe))?;
+
+    let Some(peer) = addresses::check_bootstrap(&probe, report).await? else {
+        return report.print(stopped("the bootstrap addresses lead to no single cluster"));
+    };
+    let reachable = addresses::check_advertised(&probe, &peer, report).await?;
+    let Some(&broker) = reachable.first() else {
+        return report.print(stopped("no advertised address works"));
+    };
+
+    let cluster = &Cluster {
+        admin: client.admin().with_broker(broker),
+        probe,
+        broker,
+        broker_count: peer.brokers.len(),
+        reachable,
+        patience: args.connection.patience(),
+    };
+    let transactional_id = args.connection.get("transactional.id").filter(|id| !id.is_empty());
+    let mut checks = vec![
+        coordinators::of_groups(cluster, args.group.as_deref()).boxed_local(),
+        coordinators::of_transactions(cluster, transactional_id).boxed_local(),
+        coordinators::of_share_groups(cluster).boxed_local(),
+    ];
+    checks.extend(args.topics.iter().map(|name| topic::check(cluster, name).boxed_local()));
+    checks.extend(args.group.iter().map(|id| group::check(cluster, id).boxed_local()));
+    let mut findings = stream::iter(checks).buffered(AT_ONCE);
+    while let Some(finding) = findings.next().await {
+        report.print(finding)?;
+    }
+    Ok(())
+}
+
+/// An application's file may allow minutes for each answer, so `--timeout` replaces its limits.
+fn client(connection: &ConnectionArgs) -> Result<Client> {
+    let (builder, limit) = (ClientBuilder::from(connection.config(&[])?), connection.patience());
+    Ok(builder.connect_timeout(limit).request_timeout(limit).api_timeout(limit).build()?)
+}
+
+fn security(probe: &Probe) -> Finding {
+    match (probe.mechanism(), probe.uses_tls()) {
+        (None, false) => Subject::Config.ok("security.protocol is PLAINTEXT"),
+        (None, true) => Subject::Config.ok("security.protocol is SSL"),
+        (Some(name), true) => {
+            Subject::Config.ok(format!("security.protocol is SASL_SSL, with {name}"))
+        }
+        (Some(name @ ("PLAIN" | "OAUTHBEARER")), false) => Subject::Config
+            .warn(format!("security.protocol is SASL_PLAINTEXT, with {name}"))
+            .advise("anyone on the way can read the credentials; use SASL_SSL if you can"),
+        (Some(name), false) => {
+            Subject::Config.ok(format!("security.protocol is SASL_PLAINTEXT, with {name}"))
+        }
+    }
+}
+
+/// What comes after the addresses would only repeat their fault, or touch the wrong cluster.
+fn stopped(reason: &str) -> Finding {
+    Subject::Rest.skip(format!("not checked, since {reason}"))
+}
+
+/// A cluster of which at least one broker works.
+struct Cluster {
+    probe: Probe,
+    /// It asks `broker` whatever any broker can answer.
+    admin: Admin,
+    broker: i32,
+    broker_count: usize,
+    /// The brokers whose advertised addresses work.
+    reachable: BTreeSet<i32>,
+    patience: Duration,
+}
+
+impl Cluster {
+    /// A number among the configs, unless the broker lacks it or the ACLs hide it.
+    async fn config(&self, of: ConfigResource, name: &str) -> Option<usize> {
+        let entries = self.admin.describe_configs([of]).await.all().ok()?.pop()?;
+        entries.iter().find(|it| it.name() == name).and_then(ConfigEntry::value)?.parse().ok()
+    }
+
+    async fn in_time<T>(&self, question: impl Future<Output = T>) -> Option<T> {
+        timeout(self.patience, question).await.ok()
+    }
+}
