@@ -52,6 +52,12 @@ impl Probe {
         Self(client.cluster().clone())
     }
 
+    /// A client like `client`, whose only bootstrap address is `target`.
+    pub fn narrow(client: &Client, target: &Target) -> Client {
+        let dialer = client.cluster.dialer().afresh(&target.0);
+        Client { cluster: Cluster::new(dialer, client.cluster.rng(), None), ..client.clone() }
+    }
+
     /// The bootstrap list.
     pub fn bootstrap(&self) -> Vec<Target> {
         self.0.settings().bootstrap.addresses.iter().cloned().map(Target).collect()
@@ -75,7 +81,7 @@ impl Probe {
     /// Connects and reads the metadata. With a cluster's id, and perhaps a broker's, it also checks
     /// that the address leads there.
     pub async fn visit(&self, target: &Target, ids: Option<(&str, Option<i32>)>) -> Visit {
-        let dialer = self.0.dialer().afresh();
+        let dialer = self.0.dialer().afresh(&target.0);
         let endpoint = Endpoint { broker: None, address: target.0.clone() };
         let expected = ids.map(|(cluster_id, broker)| ExpectedIds { cluster_id, broker });
         let first = visit(&dialer, &endpoint, expected).await;
@@ -167,7 +173,7 @@ impl std::fmt::Display for Target {
 }
 
 impl Access {
-    /// Each operation has the bit of its code. A broker that has left them out sets the sign.
+    /// Each operation has the bit of its code. A broker that does not say sets only the sign.
     fn from_bits(bits: i32) -> Option<Self> {
         const READ: i32 = 1 << 3;
         const WRITE: i32 = 1 << 4;

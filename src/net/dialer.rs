@@ -112,10 +112,11 @@ impl Dialer {
         }
     }
 
-    /// A dialer with the same settings and credentials, which has learnt nothing from earlier
-    /// connections. So it looks for a wrong `security.protocol` even if other addresses work.
-    pub(crate) fn afresh(&self) -> Self {
-        let (settings, rng) = (ClientSettings::clone(&self.settings), lock(&self.rng).fork());
+    /// A dialer with the same settings and credentials for this one bootstrap address. It has learnt
+    /// nothing yet, so it looks for a wrong `security.protocol` even if other addresses work.
+    pub(crate) fn afresh(&self, bootstrap: &Address) -> Self {
+        let (mut settings, rng) = (ClientSettings::clone(&self.settings), lock(&self.rng).fork());
+        settings.bootstrap.addresses = vec![bootstrap.clone()];
         Self::new(
             settings,
             self.security.clone(),

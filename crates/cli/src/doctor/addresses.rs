@@ -10,8 +10,15 @@ use super::finding::{Finding, Status, Subject, counted, listed, named};
 use super::report::Report;
 use super::{AT_ONCE, advice};
 
-/// Gives the first answer, unless there is none or two are from different clusters.
-pub(super) async fn check_bootstrap(probe: &Probe, report: &mut Report) -> Result<Option<Peer>> {
+/// What the bootstrap addresses lead to.
+pub(super) enum Bootstrap {
+    NoCluster,
+    /// The first address that works, and its answer.
+    OneCluster(Target, Peer),
+    SeveralClusters,
+}
+
+pub(super) async fn check_bootstrap(probe: &Probe, report: &mut Report) -> Result<Bootstrap> {
     let mut targets = probe.bootstrap();
     let mut seen = BTreeSet::new();
     targets.retain(|target| seen.insert(target.clone()));
@@ -51,7 +58,11 @@ pub(super) async fn check_bootstrap(probe: &Probe, report: &mut Report) -> Resul
         }
         report.print(finding)?;
     }
-    Ok(first.filter(|_| is_one_cluster).map(|(_, peer)| peer))
+    Ok(match first {
+        None => Bootstrap::NoCluster,
+        Some((target, peer)) if is_one_cluster => Bootstrap::OneCluster(target.clone(), peer),
+        Some(_) => Bootstrap::SeveralClusters,
+    })
 }
 
 /// The steps that worked before the cluster was asked for its id, or before one failed.
@@ -127,8 +138,10 @@ async fn check_broker(
             "unless a proxy there serves them all, give each its own in advertised.listeners",
         )
     } else if ids.is_some() && peer.checks_broker_id {
-        subject.ok("is that broker of this cluster")
+        subject.ok("the cluster's id and the broker's match")
+    } else if cluster.cluster_id.is_some() {
+        subject.ok("the cluster's id matches")
     } else {
-        subject.ok("is a broker of this cluster")
+        subject.ok("answers, but has no id to compare")
     }
 }

@@ -110,6 +110,9 @@ impl Kind {
                 None => (self.subject())
                     .skip(format!("the ACLs allow only certain ids; give one with {option}")),
             },
+            Some(Ok(Err(error))) if error.kind() == ErrorKind::Connection => {
+                self.subject().fail(error).advise("see to any broker that fails above")
+            }
             Some(Ok(Err(error))) => self.subject().fail(error),
             Some(Err(finding)) => finding,
             None => self.not_found(cluster, last_error).await,
@@ -156,7 +159,8 @@ impl Kind {
         let factor = cluster.config(ConfigResource::Broker(cluster.broker), name).await;
         let factor = factor.filter(|&factor| factor > count)?;
         let (topic, brokers) = (self.topic, counted(count, "broker"));
-        let message = format!("{topic} cannot be created: it needs {factor} replicas on {brokers}");
+        let message =
+            format!("{topic} cannot be created: {factor} replicas do not fit on {brokers}");
         let advice = format!("set {name}={count} on the brokers, or start more of them");
         Some(self.subject().fail(message).advise(advice))
     }

@@ -19,6 +19,7 @@ use milena::probe::Probe;
 use milena::{Client, ClientBuilder};
 use tokio::time::timeout;
 
+use self::addresses::Bootstrap;
 use self::finding::{Finding, Subject};
 use self::report::Report;
 use crate::connection::ConnectionArgs;
@@ -71,17 +72,23 @@ async fn examine(args: &Args, report: &mut Report) -> Result<()> {
     let probe = Probe::new(&client);
     report.print(security(&probe))?;
 
-    let Some(peer) = addresses::check_bootstrap(&probe, report).await? else {
-        return report.print(stopped("the bootstrap addresses lead to no single cluster"));
+    let (address, peer) = match addresses::check_bootstrap(&probe, report).await? {
+        Bootstrap::OneCluster(address, peer) => (address, peer),
+        Bootstrap::NoCluster => return report.print(stopped("no bootstrap address works")),
+        Bootstrap::SeveralClusters => {
+            return report.print(stopped("it is not clear which cluster is meant"));
+        }
     };
     let reachable = addresses::check_advertised(&probe, &peer, report).await?;
     let Some(&broker) = reachable.first() else {
         return report.print(stopped("no advertised address works"));
     };
 
+    // A bootstrap address that has failed must not make the remaining checks fail too.
+    let client = Probe::narrow(&client, &address);
     let cluster = &Cluster {
         admin: client.admin().with_broker(broker),
-        probe,
+        probe: Probe::new(&client),
         broker,
         broker_count: peer.brokers.len(),
         reachable,

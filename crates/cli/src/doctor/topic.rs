@@ -31,9 +31,10 @@ pub(super) async fn check(cluster: &Cluster, name: &str) -> Finding {
         Some(Access { read: false, write: true }) => "; may be written, but not read",
         Some(_) => return denied("the ACLs allow neither reading nor writing"),
     };
-    let partitions = counted(topic.partitions().len(), "partition");
+    let count = topic.partitions().len();
+    let leaders = format!("leaders for {count} of {}", counted(count, "partition"));
     let fault = fault(cluster, &topic, subject.clone()).await;
-    fault.unwrap_or_else(|| subject.ok(format!("{partitions}, none without a leader{access}")))
+    fault.unwrap_or_else(|| subject.ok(format!("{leaders}{access}")))
 }
 
 pub(super) async fn describe(cluster: &Cluster, name: &str) -> milena::Result<TopicDescription> {
