@@ -19,8 +19,27 @@ use crate::security::rig::{PASSWORD, USER};
 /// Listeners bind only 127.0.0.1, so on this address their ports are free for a test to take.
 const ELSEWHERE: &str = "127.0.0.2";
 
+/// One broker whose further listeners advertise addresses that are not its own, and whose internal
+/// topics need three brokers, as by Kafka's defaults. Only one test may divert each listener.
+pub(crate) async fn misconfigured() -> Kafka {
+    let spec = || {
+        let elsewhere = |name, protocol| Listener::new(name, protocol).advertised_host(ELSEWHERE);
+        Cluster::spec()
+            .listener(elsewhere("OPEN", "PLAINTEXT"))
+            .listener(elsewhere("LOGIN", "SASL_PLAINTEXT"))
+            .listener(elsewhere("CLOSED", "PLAINTEXT"))
+            .listener(elsewhere("FORWARDED", "PLAINTEXT"))
+            .listener(elsewhere("CROSSED", "PLAINTEXT"))
+            .sasl_user(USER, PASSWORD)
+            .property("offsets.topic.replication.factor", "3")
+            .property("transaction.state.log.replication.factor", "3")
+            .property("share.coordinator.state.topic.replication.factor", "3")
+    };
+    Kafka::named("misconfigured", spec).await
+}
+
 /// Makes the address that a listener advertises lead to `target`.
-async fn divert(listener: &str, target: &str) {
+pub(crate) async fn divert(listener: &str, target: &str) {
     let port = listener.rsplit(':').next().unwrap().parse::<u16>().unwrap();
     let entrance = TcpListener::bind((ELSEWHERE, port)).await.unwrap();
     let target = on_loopback(target);
@@ -34,22 +53,17 @@ async fn divert(listener: &str, target: &str) {
     });
 }
 
-fn on_loopback(address: &str) -> SocketAddr {
+pub(crate) fn on_loopback(address: &str) -> SocketAddr {
     ([127, 0, 0, 1], address.rsplit(':').next().unwrap().parse().unwrap()).into()
 }
 
-async fn id_of(kafka: &Kafka) -> String {
+pub(crate) async fn id_of(kafka: &Kafka) -> String {
     kafka.client().admin().describe_cluster().await.unwrap().id().unwrap().to_owned()
 }
 
 #[tokio::test]
 async fn nothing_is_done_in_another_cluster_at_an_advertised_address() {
-    let forwarded = |name, protocol| Listener::new(name, protocol).advertised_host(ELSEWHERE);
-    let spec = Cluster::spec()
-        .listener(forwarded("OPEN", "PLAINTEXT"))
-        .listener(forwarded("LOGIN", "SASL_PLAINTEXT"))
-        .sasl_user(USER, PASSWORD);
-    let (meant, other) = tokio::join!(Cluster::start(spec), crate::security::rig::broker());
+    let (meant, other) = (misconfigured().await, crate::security::rig::broker().await);
     divert(meant.bootstrap_for("OPEN"), other.bootstrap()).await;
     divert(meant.bootstrap_for("LOGIN"), other.bootstrap_for("CLEAR")).await;
     let topic = other.topic("precious", 1).await;

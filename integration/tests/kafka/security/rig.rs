@@ -138,7 +138,7 @@ pub(super) fn trust() -> Tls {
     Tls::new().ca_file(path("ca.crt"))
 }
 
-pub(super) fn path(file: &str) -> String {
+pub(crate) fn path(file: &str) -> String {
     CERTIFICATES.path(file)
 }
 
