@@ -185,8 +185,9 @@ async fn a_forward_into_another_cluster_is_named_with_both_ids() {
 #[tokio::test]
 async fn too_few_brokers_for_a_coordinator_fail_only_those_who_need_it() {
     let kafka = misconfigured().await;
-    let found = doctor(kafka.bootstrap(), "").await;
+    let found = doctor(kafka.bootstrap(), "-g billing").await;
     found.assert_only_failure("coordinator/group", &["offsets.topic.replication.factor=1"]);
+    assert!(found.checks("skip").contains(&"group".to_owned()));
 
     kafka.create_topic("__consumer_offsets", 3, &[("cleanup.policy", "compact")]).await;
     let found = doctor(kafka.bootstrap(), "").await;

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use milena::admin::ConfigResource;
-use milena::{Error, ErrorCode, ErrorKind};
-use tokio::time::sleep;
+use milena::{ErrorCode, ErrorKind};
+use tokio::time::{sleep, timeout};
 
 use super::finding::{Finding, Status, Subject, counted};
 use super::{Cluster, topic};
@@ -13,6 +13,8 @@ use super::{Cluster, topic};
 /// The group and the transactional id to ask for when none is given. Asking creates neither.
 const ANY_ID: &str = "milena-doctor";
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A healthy cluster can take several seconds over an internal topic's 50 partitions.
+const TIMEOUTS_FOR_CREATION: u32 = 4;
 
 struct Kind {
     name: &'static str,
@@ -62,8 +64,10 @@ pub(super) async fn of_share_groups(cluster: &Cluster) -> Finding {
             |fault| SHARE.in_topic(fault),
         ),
         Err(error) if error.kind() == ErrorKind::UnknownTopic => {
-            let unused = || SHARE.subject().skip("no share group has been used yet");
-            SHARE.too_few_brokers(cluster).await.unwrap_or_else(unused)
+            match SHARE.factor_if_missing(cluster).await.filter(|&it| it > cluster.broker_count) {
+                Some(factor) => SHARE.too_few_brokers(cluster, factor),
+                None => SHARE.subject().skip("no share group has been used yet"),
+            }
         }
         Err(error) => SHARE.subject().skip(error),
     };
@@ -83,86 +87,77 @@ impl Kind {
         id: Option<&str>,
         option: &str,
     ) -> Finding {
-        let mut last_error = None;
-        let attempts = async {
-            loop {
-                let error = match find().await {
-                    Err(error) if is_not_ready(&error) => error,
-                    outcome => return Ok(outcome),
-                };
-                // Waiting is no use if the topic cannot be created.
-                if last_error.replace(error).is_none()
-                    && let Some(finding) = self.cannot_be_created(cluster).await
-                {
-                    return Err(finding);
+        let mut outcome = cluster.in_time(find()).await;
+        if outcome.as_ref().is_some_and(is_not_ready) {
+            let limit = match self.factor_if_missing(cluster).await {
+                Some(factor) if factor > cluster.broker_count => {
+                    return self.too_few_brokers(cluster, factor);
                 }
-                sleep(RETRY_INTERVAL).await;
-            }
-        };
-        match cluster.in_time(attempts).await {
-            Some(Ok(Ok(broker))) => match self.fault_in_topic(cluster).await {
-                Some(fault) => fault,
-                None => self.subject().ok(format!("reached broker {broker}")),
-            },
-            Some(Ok(Err(error))) if error.kind() == ErrorKind::Authorization => match id {
-                Some(id) => (self.subject().fail(format!("the ACLs deny access to {id}")))
-                    .advise(format!("allow this user to describe {id}")),
-                None => (self.subject())
-                    .skip(format!("the ACLs allow only certain ids; give one with {option}")),
-            },
-            Some(Ok(Err(error))) if error.kind() == ErrorKind::Connection => {
-                self.subject().fail(error).advise("see to any broker that fails above")
-            }
-            Some(Ok(Err(error))) => self.subject().fail(error),
-            Some(Err(finding)) => finding,
-            None => self.not_found(cluster, last_error).await,
+                Some(_) => cluster.patience.saturating_mul(TIMEOUTS_FOR_CREATION),
+                None => cluster.patience,
+            };
+            let retries = async {
+                while outcome.as_ref().is_some_and(is_not_ready) {
+                    sleep(RETRY_INTERVAL).await;
+                    outcome = Some(find().await);
+                }
+            };
+            let _the_last_answer_stands = timeout(limit, retries).await;
         }
+
+        let subject = self.subject();
+        let finding = match outcome {
+            Some(Ok(broker)) => subject.ok(format!("reached broker {broker}")),
+            Some(Err(error)) if error.kind() == ErrorKind::Authorization => {
+                return self.denied(id, option);
+            }
+            Some(outcome) if is_not_ready(&outcome) => {
+                let (factor, count) = (self.factor, cluster.broker_count);
+                subject.fail("the brokers have no coordinator").advise(format!(
+                    "try again if the cluster is new, and check that {factor} is at most {count}"
+                ))
+            }
+            Some(Err(error)) => subject.fail(error),
+            None => (subject.fail(format!("no answer within {:?}", cluster.patience)))
+                .advise("see to any broker that fails above, or raise --timeout"),
+        };
+        self.fault_in_topic(cluster).await.unwrap_or(finding)
     }
 
-    async fn not_found(&self, cluster: &Cluster, last_error: Option<Error>) -> Finding {
-        let seconds = cluster.patience.as_secs();
-        match (self.fault_in_topic(cluster).await, last_error) {
-            (Some(fault), _) => fault,
-            (None, Some(_)) => self
-                .subject()
-                .fail(format!("there is no coordinator after {seconds} s"))
-                .advise(format!(
-                    "try again if the cluster is new, and check that {} is at most {}",
-                    self.factor, cluster.broker_count
-                )),
-            (None, None) => (self.subject().fail(format!("no answer within {seconds} s")))
-                .advise("see to any broker that fails above, or raise --timeout"),
-        }
+    fn denied(&self, id: Option<&str>, option: &str) -> Finding {
+        let Some(id) = id else {
+            let message = format!("the ACLs allow only certain ids; give one with {option}");
+            return self.subject().skip(message);
+        };
+        let finding = self.subject().fail(format!("the ACLs deny access to {id}"));
+        finding.advise(format!("allow this user to describe {id}"))
     }
 
     /// One id has one coordinator. The topic shows whether the other ids have theirs.
     async fn fault_in_topic(&self, cluster: &Cluster) -> Option<Finding> {
-        let fault = async || {
-            let topic = topic::describe(cluster, self.topic).await.ok()?;
-            topic::fault(cluster, &topic, self.subject()).await
-        };
-        fault().await.map(|fault| self.in_topic(fault))
+        let topic = topic::describe(cluster, self.topic).await.ok()?;
+        topic::fault(cluster, &topic, self.subject()).await.map(|fault| self.in_topic(fault))
     }
 
     fn in_topic(&self, fault: Finding) -> Finding {
         Finding { message: format!("in {}, {}", self.topic, fault.message), ..fault }
     }
 
-    async fn cannot_be_created(&self, cluster: &Cluster) -> Option<Finding> {
+    /// The replication factor that the topic would be created with, if it does not exist.
+    async fn factor_if_missing(&self, cluster: &Cluster) -> Option<usize> {
         let error = topic::describe(cluster, self.topic).await.err();
         error.filter(|error| error.kind() == ErrorKind::UnknownTopic)?;
-        self.too_few_brokers(cluster).await
+        cluster.config(ConfigResource::Broker(cluster.broker), self.factor).await
     }
 
-    async fn too_few_brokers(&self, cluster: &Cluster) -> Option<Finding> {
-        let (name, count) = (self.factor, cluster.broker_count);
-        let factor = cluster.config(ConfigResource::Broker(cluster.broker), name).await;
-        let factor = factor.filter(|&factor| factor > count)?;
-        let (topic, brokers) = (self.topic, counted(count, "broker"));
+    /// Lowering the factor comes second, since a broker may only be down.
+    fn too_few_brokers(&self, cluster: &Cluster, factor: usize) -> Finding {
+        let (Self { topic, factor: name, .. }, count) = (self, cluster.broker_count);
+        let brokers = counted(count, "broker");
         let message =
             format!("{topic} cannot be created: {factor} replicas do not fit on {brokers}");
-        let advice = format!("set {name}={count} on the brokers, or start more of them");
-        Some(self.subject().fail(message).advise(advice))
+        let advice = format!("start more brokers, or if there are no more, set {name}={count}");
+        self.subject().fail(message).advise(advice)
     }
 
     fn as_warning(&self, finding: Finding) -> Finding {
@@ -174,7 +169,7 @@ impl Kind {
     }
 }
 
-fn is_not_ready(error: &Error) -> bool {
+fn is_not_ready(outcome: &milena::Result<i32>) -> bool {
     let codes = [ErrorCode::COORDINATOR_NOT_AVAILABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS];
-    error.code().is_some_and(|code| codes.contains(&code))
+    outcome.as_ref().is_err_and(|error| error.code().is_some_and(|code| codes.contains(&code)))
 }

@@ -9,18 +9,19 @@ mod report;
 mod topic;
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use milena::admin::{Admin, ConfigEntry, ConfigResource};
 use milena::probe::Probe;
 use milena::{Client, ClientBuilder};
 use tokio::time::timeout;
 
 use self::addresses::Bootstrap;
-use self::finding::{Finding, Subject};
+use self::finding::{Finding, Status, Subject};
 use self::report::Report;
 use crate::connection::ConnectionArgs;
 use crate::signals::Signals;
@@ -37,7 +38,7 @@ const AT_ONCE: usize = 64;
 /// __transaction_state if they do not exist yet.
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| {
-    timeout.default_value("5").help("How long to wait for each connection and answer; 0 waits for ever")
+    timeout.default_value("5").help("The wait for each answer; 0 is for ever")
 }))]
 pub(crate) struct Args {
     /// Also check this topic's leaders and ACLs; may be repeated
@@ -94,19 +95,27 @@ async fn examine(args: &Args, report: &mut Report) -> Result<()> {
         reachable,
         patience: args.connection.patience(),
     };
+    examine_cluster(args, cluster, report).await
+}
+
+async fn examine_cluster(args: &Args, cluster: &Cluster, report: &mut Report) -> Result<()> {
     let transactional_id = args.connection.get("transactional.id").filter(|id| !id.is_empty());
+    let of_groups = coordinators::of_groups(cluster, args.group.as_deref());
+    let mut has_coordinator = false;
     let mut checks = vec![
-        coordinators::of_groups(cluster, args.group.as_deref()).boxed_local(),
+        of_groups.inspect(|it| has_coordinator = it.status == Status::Ok).boxed_local(),
         coordinators::of_transactions(cluster, transactional_id).boxed_local(),
         coordinators::of_share_groups(cluster).boxed_local(),
     ];
     checks.extend(args.topics.iter().map(|name| topic::check(cluster, name).boxed_local()));
-    checks.extend(args.group.iter().map(|id| group::check(cluster, id).boxed_local()));
-    let mut findings = stream::iter(checks).buffered(AT_ONCE);
-    while let Some(finding) = findings.next().await {
-        report.print(finding)?;
-    }
-    Ok(())
+    let findings = stream::iter(checks).buffered(AT_ONCE);
+    findings.map(Ok).try_for_each(|finding| ready(report.print(finding))).await?;
+
+    let Some(id) = &args.group else { return Ok(()) };
+    report.print(match has_coordinator {
+        true => group::check(cluster, id).await,
+        false => Subject::Group(id.clone()).skip("not checked, since the coordinator fails"),
+    })
 }
 
 /// An application's file may allow minutes for each answer, so `--timeout` replaces its limits.
