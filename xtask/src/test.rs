@@ -52,7 +52,17 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (Release(4, 0), "the command's newest admin calls", &["command_cluster::"]),
     (Release(4, 0), "transaction version 2", &["version_2", "held_at_transaction_version_1"]),
     (Release(4, 0), "KIP-848", &["broker_assigns", "server_side", "a_group_have_configs"]),
-    (Release(4, 2), "share groups", &["command_share::", "share_admin::", "share_groups::"]),
+    (Release(4, 0), "the doctor's set-ups, with KRaft's controller", &["command_doctor::"]),
+    (
+        Release(4, 2),
+        "share groups",
+        &[
+            "a_share_group_and_its_coordinator",
+            "command_share::",
+            "share_admin::",
+            "share_groups::",
+        ],
+    ),
     (Release(4, 3), "a share group's own limits", &["forbids_renewing", "by_the_last_delivery"]),
     (Release(4, 4), "the share groups that the mock copies", &["dialogues::share_"]),
     (Release(4, 4), "a broker's check of its id", &["is_meant_for_another"]),
