@@ -1,27 +1,35 @@
 //! A group's committed offsets, seen and changed from outside it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use futures_util::future::join_all;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::offset_delete_request::{
     OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
 };
 use tokio::time::Instant;
 
 use super::dispatch::{Call, ItemResults, Route, without_input};
+use super::groups::group_ids;
 use super::{Admin, OffsetAt, Outcomes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::topic::{TopicPartition, by_topic};
 use crate::wire::{str_bytes, topic_name};
 
-/// Later versions of OffsetFetch only add batches of groups and member ids, which are not needed
-/// here.
+/// The last version of OffsetFetch that names one group.
 const SINGLE_GROUP_FETCH: i16 = 7;
+/// The versions that take a list of groups, and answer with the names of topics.
+const MANY_GROUPS_FETCH: RangeInclusive<i16> = 8..=9;
+/// Keeps a response far below its limit, though each group may have thousands of commits.
+const GROUPS_IN_FETCH: usize = 100;
 
 pub(super) const HAS_MEMBERS: &str = "the group has members; stop them first";
 
@@ -60,7 +68,20 @@ impl Admin {
         group: &str,
     ) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
         let id = GroupId(str_bytes(group));
-        self.dispatch_one(Route::group(group), move |call| fetch(call, id.clone())).await
+        let ask = move |call| {
+            let id = id.clone();
+            async move { fetch(&call, id).await }
+        };
+        self.dispatch_one(Route::group(group), ask).await
+    }
+
+    /// [`list_group_offsets`](Self::list_group_offsets) for many groups. From Kafka 3.0 on, one
+    /// request serves up to 100 groups of a coordinator.
+    pub async fn list_offsets_of_groups(
+        &self,
+        ids: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Outcomes<String, BTreeMap<TopicPartition, CommittedOffset>> {
+        self.dispatch(without_input(ids), |id: &String| Route::group(id), fetch_many).await
     }
 
     /// The lag in each partition for which the group has committed.
@@ -99,28 +120,57 @@ impl Admin {
     }
 }
 
-async fn fetch(call: Call, group: GroupId) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
+type Commits = BTreeMap<TopicPartition, CommittedOffset>;
+
+/// A response has one layout for a single group and another for many, with the same fields.
+macro_rules! read_commits {
+    ($answer:expr) => {
+        Error::check($answer.error_code).and_then(|()| {
+            let mut commits = Commits::new();
+            for topic in &$answer.topics {
+                let name: Arc<str> = topic.name.as_str().into();
+                for entry in &topic.partitions {
+                    let partition = TopicPartition::new(name.clone(), entry.partition_index);
+                    Error::check(entry.error_code).map_err(|it| it.in_partition(&partition))?;
+                    let offset = entry.committed_offset;
+                    if offset >= 0 {
+                        let metadata = entry.metadata.as_deref().unwrap_or_default().to_owned();
+                        commits.insert(partition, CommittedOffset { offset, metadata });
+                    }
+                }
+            }
+            Ok(commits)
+        })
+    };
+}
+
+async fn fetch(call: &Call, group: GroupId) -> Result<Commits> {
     let version =
         call.connection().versions().pick_in::<OffsetFetchRequest>(..=SINGLE_GROUP_FETCH)?;
     let request = OffsetFetchRequest::default().with_group_id(group).with_topics(None);
     let response = call.read_at(&request, version).await?;
-    Error::check(response.error_code)?;
+    read_commits!(response)
+}
 
-    let mut offsets = BTreeMap::new();
-    for topic in &response.topics {
-        for entry in &topic.partitions {
-            let partition = TopicPartition::new(topic.name.as_str(), entry.partition_index);
-            Error::check(entry.error_code).map_err(|error| error.in_partition(&partition))?;
-            if entry.committed_offset >= 0 {
-                let metadata = entry.metadata.as_deref().unwrap_or_default().to_owned();
-                offsets.insert(
-                    partition,
-                    CommittedOffset { offset: entry.committed_offset, metadata },
-                );
-            }
+async fn fetch_many(call: Call, ids: Vec<(String, ())>) -> ItemResults<String, Commits> {
+    let version = call.connection().versions().pick_in::<OffsetFetchRequest>(MANY_GROUPS_FETCH);
+    let mut answers = Vec::new();
+    for ids in ids.chunks(GROUPS_IN_FETCH) {
+        let ids = group_ids(ids);
+        let Ok(&version) = version.as_ref() else {
+            let fetches = Vec::from_iter(ids.iter().map(|id| fetch(&call, id.clone())));
+            let commits = join_all(fetches).await;
+            answers.extend(ids.iter().map(|id| id.to_string()).zip(commits));
+            continue;
+        };
+        let group = |id| OffsetFetchRequestGroup::default().with_group_id(id).with_topics(None);
+        let groups = ids.into_iter().map(group).collect();
+        let request = OffsetFetchRequest::default().with_groups(groups);
+        for group in call.read_at(&request, version).await?.groups {
+            answers.push((group.group_id.to_string(), read_commits!(group)));
         }
     }
-    Ok(offsets)
+    Ok(answers)
 }
 
 async fn commit(

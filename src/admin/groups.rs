@@ -1,9 +1,9 @@
 //! Listing and deleting groups of every kind, and describing those of both consumer protocols.
 
 use kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest,
-    DescribeGroupsRequest, GroupId, ListGroupsRequest, consumer_group_describe_response as modern,
-    describe_groups_response as classic,
+    ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, ConsumerProtocolSubscription,
+    DeleteGroupsRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
+    consumer_group_describe_response as modern, describe_groups_response as classic,
 };
 
 use super::dispatch::{Call, ItemResults, Route, without_input};
@@ -62,6 +62,9 @@ description! {
         client_id: String => &str,
         /// Where it connects from.
         host: String => &str,
+        /// The topics that it subscribes to by name. Empty if it is no consumer, and while a
+        /// classic group rebalances.
+        subscription: Vec<String> => &[String],
         /// Its assigned partitions, in order. Empty if it is no consumer, or if its group's
         /// leader wrote an assignment that cannot be read.
         assignment: Vec<TopicPartition> => &[TopicPartition],
@@ -169,6 +172,7 @@ fn read_consumer_group(
         instance_id: member.instance_id.as_deref().map(str::to_owned),
         client_id: member.client_id.to_string(),
         host: member.client_host.to_string(),
+        subscription: member.subscribed_topic_names.iter().map(|it| it.to_string()).collect(),
         assignment: (member.assignment.topic_partitions.iter())
             .flat_map(|topic| partitions_of(&topic.topic_name, &topic.partitions))
             .collect(),
@@ -196,17 +200,20 @@ fn read_classic_group(
         return Err(Error::from_code(ErrorCode::GROUP_ID_NOT_FOUND, None));
     }
     let members = group.members.iter().map(|member| {
-        let assignment = (group.protocol_type.as_str() == CONSUMER)
-            .then(|| {
-                decode_embedded::<ConsumerProtocolAssignment>(member.member_assignment.clone())
-            })
-            .and_then(Result::ok)
-            .unwrap_or_default();
+        let (subscription, assignment): (ConsumerProtocolSubscription, ConsumerProtocolAssignment) =
+            match group.protocol_type.as_str() {
+                CONSUMER => (
+                    decode_embedded(member.member_metadata.clone()).unwrap_or_default(),
+                    decode_embedded(member.member_assignment.clone()).unwrap_or_default(),
+                ),
+                _ => Default::default(),
+            };
         MemberDescription {
             id: member.member_id.to_string(),
             instance_id: member.group_instance_id.as_deref().map(str::to_owned),
             client_id: member.client_id.to_string(),
             host: member.client_host.to_string(),
+            subscription: subscription.topics.iter().map(|it| it.to_string()).collect(),
             assignment: (assignment.assigned_partitions.iter())
                 .flat_map(|topic| partitions_of(&topic.topic, &topic.partitions))
                 .collect(),

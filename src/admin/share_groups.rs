@@ -59,6 +59,7 @@ fn read(group: &DescribedGroup, coordinator: i32) -> Result<ShareGroupDescriptio
         instance_id: None,
         client_id: member.client_id.to_string(),
         host: member.client_host.to_string(),
+        subscription: member.subscribed_topic_names.iter().map(|it| it.to_string()).collect(),
         assignment: (member.assignment.topic_partitions.iter())
             .flat_map(|topic| partitions_of(&topic.topic_name, &topic.partitions))
             .collect(),

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::dispatch::{Call, ItemResults, Route, missing_from_response, without_input};
 use super::group_offsets::HAS_MEMBERS;
 use super::{Admin, Outcomes};
+use crate::cluster::StateTopic;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic};
 use crate::wire::{DescribeShareGroupOffsetsRequest, str_bytes, topic_name};
@@ -65,9 +66,15 @@ impl Admin {
         let offsets: Vec<_> = offsets.into_iter().map(|(p, offset)| (p.into(), offset)).collect();
         let id = GroupId(str_bytes(group));
         let ask = move |call, offsets| alter(call, id.clone(), offsets);
-        self.dispatch(offsets, |_| Route::group(group), ask)
-            .await
-            .map_errors(Error::or_needs_share_groups)
+        let outcomes = self.dispatch(offsets, |_| Route::group(group), ask).await;
+        let brokers = self.cluster().metadata().brokers().count();
+        outcomes.map_errors(|error| match error.kind() {
+            // A coordinator that has nowhere to store the offsets does not answer at all.
+            ErrorKind::Timeout if error.may_have_been_written() => {
+                error.advise(StateTopic::SHARE_GROUPS.advice(brokers))
+            }
+            _ => error.or_needs_share_groups(),
+        })
     }
 
     /// Forgets a share group's offsets in whole topics. The group must have no members.

@@ -1,12 +1,16 @@
 //! Finding the coordinator of a group or of a transactional id, and following it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use kafka_protocol::messages::FindCoordinatorRequest;
+use futures_util::future::join_all;
+use kafka_protocol::messages::find_coordinator_response::Coordinator as Answer;
+use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use tokio::time::Instant;
 
 use super::link::LazyConnection;
 use super::watchdog::BrokerRole;
-use super::{Broker, Context};
+use super::{Broker, Context, StateTopic};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Connection, Endpoint, first_success};
 use crate::sync::lock;
@@ -14,6 +18,8 @@ use crate::wire;
 
 /// From this version on, a request carries a list of keys.
 const BATCHED: i16 = 4;
+/// Keeps a request quick, since it goes on a shared connection.
+const MAX_KEYS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CoordinatorKind {
@@ -100,36 +106,105 @@ pub(super) async fn has_moved_from(
     first_success(lookups.collect()).await.is_ok_and(|named| named.endpoint() != *known)
 }
 
-pub(super) async fn find(
+async fn find(context: &Arc<Context>, kind: CoordinatorKind, key: &str) -> Result<Broker> {
+    let found = context.look_up(|connection| ask(connection, kind, key)).await;
+    explain(context, kind, found)
+}
+
+/// Asks about many keys at once where the brokers allow it.
+pub(super) async fn find_all(
     context: &Arc<Context>,
     kind: CoordinatorKind,
-    key: &str,
-) -> Result<Broker> {
-    context.look_up(|connection| ask(connection, kind, key)).await
+    keys: &[&str],
+) -> Vec<Result<Broker>> {
+    let mut found = Vec::new();
+    for keys in keys.chunks(MAX_KEYS) {
+        let together = match keys {
+            [_] => Ok(None),
+            _ => context.look_up(|connection| ask_many(connection, kind, keys)).await,
+        };
+        match together {
+            Ok(Some(all)) => found.extend(all.into_iter().map(|it| explain(context, kind, it))),
+            Err(error) if error.is_retriable() => found.extend(vec![Err(error); keys.len()]),
+            // The broker takes one key at a time, or one key may have spoilt the request.
+            Ok(None) | Err(_) => {
+                let lookups = Vec::from_iter(keys.iter().map(|key| find(context, kind, key)));
+                found.extend(join_all(lookups).await);
+            }
+        }
+    }
+    found
+}
+
+/// Says what to change if there is no coordinator, and warns once if that lasts.
+fn explain(context: &Context, kind: CoordinatorKind, found: Result<Broker>) -> Result<Broker> {
+    match found {
+        Ok(_) => context.absent_coordinators.end(kind),
+        Err(error) if error.has_code(ErrorCode::COORDINATOR_NOT_AVAILABLE) => {
+            let brokers = context.metadata().brokers().count();
+            let error = error.advise(StateTopic::of(kind).advice(brokers));
+            if context.absent_coordinators.note(kind, Instant::now()) {
+                tracing::warn!("{error}");
+            }
+            return Err(error);
+        }
+        Err(_) => {}
+    }
+    found
 }
 
 async fn ask(connection: Connection, kind: CoordinatorKind, key: &str) -> Result<Broker> {
-    let request = FindCoordinatorRequest::default().with_key_type(kind as i8);
+    let request = FindCoordinatorRequest::default();
     let request = if connection.version::<FindCoordinatorRequest>()? >= BATCHED {
         request.with_coordinator_keys(vec![wire::str_bytes(key)])
     } else {
         request.with_key(wire::str_bytes(key))
     };
+    let mut response = send(&connection, kind, request).await?;
+    let answer = response.coordinators.pop().unwrap_or_else(|| {
+        Answer::default()
+            .with_error_code(response.error_code)
+            .with_error_message(response.error_message)
+            .with_node_id(response.node_id)
+            .with_host(response.host)
+            .with_port(response.port)
+    });
+    read(&connection, key, &answer)
+}
 
+/// `None` unless the broker answers for all the keys in one response.
+async fn ask_many(
+    connection: Connection,
+    kind: CoordinatorKind,
+    keys: &[&str],
+) -> Result<Option<Vec<Result<Broker>>>> {
+    if connection.version::<FindCoordinatorRequest>()? < BATCHED {
+        return Ok(None);
+    }
+    let request = FindCoordinatorRequest::default()
+        .with_coordinator_keys(keys.iter().map(|key| wire::str_bytes(key)).collect());
+    let response = send(&connection, kind, request).await?;
+    let answers = BTreeMap::from_iter(response.coordinators.iter().map(|it| (it.key.as_str(), it)));
+    Ok(keys.iter().map(|key| Some(read(&connection, key, answers.get(key)?))).collect())
+}
+
+async fn send(
+    connection: &Connection,
+    kind: CoordinatorKind,
+    request: FindCoordinatorRequest,
+) -> Result<FindCoordinatorResponse> {
     // The caller's own request has not been sent, so its error must not say that it may have been
     // written.
-    let response = connection.call(&request).await.map_err(|error| error.maybe_written(false))?;
-    let (code, message, id, host, port) = match response.coordinators.first() {
-        Some(c) => (c.error_code, &c.error_message, c.node_id, &c.host, c.port),
-        None => {
-            let r = &response;
-            (r.error_code, &r.error_message, r.node_id, &r.host, r.port)
-        }
-    };
-    Error::check_with(code, message.as_deref())
+    let response = connection.call(&request.with_key_type(kind as i8)).await;
+    response.map_err(|error| error.maybe_written(false))
+}
+
+fn read(connection: &Connection, key: &str, answer: &Answer) -> Result<Broker> {
+    Error::check_with(answer.error_code, answer.error_message.as_deref())
         .and_then(|()| {
             let unavailable = || Error::from_code(ErrorCode::COORDINATOR_NOT_AVAILABLE, None);
-            Broker::advertised(id.0, host, port, None).ok_or_else(unavailable)
+            Broker::advertised(answer.node_id.0, &answer.host, answer.port, None)
+                .ok_or_else(unavailable)
         })
         .map_err(|error| {
             error

@@ -7,6 +7,7 @@ mod link;
 mod log_id;
 mod merge;
 mod metadata;
+mod no_coordinator;
 mod offsets;
 mod pool;
 mod refresh;
@@ -30,6 +31,8 @@ pub(crate) use link::BrokerLink;
 use link::LazyConnection;
 pub(crate) use log_id::{BrokerLogs, LogChange, LogId};
 pub(crate) use metadata::{Broker, Metadata, Partition, Topic};
+use no_coordinator::Absences;
+pub(crate) use no_coordinator::{StateTopic, TIME_TO_CREATE};
 pub(crate) use offsets::OffsetQuery;
 use pool::ConnectionPool;
 use refresh::Refresher;
@@ -71,6 +74,7 @@ struct Context {
     demand: Arc<MetadataDemand>,
     pool: ConnectionPool,
     suspects: Suspects,
+    absent_coordinators: Absences,
     /// Whether an address that the cluster advertises has ever led to the right broker.
     has_reached_a_broker: AtomicBool,
     timer_watch: TimerWatch,
@@ -146,6 +150,7 @@ impl Cluster {
             demand: Arc::default(),
             pool: ConnectionPool::default(),
             suspects: Suspects::default(),
+            absent_coordinators: Absences::default(),
             has_reached_a_broker: AtomicBool::new(false),
             timer_watch: TimerWatch::new(),
             thread,
@@ -335,9 +340,14 @@ impl Cluster {
         self.context.look_up(send_request).await
     }
 
-    /// One look-up of a coordinator's broker id.
-    pub(crate) async fn find_coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<i32> {
-        coordinator::find(&self.context, kind, key).await.map(|broker| broker.id)
+    /// One look-up of the broker id of each key's coordinator, in the order of the keys.
+    pub(crate) async fn find_coordinators(
+        &self,
+        kind: CoordinatorKind,
+        keys: &[&str],
+    ) -> Vec<Result<i32>> {
+        let found = coordinator::find_all(&self.context, kind, keys).await;
+        found.into_iter().map(|broker| broker.map(|broker| broker.id)).collect()
     }
 
     pub(crate) fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Coordinator {

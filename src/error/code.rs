@@ -23,6 +23,30 @@ impl ErrorCode {
         self.entry().map_or("the broker sent an error unknown to this client", |e| e.description)
     }
 
+    /// The property whose limit was met. A broker's own explanation does not name it.
+    pub(super) fn limit(self) -> Option<&'static str> {
+        Some(match self {
+            Self::MESSAGE_TOO_LARGE => "the topic's max.message.bytes",
+            Self::RECORD_LIST_TOO_LARGE => "the topic's segment.bytes",
+            Self::NOT_ENOUGH_REPLICAS | Self::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
+                "the topic's min.insync.replicas"
+            }
+            Self::INVALID_TIMESTAMP => {
+                "the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
+            }
+            Self::OFFSET_METADATA_TOO_LARGE => "the broker's offset.metadata.max.bytes",
+            Self::INVALID_SESSION_TIMEOUT => {
+                "the broker's group.min.session.timeout.ms or group.max.session.timeout.ms"
+            }
+            Self::INVALID_TRANSACTION_TIMEOUT => "the broker's transaction.max.timeout.ms",
+            Self::GROUP_MAX_SIZE_REACHED => {
+                "the broker's group.max.size, group.consumer.max.size or group.share.max.size"
+            }
+            Self::SHARE_SESSION_LIMIT_REACHED => "the broker's group.share.max.share.sessions",
+            _ => return None,
+        })
+    }
+
     pub(crate) fn is_retriable(self) -> bool {
         self.entry().is_some_and(|entry| matches!(entry.class, Class::Retry))
     }

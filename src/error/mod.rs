@@ -146,7 +146,11 @@ impl Error {
 
     pub(crate) fn from_code(code: ErrorCode, explanation: Option<&str>) -> Self {
         let text = explanation.filter(|text| !text.is_empty()).unwrap_or(code.description());
-        Self::new(code.kind(), format!("{text} ({code})"))
+        let message = match code.limit().filter(|limit| !text.contains(limit)) {
+            Some(limit) => format!("{text} ({code}); the limit is {limit}"),
+            None => format!("{text} ({code})"),
+        };
+        Self::new(code.kind(), message)
             .retriable(code.is_retriable())
             .edit(|details| details.code = Some(code))
     }
@@ -304,6 +308,14 @@ mod tests {
              the broker does not lead this partition (NOT_LEADER_OR_FOLLOWER)"
         );
         assert_eq!(error.code(), Some(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    }
+
+    #[test]
+    fn a_brokers_limit_is_named_once_whatever_the_broker_says() {
+        for explanation in [None, Some("It is too large.")] {
+            let text = Error::from_code(ErrorCode::MESSAGE_TOO_LARGE, explanation).to_string();
+            assert_eq!(text.matches("max.message.bytes").count(), 1, "{text}");
+        }
     }
 
     #[test]

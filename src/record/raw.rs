@@ -247,7 +247,10 @@ impl RawBatch {
             let (fault, cause) = match failure {
                 Failure::TooLarge => (
                     format!("decompresses past the limit of {max_size} bytes"),
-                    io::Error::new(io::ErrorKind::OutOfMemory, "its records were not read"),
+                    io::Error::new(
+                        io::ErrorKind::OutOfMemory,
+                        "its records were not read; raise max.decompressed.batch.bytes to read them",
+                    ),
                 ),
                 Failure::Malformed(cause) => (
                     format!("is not valid {}", codec::name(compression)),

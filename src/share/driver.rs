@@ -16,7 +16,7 @@ use super::group_config;
 use super::messages::{self, Sender};
 use super::shared::Shared;
 use crate::Client;
-use crate::cluster::BrokerLink;
+use crate::cluster::{BrokerLink, StateTopic, TIME_TO_CREATE};
 use crate::consumer::{MemberEvent, Subscription};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::Connection;
@@ -70,7 +70,10 @@ impl Driver {
         let shared = self.shared.clone();
         let mut metadata = shared.cluster.watch();
         metadata.mark_changed();
+        let topics = Vec::from_iter(joining.subscription.topics().map(str::to_owned));
         let mut join = pin!(join(&shared, joining).fuse());
+        let mut warning = pin!(warn_of_missing_state(&shared, topics).fuse());
+        let mut has_had_partitions = false;
         let (mut timer, mut calls) = (pin!(sleep_until(Instant::now())), Vec::new());
         let mut timer_is_set = false;
         let deadline = loop {
@@ -88,7 +91,12 @@ impl Driver {
             }
             tokio::select! {
                 biased;
-                Some(event) = events.recv() => shared.with_core(|core| core.on_member_event(event)),
+                Some(event) = events.recv() => {
+                    if let MemberEvent::Assigned { partitions, .. } = &event {
+                        has_had_partitions |= !partitions.is_empty();
+                    }
+                    shared.with_core(|core| core.on_member_event(event));
+                }
                 () = metadata.changed() => {
                     let metadata = metadata.borrow_and_update().clone();
                     shared.with_core(|core| core.set_metadata(metadata));
@@ -99,6 +107,7 @@ impl Driver {
                 () = shared.wake_driver.notified() => {}
                 () = &mut timer, if timer_is_set => timer_is_set = false,
                 () = &mut join => {}
+                () = &mut warning, if !has_had_partitions => {}
             }
         };
         let timed_out = Error::new(ErrorKind::Timeout, "no answer before the close");
@@ -175,6 +184,18 @@ async fn connect(link: BrokerLink) -> Result<(Connection, i16)> {
         .version::<ShareFetch>()
         .and_then(|version| Ok(version.min(connection.version::<ShareAcknowledge>()?)));
     Ok((connection, version.map_err(Error::or_needs_share_groups)?))
+}
+
+/// For a member that gets no partitions, though its topics exist.
+async fn warn_of_missing_state(shared: &Shared, topics: Vec<String>) {
+    let cluster = &shared.cluster;
+    // The brokers try to create their topic only once a member has joined for a topic that exists.
+    cluster.watch().wait_for(|known| topics.iter().any(|topic| known.topic(topic).is_some())).await;
+    tokio::time::sleep(TIME_TO_CREATE).await;
+    if cluster.lacks_share_state().await {
+        let advice = StateTopic::SHARE_GROUPS.advice(cluster.metadata().brokers().count());
+        tracing::warn!(group = shared.group, "the share group assigns no partitions; {advice}");
+    }
 }
 
 /// The group's config must be in place before the first fetch, which fixes where the group starts.

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use futures_util::future::join_all;
-
 use crate::cluster::{BrokerLink, Cluster, CoordinatorKind, Metadata};
 use crate::error::{Error, ErrorCode, Result};
 use crate::sync::lock;
@@ -58,22 +56,36 @@ impl Router {
     ) -> BTreeMap<Route, Result<i32>> {
         let metadata =
             if refresh { self.cluster.refresh().await } else { Ok(self.cluster.metadata()) };
-        let lookups = routes.iter().map(|route| async {
-            self.broker_for(route, metadata.as_deref().map_err(Error::clone)?).await
-        });
-        let brokers = join_all(lookups).await;
-        routes.into_iter().zip(brokers).collect()
-    }
-
-    async fn broker_for(&self, route: &Route, metadata: &Metadata) -> Result<i32> {
-        match route {
-            Route::Broker(id) => Ok(*id),
-            Route::Leader(partition) => metadata.leader(partition),
-            Route::Coordinator(kind, key) => self.cluster.find_coordinator(*kind, key).await,
-            Route::Controller => (metadata.controller().and_then(|id| metadata.broker(id)))
-                .or_else(|| metadata.brokers().next())
-                .map(|broker| broker.id)
-                .ok_or_else(|| Error::from_code(ErrorCode::NOT_CONTROLLER, None)),
+        let metadata = match metadata {
+            Ok(metadata) => metadata,
+            Err(error) => return routes.into_iter().map(|it| (it, Err(error.clone()))).collect(),
+        };
+        let mut brokers = BTreeMap::new();
+        let mut keys: BTreeMap<CoordinatorKind, Vec<&str>> = BTreeMap::new();
+        for route in &routes {
+            let broker = match route {
+                Route::Broker(id) => Ok(*id),
+                Route::Leader(partition) => metadata.leader(partition),
+                Route::Controller => controller(&metadata),
+                Route::Coordinator(kind, key) => {
+                    keys.entry(*kind).or_default().push(key);
+                    continue;
+                }
+            };
+            brokers.insert(route.clone(), broker);
         }
+        for (kind, keys) in keys {
+            let found = self.cluster.find_coordinators(kind, &keys).await;
+            let routes = keys.into_iter().map(|key| Route::Coordinator(kind, key.to_owned()));
+            brokers.extend(routes.zip(found));
+        }
+        brokers
     }
+}
+
+fn controller(metadata: &Metadata) -> Result<i32> {
+    (metadata.controller().and_then(|id| metadata.broker(id)))
+        .or_else(|| metadata.brokers().next())
+        .map(|broker| broker.id)
+        .ok_or_else(|| Error::from_code(ErrorCode::NOT_CONTROLLER, None))
 }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod cluster;
+mod coordinators;
 mod identity;
 mod silence;
 mod strangers;

@@ -201,5 +201,6 @@ async fn a_batch_that_expands_past_the_limit_is_refused() {
     let error = failure(&consumer.build().unwrap()).await;
     assert_eq!(error.kind(), ErrorKind::CorruptData);
     assert_says(&error, "decompresses past the limit");
+    assert_says(&error, "raise max.decompressed.batch.bytes");
     assert!(recv(&reader(&cluster, 0..1)).await.size() > 500_000);
 }
