@@ -25,6 +25,8 @@ pub fn milena_command() -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| is_theirs(&name.to_string_lossy())) {
         command.env_remove(name);
     }
+    let no_config = checkout().join("target/no-contexts/config.toml");
+    command.env("MILENA_CONFIG", no_config).env_remove("MILENA_CONTEXT");
     command.env("AWS_EC2_METADATA_DISABLED", "true").kill_on_drop(true);
     command
 }

@@ -1,17 +1,24 @@
-//! The options that every subcommand needs to reach a cluster, and the watch on whether it still can.
+//! The options that every subcommand needs to reach a cluster, and how their sources combine.
+
+mod environment;
+mod reach;
+mod registry_option;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::builder::TypedValueParser;
 use milena::{Client, ClientBuilder, Config};
-use tokio::time::sleep;
 
-use crate::retry::{self, GaveUp};
+use self::environment::{Environment, REGISTRY_LOGIN};
+pub(crate) use self::reach::{Connection, Unreachable};
+use self::registry_option::RegistryOption;
+use crate::contexts::{self, ConfigFile};
 
-const PING_INTERVAL: Duration = Duration::from_secs(3);
+const REGISTRY_URL: &str = "schema.registry.url";
 
 /// A file or an environment is often an application's own. With these the command would fence its
 /// instances, change a group's config, or acquire, print and commit other records than it says.
@@ -27,8 +34,10 @@ const NOT_INHERITED: [(&str, &str); 8] = [
     ("share.acquire.mode", "record_limit"),
 ];
 
-const BROKER_VARIABLES: [&str; 3] =
-    ["KAFKA_BROKERS", "KAFKA_BOOTSTRAP_SERVERS", "KAFKA_METADATA_BROKER_LIST"];
+/// Whether a file, a context or the environment may set this property.
+pub(crate) fn is_inherited(key: &str) -> bool {
+    NOT_INHERITED.iter().all(|(name, _)| *name != key)
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -45,9 +54,19 @@ pub(crate) struct ConnectionArgs {
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = PropertyParser)]
     properties: Vec<(String, String)>,
 
+    /// Use this context of `milena contexts` [default: $MILENA_CONTEXT, or the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
     /// Give up when no broker, or no registry, has answered for this long; 0 waits for ever
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
     timeout: u32,
+
+    #[command(flatten)]
+    registry_option: RegistryOption,
+
+    #[arg(skip)]
+    client: OnceLock<Client>,
 }
 
 pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
@@ -57,7 +76,7 @@ pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
 
 /// Unlike a plain function, it keeps clap from repeating a value, which may be a password.
 #[derive(Clone)]
-struct PropertyParser;
+pub(crate) struct PropertyParser;
 
 impl TypedValueParser for PropertyParser {
     type Value = (String, String);
@@ -85,43 +104,26 @@ impl ConnectionArgs {
         self.properties.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.trim())
     }
 
-    /// Such a variable is not even checked, since an application may give it a form of its own.
-    fn overrides(&self, variable: &OsStr) -> bool {
-        let names =
-            |key: &str| *variable == *format!("KAFKA_{}", key.replace('.', "_").to_uppercase());
-        NOT_INHERITED.iter().any(|(key, _)| names(key))
-            || self.properties.iter().any(|(key, _)| names(key))
-            || self.brokers.is_some() && BROKER_VARIABLES.iter().any(|name| variable == *name)
+    /// The client that was built from these. Another could not be, if the file is a pipe.
+    pub(crate) fn client(&self) -> Option<&Client> {
+        self.client.get()
     }
 
     /// Does no I/O on the network.
     pub(crate) fn build(&self, defaults: &[(&str, &str)]) -> Result<Connection> {
-        self.build_without(defaults, &NOT_INHERITED)
+        self.connect(self.cluster_config(defaults)?)
     }
 
     /// A share consumer ignores `auto.offset.reset`, and warns of any value, even one put in place
     /// of a file's.
     pub(crate) fn build_for_share_group(&self) -> Result<Connection> {
         let others = NOT_INHERITED.into_iter().filter(|(key, _)| *key != "auto.offset.reset");
-        self.build_without(&[], &Vec::from_iter(others))
+        self.connect(self.config_without(&[], &Vec::from_iter(others), Peer::Cluster)?)
     }
 
-    fn build_without(
-        &self,
-        defaults: &[(&str, &str)],
-        not_from_file: &[(&str, &str)],
-    ) -> Result<Connection> {
-        let is_inherited = |name| std::env::var(name).is_ok_and(|list| !list.trim().is_empty());
-        let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
-        ensure!(
-            self.brokers.is_some()
-                || BROKER_VARIABLES.into_iter().any(is_inherited)
-                || by_property.is_some()
-                || self.file.is_some(),
-            "no brokers are given; pass -b HOST:PORT or set KAFKA_BROKERS"
-        );
-        let config = self.config_without(defaults, not_from_file)?;
+    fn connect(&self, config: Config) -> Result<Connection> {
         let client = ClientBuilder::from(config.clone()).build()?;
+        self.client.get_or_init(|| client.clone());
         Ok(Connection { client, config, patience: self.patience() })
     }
 
@@ -132,24 +134,63 @@ impl ConnectionArgs {
         }
     }
 
-    /// From weakest to strongest, the sources are the subcommand's `defaults`, the environment, the
-    /// file, `-X` and `-b`.
+    /// For a subcommand that needs only a registry.
     pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<Config> {
-        self.config_without(defaults, &NOT_INHERITED)
+        self.config_without(defaults, &NOT_INHERITED, Peer::Registry)
     }
 
+    /// For a subcommand that needs brokers.
+    pub(crate) fn cluster_config(&self, defaults: &[(&str, &str)]) -> Result<Config> {
+        self.config_without(defaults, &NOT_INHERITED, Peer::Cluster)
+    }
+
+    /// From weakest to strongest, the sources are the subcommand's `defaults`, the environment, the
+    /// context, the file, `-X` and `-b`.
     fn config_without(
         &self,
         defaults: &[(&str, &str)],
         not_from_file: &[(&str, &str)],
+        peer: Peer,
     ) -> Result<Config> {
+        let mut environment = Environment::read();
+        let names_brokers = self.names_brokers() || environment.brokers().is_some();
+        let names_registry = self.names_registry() || environment.names_registry();
+        let name = self.context.clone().or_else(contexts::named_by_variable);
+        // Whoever names a cluster or a registry must not depend on the config file, or get its logins.
+        let is_named_otherwise = names_brokers || peer == Peer::Registry && names_registry;
+        let context = match name.is_none() && is_named_otherwise {
+            true => None,
+            false => ConfigFile::choose(name.as_deref())?,
+        };
+        ensure!(
+            names_brokers || context.is_some() || peer == Peer::Registry,
+            "no brokers are given; pass -b HOST:PORT, set KAFKA_BROKERS, or choose a context with \
+             `milena contexts use`"
+        );
+
         let mut config = Config::new();
         for (key, value) in defaults {
             config.set(key, value)?;
         }
-        config.load_variables(std::env::vars_os().filter(|(name, _)| !self.overrides(name)))?;
-        if let Some(file) = &self.file {
-            config.load_file(file)?;
+        NOT_INHERITED.iter().for_each(|(key, _)| environment.leave_out(key));
+        let own_registry = environment.of_registry();
+        context.iter().for_each(|context| environment.leave_out_strangers_to(context));
+        self.properties.iter().for_each(|(key, _)| environment.leave_out(key));
+        if self.brokers.is_some() {
+            environment.leave_out_brokers();
+        }
+        environment.apply_to(&mut config)?;
+        if let Some(context) = &context {
+            tracing::info!("using context {}", context.name());
+            context.apply_to(&mut config)?;
+            // The current context then gives only the brokers, and its registry's login stays out.
+            if name.is_none() && names_registry {
+                REGISTRY_LOGIN.iter().try_for_each(|key| config.set(key, ""))?;
+                own_registry.apply_to(&mut config)?;
+            }
+        }
+        self.file.iter().try_for_each(|file| config.load_file(file))?;
+        if self.file.is_some() || context.is_some() {
             for &(key, usual) in not_from_file {
                 let default = defaults.iter().find(|(name, _)| *name == key);
                 config.set(key, default.map_or(usual, |(_, value)| value))?;
@@ -163,55 +204,20 @@ impl ConnectionArgs {
         }
         Ok(config)
     }
-}
 
-/// The library waits out an outage, as a service should. A command in a script must end instead.
-pub(crate) struct Connection {
-    pub(crate) client: Client,
-    /// It is kept for a registry's client. Its file may be a pipe, which cannot be read twice.
-    pub(crate) config: Config,
-    pub(crate) patience: Duration,
-}
-
-impl Connection {
-    /// Waits until a broker answers.
-    pub(crate) async fn reach(&self) -> Result<()> {
-        match retry::within(self.patience, || self.client.ping()).await {
-            Ok(outcome) => Ok(outcome?),
-            Err(GaveUp { last_error }) => {
-                let silence =
-                    || anyhow!("they are silent, or a login still awaits its credentials");
-                let cause = last_error.map_or_else(silence, Into::into);
-                Err(cause.context(format!("no broker answered in {} s", self.patience.as_secs())))
-            }
-        }
+    fn names_brokers(&self) -> bool {
+        let by_property = self.get("bootstrap.servers").or(self.get("metadata.broker.list"));
+        self.brokers.is_some() || by_property.is_some() || self.file.is_some()
     }
 
-    /// Runs `work`, unless the brokers go out of reach first.
-    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            biased;
-            outcome = work => outcome,
-            error = self.lost() => Err(error.context(Unreachable)),
-        }
-    }
-
-    async fn lost(&self) -> anyhow::Error {
-        loop {
-            sleep(PING_INTERVAL).await;
-            if let Err(error) = self.reach().await {
-                return error;
-            }
-        }
+    fn names_registry(&self) -> bool {
+        self.registry_option.is_given || self.get(REGISTRY_URL).is_some()
     }
 }
 
-/// Marks an error after which it is no use waiting for the brokers to finish anything.
-#[derive(Debug)]
-pub(crate) struct Unreachable;
-
-impl std::fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("lost the cluster")
-    }
+/// What a subcommand cannot do without.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Peer {
+    Cluster,
+    Registry,
 }

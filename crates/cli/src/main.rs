@@ -4,6 +4,7 @@ mod admin;
 mod arguments;
 mod connection;
 mod consume;
+mod contexts;
 mod doctor;
 mod escape;
 mod filter;
@@ -63,6 +64,8 @@ enum Command {
     #[command(flatten)]
     Admin(admin::Args),
     Doctor(doctor::Args),
+    #[command(subcommand)]
+    Contexts(contexts::Args),
     Mock(mock::Args),
     /// List the properties that -X and -F take
     Properties,
@@ -96,6 +99,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Replay(args) => replay::run(args, signals).await,
             Command::Admin(args) => admin::run(args, signals).await,
             Command::Doctor(args) => doctor::run(args, signals).await,
+            Command::Contexts(args) => contexts::run(args, signals).await,
             Command::Mock(args) => mock::run(args, signals).await,
             Command::Properties => print(milena::Config::reference().as_bytes()),
             Command::Completions { shell } => print(&completions(shell)),

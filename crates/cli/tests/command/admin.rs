@@ -2,6 +2,7 @@
 
 use milena_mock::{MockCluster, Record};
 use rustix::process::Signal;
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::*;
@@ -69,15 +70,22 @@ async fn a_group_is_described_and_deleted() {
     let cluster = lagging();
     let table = "group g: Empty, members 0, lag 6\n\
         TOPIC  PARTITION  COMMITTED  END  LAG  CLIENT-ID  HOST  MEMBER\n\
-        t      0          4          10   6    -          -     -\n";
+        t      0          4          10   6    -          -     -\n\
+        t      1          -          0    0    -          -     -\n";
     assert_eq!(print(&cluster, "groups describe g").await, table);
-    let row = r#"{"client_id":null,"committed":4,"end":10,"host":null,"lag":6,"member":null,"partition":0,"topic":"t"}"#;
-    assert_eq!(
-        print(&cluster, "groups describe g --json").await.trim(),
-        format!(
-            r#"{{"assignor":"","group":"g","lag":6,"members":[],"partitions":[{row}],"protocol":"classic","state":"Empty"}}"#
-        )
-    );
+    let row = |partition, committed: Option<i64>, end, lag| {
+        json!({
+            "topic": "t", "partition": partition, "committed": committed, "beginning": 0,
+            "end": end, "lag": lag, "lag_is_upper_bound": false, "caveats": [],
+            "member": null, "client_id": null, "host": null,
+        })
+    };
+    let group = json!({
+        "group": "g", "state": "Empty", "protocol": "classic", "assignor": "", "members": [],
+        "lag": 6, "lag_is_upper_bound": false, "caveats": [],
+        "partitions": [row(0, Some(4), 10, 6), row(1, None, 0, 0)],
+    });
+    assert_eq!(print(&cluster, "groups describe g --json").await, format!("{group}\n"));
     let listed = print(&cluster, "groups list --json").await;
     assert_eq!(listed.trim(), r#"{"group":"g","protocol":"classic","state":"Empty"}"#);
     assert_eq!(print(&cluster, "groups delete g").await, "deleted group g\n");

@@ -5,9 +5,11 @@
 mod admin;
 mod cluster;
 mod consume;
+mod contexts;
 mod doctor;
 mod ending;
 mod exec;
+mod groups;
 mod json;
 mod produce;
 mod produce_input;

@@ -64,6 +64,9 @@ pub(crate) fn command(words: &str) -> Command {
     {
         command.env_remove(name);
     }
+    // The developer's own contexts must not point a test at their cluster.
+    let no_config = concat!(env!("CARGO_TARGET_TMPDIR"), "/no-contexts/config.toml");
+    command.env("MILENA_CONFIG", no_config).env_remove("MILENA_CONTEXT");
     command.args(words.split_whitespace()).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

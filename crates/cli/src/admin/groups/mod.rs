@@ -1,50 +1,52 @@
 //! `milena groups`.
 
+mod delete;
+mod delete_offsets;
+mod describe;
+mod group;
 mod lag;
+mod logs;
+mod overview;
 mod reset;
-mod share_lag;
+mod retry_topics;
+mod survey;
+mod watch;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use milena::admin::ShareGroupDescription;
-use milena::{ErrorCode, ErrorKind, GroupProtocol};
+use milena::{GroupProtocol, TopicPartition};
 use serde_json::json;
 
 use super::{Common, Session};
 use crate::signals::Signals;
 
 /// What stands in the place of a share group's protocol.
-pub(super) const SHARE: &str = "share";
+const SHARE: &str = "share";
+const NOT_EXECUTED: &str = "nothing was changed; add --execute to carry this out";
 
 /// List, describe, reset and delete consumer groups and share groups
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
     /// List the groups
     List(Common),
-    Describe(lag::Args),
+    Lag(overview::Args),
+    Describe(describe::Args),
     Reset(reset::Args),
-    /// Delete groups that have no members, with their offsets
-    Delete {
-        /// The groups
-        #[arg(required = true, value_name = "GROUP")]
-        groups: Vec<String>,
-        #[command(flatten)]
-        common: Common,
-    },
+    Delete(delete::Args),
+    DeleteOffsets(delete_offsets::Args),
 }
 
 pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
     match args {
         Args::List(common) => common.run(signals, list).await,
-        Args::Describe(args) => args.common.run(signals, async |s| lag::run(s, &args).await).await,
-        Args::Reset(args) => args.common.run(signals, async |s| reset::run(s, &args).await).await,
-        Args::Delete { groups, common } => {
-            let delete = async |session: &mut Session| {
-                let outcomes = session.admin.delete_groups(groups).await;
-                session.confirm("deleted", "group", outcomes)
-            };
-            common.run(signals, delete).await
+        Args::Lag(it) => it.common.run(signals, async |s| overview::run(s, &it).await).await,
+        Args::Describe(it) => it.common.run(signals, async |s| describe::run(s, &it).await).await,
+        Args::Reset(it) => it.common.run(signals, async |s| reset::run(s, &it).await).await,
+        Args::Delete(it) => it.common.run(signals, async |s| delete::run(s, &it).await).await,
+        Args::DeleteOffsets(it) => {
+            it.common.run(signals, async |s| delete_offsets::run(s, &it).await).await
         }
     }
 }
@@ -58,26 +60,30 @@ async fn list(session: &mut Session) -> Result<()> {
     session.print(&["group", "state", "protocol"], &Vec::from_iter(groups)).map(drop)
 }
 
-/// The share group with this id. A cluster that is too old for share groups has none.
-pub(super) async fn find_share_group(
-    session: &Session,
-    id: &str,
-) -> milena::Result<Option<ShareGroupDescription>> {
-    match session.admin.describe_share_groups([id]).await.all() {
-        Ok(mut groups) => Ok(groups.pop()),
-        Err(error) if is_not_found(&error) || error.kind() == ErrorKind::Unsupported => Ok(None),
-        // Only a classic group may have an empty id.
-        Err(error) if error.code() == Some(ErrorCode::INVALID_GROUP_ID) => Ok(None),
-        Err(error) => Err(error),
+/// A share group can know a partition and have no start offset in it yet.
+async fn current_offsets(
+    session: &mut Session,
+    group: &str,
+    share: bool,
+) -> Result<BTreeMap<TopicPartition, Option<i64>>> {
+    if share {
+        let offsets = session.admin.list_share_group_offsets(group).await?;
+        let offsets = session.successes(offsets).into_iter();
+        Ok(offsets.map(|(partition, offset)| (partition, offset.start_offset())).collect())
+    } else {
+        let commits = session.admin.list_group_offsets(group).await?.into_iter();
+        Ok(commits.map(|(partition, commit)| (partition, Some(commit.offset()))).collect())
     }
 }
 
-/// Brokers also say this of a group that is of another kind than was asked for.
-pub(super) fn is_not_found(error: &milena::Error) -> bool {
-    error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND)
+/// An obstacle ends a run with `--execute`. Without, it is told and the plan is still shown.
+fn obstacle(problem: String, execute: bool) -> Result<()> {
+    anyhow::ensure!(!execute, problem);
+    crate::report(problem);
+    Ok(())
 }
 
 /// As `group.protocol` has it.
-pub(super) fn protocol_name(protocol: GroupProtocol) -> String {
+fn protocol_name(protocol: GroupProtocol) -> String {
     format!("{protocol:?}").to_lowercase()
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use milena::TopicPartition;
 use milena::admin::OffsetAt;
 use milena::consumer::Position;
 use serde_json::json;
 
-use super::find_share_group;
+use super::group::Group;
+use super::{NOT_EXECUTED, current_offsets, logs, obstacle, retry_topics};
 use crate::admin::{Common, Session};
 use crate::consume::start;
 
@@ -29,7 +30,7 @@ pub(crate) struct Args {
     #[arg(value_parser = start::parse)]
     to: Position,
 
-    /// Only this topic; may be repeated [default: all in which the group has offsets]
+    /// Only this topic; may be repeated [default: all in which the group has offsets, except a retry topic]
     #[arg(short, long = "topic", value_name = "NAME")]
     topics: Vec<String>,
 
@@ -69,6 +70,9 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     partitions.retain(|p| args.partitions.is_empty() || args.partitions.contains(&p.partition()));
 
     let mut plan = plan(session, &partitions, args.to).await?;
+    if args.topics.is_empty() && !session.failed {
+        spare_retry_topics(session, args, &current, &mut plan).await?;
+    }
     ensure!(!session.failed, "the plan is incomplete, so nothing was changed");
     if args.execute {
         let outcomes = match share {
@@ -92,7 +96,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         session.print(&["topic", "partition", "from", "to"], &Vec::from_iter(rows))?;
     }
     if !args.execute {
-        crate::report("nothing was changed; add --execute to carry this out");
+        crate::report(NOT_EXECUTED);
     }
     Ok(())
 }
@@ -100,38 +104,53 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
 /// Whether the group is one, or is to become one.
 async fn is_share_group(session: &Session, args: &Args) -> Result<bool> {
     let id = &args.group;
-    if let Some(group) = find_share_group(session, id).await? {
-        let members = group.members().len();
-        if members > 0 {
-            let problem = format!(
-                "share group {id:?} has members ({members}), and must have none to be reset; \
-                 stop them first"
-            );
-            ensure!(!args.execute, problem);
-            crate::report(problem);
-        }
-        return Ok(true);
+    let Some(group) = Group::find(&session.admin, id).await? else { return Ok(args.share) };
+    ensure!(
+        group.is_share() || !args.share,
+        "{id:?} exists and is not a share group; leave out --share, or delete it first"
+    );
+    if let Some(problem) = group.in_use(id, "to be reset") {
+        obstacle(problem, args.execute)?;
     }
-    if args.share && session.admin.describe_groups([id]).await.all().is_ok() {
-        bail!("{id:?} exists and is not a share group; leave out --share, or delete it first");
-    }
-    Ok(args.share)
+    Ok(group.is_share())
 }
 
-/// A share group can know a partition and have no start offset in it yet.
-async fn current_offsets(
+/// Moving back in a retry topic repeats retries that have ended, and moving on drops those that
+/// wait.
+async fn spare_retry_topics(
     session: &mut Session,
-    group: &str,
-    share: bool,
-) -> Result<BTreeMap<TopicPartition, Option<i64>>> {
-    if share {
-        let offsets = session.admin.list_share_group_offsets(group).await?;
-        let offsets = session.successes(offsets).into_iter();
-        Ok(offsets.map(|(partition, offset)| (partition, offset.start_offset())).collect())
-    } else {
-        let commits = session.admin.list_group_offsets(group).await?.into_iter();
-        Ok(commits.map(|(partition, commit)| (partition, Some(commit.offset()))).collect())
+    args: &Args,
+    current: &BTreeMap<TopicPartition, Option<i64>>,
+    plan: &mut BTreeMap<TopicPartition, i64>,
+) -> Result<()> {
+    let from = |partition: &TopicPartition| current.get(partition).copied().flatten();
+    let moving = plan.iter().filter(|&(partition, &to)| from(partition) != Some(to));
+    let logs = logs::read(session, moving.map(|(partition, _)| partition.topic()).collect()).await;
+    let client = args.common.connection.client().context("there is no connection")?;
+    for (topic, verdict) in retry_topics::recognise(client, &logs).await {
+        match verdict {
+            Ok(false) => {}
+            Ok(true) => {
+                plan.retain(|partition, _| partition.topic() != topic);
+                crate::report(format!(
+                    "{topic} is a retry topic, so its offsets stay where they are; \
+                     -t {topic} moves them"
+                ));
+            }
+            Err(cause) => {
+                let doubt = format!("cannot tell whether {topic} is a retry topic: {cause}");
+                // A reset is how a group gets past records that cannot be read, so that must work.
+                match plan.iter().any(|(it, &to)| it.topic() == topic && from(it) > Some(to)) {
+                    true => obstacle(
+                        format!("{doubt}; to rewind it all the same, name the topics with -t"),
+                        args.execute,
+                    )?,
+                    false => crate::report(doubt),
+                }
+            }
+        }
     }
+    Ok(())
 }
 
 /// An offset outside the log goes to its nearer end, or the group would reset by its own policy.
