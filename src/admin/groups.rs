@@ -142,7 +142,12 @@ async fn describe(call: Call, mut ids: Vec<(String, ())>) -> ItemResults<String,
     if call.connection().version::<ConsumerGroupDescribeRequest>().is_ok() {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(group_ids(&ids));
         for group in call.read(&request).await?.groups {
-            let denied = [ErrorCode::GROUP_ID_NOT_FOUND, ErrorCode::UNSUPPORTED_VERSION];
+            // Only a classic group may have an empty id.
+            let denied = [
+                ErrorCode::GROUP_ID_NOT_FOUND,
+                ErrorCode::UNSUPPORTED_VERSION,
+                ErrorCode::INVALID_GROUP_ID,
+            ];
             if !denied.contains(&ErrorCode::new(group.error_code)) {
                 ids.retain(|(id, ())| id != group.group_id.as_str());
                 answers

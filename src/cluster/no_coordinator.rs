@@ -28,16 +28,25 @@ const DEFAULT_REPLICATION_FACTOR: usize = 3;
 pub(crate) struct StateTopic {
     name: &'static str,
     property: &'static str,
+    /// Its default is 2, with which older brokers refuse to write to a topic of one replica.
+    min_isr: Option<&'static str>,
 }
 
 impl StateTopic {
-    const GROUPS: Self =
-        Self { name: "__consumer_offsets", property: "offsets.topic.replication.factor" };
-    const TRANSACTIONS: Self =
-        Self { name: "__transaction_state", property: "transaction.state.log.replication.factor" };
+    const GROUPS: Self = Self {
+        name: "__consumer_offsets",
+        property: "offsets.topic.replication.factor",
+        min_isr: None,
+    };
+    const TRANSACTIONS: Self = Self {
+        name: "__transaction_state",
+        property: "transaction.state.log.replication.factor",
+        min_isr: Some("transaction.state.log.min.isr"),
+    };
     pub(crate) const SHARE_GROUPS: Self = Self {
         name: "__share_group_state",
         property: "share.coordinator.state.topic.replication.factor",
+        min_isr: Some("share.coordinator.state.topic.min.isr"),
     };
 
     pub(super) fn of(kind: CoordinatorKind) -> Self {
@@ -49,12 +58,12 @@ impl StateTopic {
 
     /// What to look at, in a cluster of this many brokers.
     pub(crate) fn advice(&self, brokers: usize) -> String {
-        let Self { name, property } = self;
+        let Self { name, property, min_isr } = self;
         if brokers < DEFAULT_REPLICATION_FACTOR {
+            let also = min_isr.map(|min_isr| format!(" and {min_isr}=1")).unwrap_or_default();
             format!(
-                "if no broker is down, set {property}={} on the brokers: its default is \
-                 {DEFAULT_REPLICATION_FACTOR}, and with fewer brokers than that they cannot create \
-                 {name}",
+                "if no broker is down, set {property}={}{also} on the brokers, since by default it \
+                 takes {DEFAULT_REPLICATION_FACTOR} brokers to create {name}",
                 brokers.max(1)
             )
         } else {

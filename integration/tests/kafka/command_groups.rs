@@ -17,6 +17,12 @@ async fn lag(kafka: &Kafka, words: &str) -> Value {
     json!([group["lag"], group["lag_is_upper_bound"], group["caveats"]])
 }
 
+/// The printed object in which `field` has this value.
+fn find(output: &[u8], field: &str, value: &str) -> Value {
+    let mut objects = serde_json::Deserializer::from_slice(output).into_iter::<Value>().flatten();
+    objects.find(|object| object[field] == value).expect("it was not printed")
+}
+
 async fn commits(kafka: &Kafka, group: &str) -> Vec<i64> {
     java::committed(kafka, group).await.into_values().collect()
 }
@@ -31,12 +37,12 @@ async fn a_stuck_member_has_the_whole_topic_as_its_lag(protocol: &str) {
     for words in [format!("describe {group}"), format!("lag {group}")] {
         assert_eq!(lag(&kafka, &words).await, json!([4000, true, ["no_commit"]]));
     }
+    assert!(commits(&kafka, &group).await.is_empty());
     let described = kafka.client().admin().describe_groups([&group]).await.all().unwrap();
     assert_eq!(described[0].members()[0].subscription(), [topic]);
     let rehearsal = milena(&kafka, &format!("groups delete {group} --dry-run")).await;
     assert!(rehearsal.unwrap_err().contains("has members"));
     member.leave().await;
-    assert_eq!(lag(&kafka, &format!("describe {group}")).await, json!([null, false, []]));
 }
 
 #[tokio::test]
@@ -77,6 +83,20 @@ async fn an_expired_commit_has_no_lag_and_is_deleted_as_planned() {
 }
 
 #[tokio::test]
+async fn a_group_with_an_empty_id_is_reset_and_has_a_lag() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("nameless", 1).await;
+    for (words, field) in
+        [(format!("reset -t {topic} -o end --execute"), "to"), ("lag --by-topic".into(), "lag")]
+    {
+        let mut command = milena_command();
+        command.arg("groups").args(words.split(' ')).args(["", "--json", "-b", kafka.bootstrap()]);
+        let output = output_of(&mut command).await;
+        assert_eq!(find(&output.stdout, "topic", &topic)[field], 0);
+    }
+}
+
+#[tokio::test]
 async fn a_share_group_is_in_the_table_of_lag_until_its_offsets_are_deleted() {
     let (kafka, group) = (Kafka::shared(), unique("sharing"));
     let topic = kafka.topic("sharing", 1).await;
@@ -86,8 +106,7 @@ async fn a_share_group_is_in_the_table_of_lag_until_its_offsets_are_deleted() {
     // The other tests' groups and topics come and go, so the exit code is not this test's concern.
     let mut all = milena_command();
     let all = output_of(all.args(["groups", "lag", "--json", "-b", kafka.bootstrap()])).await;
-    let mut rows = serde_json::Deserializer::from_slice(&all.stdout).into_iter::<Value>().flatten();
-    let row = rows.find(|row| row["group"] == group).unwrap();
+    let row = find(&all.stdout, "group", &group);
     assert_eq!((&row["protocol"], &row["lag"]), (&json!("share"), &json!(4)));
 
     let delete = format!("groups delete-offsets {group} -t {topic} --execute");

@@ -10,7 +10,7 @@ use super::group::Group;
 use super::{NOT_EXECUTED, current_offsets, obstacle};
 use crate::admin::{Common, Session};
 
-/// Delete a group's offsets in some topics. It shows the plan, and changes nothing without --execute
+/// Delete a group's offsets in some topics. It changes nothing without --execute
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The group, none of whose members may read the topics
