@@ -24,7 +24,11 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (Release(2, 4), "fetching from followers", &["nearest_replica"]),
     (Release(2, 4), "reassignments", &["partitions_are_moved", "a_leader_that_moves_from"]),
     (Release(2, 4), "errors for single records", &["records_that_the_broker_refuses"]),
-    (Release(2, 4), "deleting offsets", &["offsets_are_set_read_and_deleted"]),
+    (
+        Release(2, 4),
+        "deleting offsets",
+        &["offsets_are_set_read_and_deleted", "an_expired_commit_has_no_lag"],
+    ),
     (Release(2, 5), "fencing by group generation", &["an_exactly_once", "member_that_has_left"]),
     (Release(2, 5), "raising an epoch", &["a_failed_record_", "transactions_survive_cut"]),
     (Release(2, 6), "the quota API", &["quotas_are_set"]),
@@ -58,6 +62,7 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
         "share groups",
         &[
             "a_share_group_and_its_coordinator",
+            "a_share_group_is_in_the_table",
             "command_share::",
             "share_admin::",
             "share_groups::",

@@ -18,6 +18,7 @@ mod retry;
 mod signals;
 mod stdout;
 mod table;
+mod text_file;
 mod time;
 
 use std::io::{self, Write};

@@ -10,7 +10,6 @@ mod plan;
 mod quotas;
 mod schemas;
 mod selection;
-mod text_file;
 mod topics;
 mod transactions;
 mod users;
@@ -21,14 +20,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use milena::TopicPartition;
 use milena::admin::{Admin, OffsetAt, Outcomes};
+use milena::{Client, TopicPartition};
 use serde_json::Value;
 
 use crate::connection::ConnectionArgs;
 use crate::signals::Signals;
 use crate::stdout::{Pipe, Stdout};
-use crate::table::{self, Table};
+use crate::table::Table;
 
 /// With the time to reach the cluster, this ends a command that cannot succeed within 30 seconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -93,8 +92,13 @@ impl Common {
         let has_own_timeout = self.connection.waits_for_ever()
             || self.connection.get("default.api.timeout.ms").is_some();
         let admin = if has_own_timeout { admin } else { admin.with_timeout(CALL_TIMEOUT) };
-        let mut session =
-            Session { admin, json: self.json, stdout: Stdout::open()?, failed: false };
+        let mut session = Session {
+            client: connection.client.clone(),
+            admin,
+            json: self.json,
+            stdout: Stdout::open()?,
+            failed: false,
+        };
 
         let outcome = signals.interrupt(async {
             connection.reach().await?;
@@ -108,6 +112,7 @@ impl Common {
 }
 
 struct Session {
+    client: Client,
     admin: Admin,
     json: bool,
     stdout: Stdout,
@@ -166,18 +171,6 @@ impl Session {
     fn print_either(&mut self, objects: &[Value], text: impl FnOnce() -> Vec<u8>) -> Result<Pipe> {
         let output = if self.json { objects.iter().flat_map(json_line).collect() } else { text() };
         self.stdout.write(&output)
-    }
-
-    /// Says what was done to each of these, as in `created topic orders`.
-    fn confirm(&mut self, done: &str, noun: &str, outcomes: Outcomes<String>) -> Result<()> {
-        let names: Vec<String> =
-            self.successes(outcomes).into_iter().map(|(name, ())| name).collect();
-        let objects: Vec<Value> =
-            names.iter().map(|name| serde_json::json!({noun: name, done: true})).collect();
-        let lines = || {
-            names.iter().flat_map(|name| table::line(&format!("{done} {noun} {name}"))).collect()
-        };
-        self.print_either(&objects, lines).map(drop)
     }
 }
 

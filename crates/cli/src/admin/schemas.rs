@@ -85,12 +85,13 @@ impl Report {
     }
 }
 
-pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
-    let RegistryArgs { registry, common: Common { json, connection } } = match &args {
+pub(crate) async fn run(mut args: Args, mut signals: Signals) -> Result<ExitCode> {
+    let RegistryArgs { registry, common: Common { json, connection } } = match &mut args {
         Args::List { common, .. } | Args::Get { common, .. } => common,
-        Args::Register(file) | Args::Check(file) => &file.common,
+        Args::Register(file) | Args::Check(file) => &mut file.common,
     };
-    let (config, patience) = (connection.config(&[])?, connection.patience());
+    connection.note_registry(registry.as_deref());
+    let (config, patience, json) = (connection.registry_config()?, connection.patience(), *json);
     let connection = RegistryConnection::new(config, registry.as_deref(), patience)?;
     let mut stdout = Stdout::open()?;
     let work = async {

@@ -144,6 +144,7 @@ pub(crate) struct Args {
 impl Args {
     /// Merges the options that say the same thing in two ways, and refuses what cannot go together.
     pub(super) fn resolve(mut self) -> Result<Self> {
+        self.connection.note_registry(self.registry.as_deref());
         self.topics.append(&mut self.more_topics);
         for bound in &self.bounds {
             let is_first = match *bound {

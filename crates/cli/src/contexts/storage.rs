@@ -1,15 +1,16 @@
 //! Where the config file is, and how it is read and replaced.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
 
+use crate::text_file;
+
 /// Keeps a path that leads to a device, or to the wrong file, from using up the memory.
-const MAX_BYTES: u64 = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 pub(super) fn path() -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("MILENA_CONFIG").filter(|path| !path.is_empty()) {
@@ -22,20 +23,11 @@ pub(super) fn path() -> Result<PathBuf> {
 
 /// A file that does not exist is empty.
 pub(super) fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| {
-        let decoded =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        decoded.take(MAX_BYTES + 1).read_to_string(&mut text)
-    });
-    let path = path.display();
-    match read {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        Err(error) if error.kind() == ErrorKind::InvalidData => bail!("{path}: save it as UTF-8"),
-        read => _ = read.with_context(|| format!("cannot read {path}"))?,
+    let is_missing = |error: &io::Error| error.kind() == ErrorKind::NotFound;
+    match text_file::read_blocking(path, MAX_BYTES) {
+        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(String::new()),
+        text => text.with_context(|| format!("cannot read {}", path.display())),
     }
-    ensure!(text.len() as u64 <= MAX_BYTES, "{path} is over {} MiB", MAX_BYTES >> 20);
-    Ok(text)
 }
 
 /// Puts the text that `compose` gives in the file's place, whole or not at all. Only the user can

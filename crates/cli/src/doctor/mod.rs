@@ -120,7 +120,8 @@ async fn examine_cluster(args: &Args, cluster: &Cluster, report: &mut Report) ->
 
 /// An application's file may allow minutes for each answer, so `--timeout` replaces its limits.
 fn client(connection: &ConnectionArgs) -> Result<Client> {
-    let (builder, limit) = (ClientBuilder::from(connection.config(&[])?), connection.patience());
+    let (builder, limit) =
+        (ClientBuilder::from(connection.cluster_config(&[])?), connection.patience());
     Ok(builder.connect_timeout(limit).request_timeout(limit).api_timeout(limit).build()?)
 }
 

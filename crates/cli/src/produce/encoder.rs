@@ -24,7 +24,7 @@ pub(super) struct EncodeArgs {
 
     /// The schema registry [default: the property schema.registry.url]
     #[arg(long, value_name = "URL", requires = "encode")]
-    registry: Option<String>,
+    pub(super) registry: Option<String>,
 
     /// Register this schema and write under it [default: the subject's latest]
     ///

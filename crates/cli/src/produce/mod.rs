@@ -31,7 +31,8 @@ use crate::signals::{STOP_TIMEOUT, Signal, Signals};
 /// then the end of the input must not be taken for a reason to commit.
 const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
-pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
+pub(crate) async fn run(mut args: Args, mut signals: Signals) -> Result<ExitCode> {
+    args.connection.note_registry(args.schemas.registry.as_deref());
     let connection = args.connection.build(defaults(&args))?;
     let has_keys = args.json || args.key.is_some() || args.key_separator().is_some();
     let encodes_keys = args.schemas.encode.is_some_and(|parts| parts.has(Part::Key));

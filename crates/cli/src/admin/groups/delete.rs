@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::group::{Group, is_not_found};
+use crate::admin::plan::DRY_RUN;
 use crate::admin::{Common, Session};
 use crate::table::line;
 
@@ -52,7 +53,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     }
     session.print_either(&objects, || text)?;
     if args.dry_run {
-        crate::report("nothing was changed, since this is a dry run");
+        crate::report(DRY_RUN);
     }
     Ok(())
 }

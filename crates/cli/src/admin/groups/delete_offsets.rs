@@ -7,7 +7,8 @@ use milena::TopicPartition;
 use serde_json::json;
 
 use super::group::Group;
-use super::{NOT_EXECUTED, current_offsets, obstacle};
+use super::{current_offsets, obstacle};
+use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED};
 use crate::admin::{Common, Session};
 
 /// Delete a group's offsets in some topics. It changes nothing without --execute
@@ -43,7 +44,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         "a share group's offsets are deleted for whole topics; leave out --partition"
     );
     let mut plan = current_offsets(session, id, share).await?;
-    ensure!(!session.failed, "the plan is incomplete, so nothing was changed");
+    ensure!(!session.failed, INCOMPLETE);
     ensure!(group.is_some() || !plan.is_empty(), "there is no group {id:?}");
     narrow(&mut plan, args)?;
     if let Some(problem) = group.and_then(|group| in_use(&group, args)) {

@@ -24,7 +24,6 @@ use crate::signals::Signals;
 
 /// What stands in the place of a share group's protocol.
 const SHARE: &str = "share";
-const NOT_EXECUTED: &str = "nothing was changed; add --execute to carry this out";
 
 /// List, describe, reset and delete consumer groups and share groups
 #[derive(clap::Subcommand)]

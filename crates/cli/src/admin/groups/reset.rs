@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use milena::TopicPartition;
 use milena::admin::OffsetAt;
 use milena::consumer::Position;
 use serde_json::json;
 
 use super::group::Group;
-use super::{NOT_EXECUTED, current_offsets, logs, obstacle, retry_topics};
+use super::{current_offsets, logs, obstacle, retry_topics};
+use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED};
 use crate::admin::{Common, Session};
 use crate::consume::start;
 
@@ -73,7 +74,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     if args.topics.is_empty() && !session.failed {
         spare_retry_topics(session, args, &current, &mut plan).await?;
     }
-    ensure!(!session.failed, "the plan is incomplete, so nothing was changed");
+    ensure!(!session.failed, INCOMPLETE);
     if args.execute {
         let outcomes = match share {
             true => session.admin.alter_share_group_offsets(&args.group, plan.clone()).await,
@@ -126,7 +127,7 @@ async fn spare_retry_topics(
     let from = |partition: &TopicPartition| current.get(partition).copied().flatten();
     let moving = plan.iter().filter(|&(partition, &to)| from(partition) != Some(to));
     let logs = logs::read(session, moving.map(|(partition, _)| partition.topic()).collect()).await;
-    let client = args.common.connection.client().context("there is no connection")?;
+    let client = &session.client;
     for (topic, verdict) in retry_topics::recognise(client, &logs).await {
         match verdict {
             Ok(false) => {}

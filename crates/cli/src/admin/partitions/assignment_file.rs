@@ -8,7 +8,7 @@ use milena::TopicPartition;
 use serde::Deserialize;
 
 use crate::admin::selection::Replicas;
-use crate::admin::text_file;
+use crate::text_file;
 
 /// Enough for half a million partitions.
 const LONGEST: usize = 64 << 20;

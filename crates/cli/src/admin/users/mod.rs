@@ -11,8 +11,9 @@ use clap::ValueEnum;
 use milena::admin::{ScramChange, ScramMechanism};
 use serde_json::{Value, json};
 
-use super::{Common, Session, plan, text_file};
+use super::{Common, Session, plan};
 use crate::signals::Signals;
+use crate::text_file;
 
 const COLUMNS: &[&str] = &["user", "mechanism", "iterations"];
 const FEWEST_ITERATIONS: u32 = 4096;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::admin::text_file::{self, STDIN};
+use crate::text_file::{self, STDIN};
 
 const LONGEST: usize = 4096;
 

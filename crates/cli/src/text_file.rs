@@ -10,20 +10,20 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const SAVE_AS_UTF_8: &str = "it is not UTF-8 text; save it as UTF-8";
 
 /// The path that stands for standard input.
-pub(super) const STDIN: &str = "-";
+pub(crate) const STDIN: &str = "-";
 
-pub(super) fn name(path: &Path) -> String {
+pub(crate) fn name(path: &Path) -> String {
     if path == Path::new(STDIN) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 /// The text of a file of at most `limit` bytes. A thread reads it, since a pipe can block for ever.
-pub(super) async fn read(path: &Path, limit: usize) -> Result<String> {
+pub(crate) async fn read(path: &Path, limit: usize) -> Result<String> {
     let owned = path.to_owned();
     let text = tokio::task::spawn_blocking(move || read_blocking(&owned, limit)).await?;
     text.with_context(|| format!("cannot read {}", name(path)))
 }
 
-fn read_blocking(path: &Path, limit: usize) -> Result<String> {
+pub(crate) fn read_blocking(path: &Path, limit: usize) -> Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new(STDIN) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);

@@ -2,20 +2,17 @@
 
 mod environment;
 mod reach;
-mod registry_option;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::builder::TypedValueParser;
-use milena::{Client, ClientBuilder, Config};
+use milena::{ClientBuilder, Config};
 
 use self::environment::{Environment, REGISTRY_LOGIN};
 pub(crate) use self::reach::{Connection, Unreachable};
-use self::registry_option::RegistryOption;
 use crate::contexts::{self, ConfigFile};
 
 const REGISTRY_URL: &str = "schema.registry.url";
@@ -62,11 +59,8 @@ pub(crate) struct ConnectionArgs {
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
     timeout: u32,
 
-    #[command(flatten)]
-    registry_option: RegistryOption,
-
     #[arg(skip)]
-    client: OnceLock<Client>,
+    has_registry_option: bool,
 }
 
 pub(crate) fn property(text: &str) -> Result<(String, String), &'static str> {
@@ -104,9 +98,9 @@ impl ConnectionArgs {
         self.properties.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.trim())
     }
 
-    /// The client that was built from these. Another could not be, if the file is a pipe.
-    pub(crate) fn client(&self) -> Option<&Client> {
-        self.client.get()
+    /// Takes the subcommand's own `--registry`, which must not get the login of another registry.
+    pub(crate) fn note_registry(&mut self, url: Option<&str>) {
+        self.has_registry_option = url.is_some();
     }
 
     /// Does no I/O on the network.
@@ -123,7 +117,6 @@ impl ConnectionArgs {
 
     fn connect(&self, config: Config) -> Result<Connection> {
         let client = ClientBuilder::from(config.clone()).build()?;
-        self.client.get_or_init(|| client.clone());
         Ok(Connection { client, config, patience: self.patience() })
     }
 
@@ -135,8 +128,8 @@ impl ConnectionArgs {
     }
 
     /// For a subcommand that needs only a registry.
-    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<Config> {
-        self.config_without(defaults, &NOT_INHERITED, Peer::Registry)
+    pub(crate) fn registry_config(&self) -> Result<Config> {
+        self.config_without(&[], &NOT_INHERITED, Peer::Registry)
     }
 
     /// For a subcommand that needs brokers.
@@ -211,7 +204,7 @@ impl ConnectionArgs {
     }
 
     fn names_registry(&self) -> bool {
-        self.registry_option.is_given || self.get(REGISTRY_URL).is_some()
+        self.has_registry_option || self.get(REGISTRY_URL).is_some()
     }
 }
 
