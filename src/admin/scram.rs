@@ -110,8 +110,9 @@ impl Admin {
 }
 
 async fn list(call: Call) -> Result<BTreeMap<String, Vec<ScramCredential>>> {
-    let response =
-        call.read(&DescribeUserScramCredentialsRequest::default().with_users(None)).await?;
+    // Null means all users too, but a broker then fails to write a denial, and never answers.
+    let request = DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::new()));
+    let response = call.read(&request).await?;
     Error::check_with(response.error_code, response.error_message.as_deref())?;
     let users = response.results.iter().map(|user| {
         Error::check_with(user.error_code, user.error_message.as_deref())?;

@@ -145,7 +145,9 @@ impl Error {
     }
 
     pub(crate) fn from_code(code: ErrorCode, explanation: Option<&str>) -> Self {
-        let text = explanation.filter(|text| !text.is_empty()).unwrap_or(code.description());
+        // Some denials have a dump of the broker's own request object, and explain nothing.
+        let is_useful = |text: &&str| !text.is_empty() && !text.starts_with("Request Request(");
+        let text = explanation.filter(is_useful).unwrap_or(code.description());
         let message = match code.limit().filter(|limit| !text.contains(limit)) {
             Some(limit) => format!("{text} ({code}); the limit is {limit}"),
             None => format!("{text} ({code})"),
