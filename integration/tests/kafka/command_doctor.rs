@@ -56,7 +56,7 @@ fn tls() -> String {
     format!("-X security.protocol=SSL -X ssl.ca.location={}", rig::path("ca.crt"))
 }
 
-fn login(mechanism: &str, password: &str) -> String {
+pub(crate) fn login(mechanism: &str, password: &str) -> String {
     format!(
         "{} -X security.protocol=SASL_SSL -X sasl.mechanism={mechanism} \
          -X sasl.username={USER} -X sasl.password={password}",

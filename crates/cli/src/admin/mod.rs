@@ -97,15 +97,19 @@ impl Common {
             admin,
             json: self.json,
             stdout: Stdout::open()?,
-            failed: false,
+            failures: 0,
         };
 
         let outcome = signals.interrupt(async {
             connection.reach().await?;
             connection.guard(work(&mut session)).await
         });
-        match outcome.await {
-            Ok(outcome) => outcome.map(|()| ExitCode::from(u8::from(session.failed))),
+        let outcome = outcome.await;
+        if let Some(hidden @ 1..) = session.failures.checked_sub(failures_shown()) {
+            crate::report(format!("{hidden} more failed, which -v shows"));
+        }
+        match outcome {
+            Ok(outcome) => outcome.map(|()| ExitCode::from(u8::from(session.has_failed()))),
             Err(signal) => Ok(signal.exit_code()),
         }
     }
@@ -116,8 +120,13 @@ struct Session {
     admin: Admin,
     json: bool,
     stdout: Stdout,
-    /// Some item has failed, though the command went on with the others.
-    failed: bool,
+    /// The items that have failed, though the command went on with the others.
+    failures: usize,
+}
+
+/// One denial can fail each of a thousand partitions.
+fn failures_shown() -> usize {
+    if tracing::enabled!(tracing::Level::INFO) { usize::MAX } else { 20 }
 }
 
 impl Session {
@@ -134,8 +143,14 @@ impl Session {
     }
 
     fn fail(&mut self, problem: &(impl Display + ?Sized)) {
-        crate::report(problem.to_string());
-        self.failed = true;
+        if self.failures < failures_shown() {
+            crate::report(problem.to_string());
+        }
+        self.failures += 1;
+    }
+
+    fn has_failed(&self) -> bool {
+        self.failures > 0
     }
 
     /// Finds an offset in each partition, and reports those that fail.

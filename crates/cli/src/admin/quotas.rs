@@ -118,7 +118,14 @@ pub(crate) async fn run(args: Args, signals: Signals) -> Result<ExitCode> {
         Args::List { entity, common } => {
             return common.run(signals, async |s| list(s, entity.chosen()).await).await;
         }
-        Args::Set { limits, options } => (limits, options),
+        Args::Set { limits, options } => {
+            let Entity { user, client_id, .. } = &options.entity;
+            ensure!(
+                [user, client_id].iter().all(|name| name.as_deref() != Some("<default>")),
+                "<default> is no name; use --user-defaults or --client-defaults"
+            );
+            (limits, options)
+        }
         Args::Unset { keys, options } => {
             (keys.into_iter().map(|key| (key, None)).collect(), options)
         }

@@ -130,7 +130,9 @@ impl Kind {
             return self.subject().skip(message);
         };
         let finding = self.subject().fail(format!("the ACLs deny access to {id}"));
-        finding.advise(format!("allow this user to describe {id}"))
+        finding.advise(
+            "a consumer needs Read on its group, and a producer Write on its transactional id",
+        )
     }
 
     /// One id has one coordinator. The topic shows whether the other ids have theirs.

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use milena::probe::Step;
 use serde_json::{Value, json};
+use terminal_size::{Width, terminal_size};
 
 use super::finding::{Finding, Status, Subject, counted};
 use crate::stdout::Stdout;
@@ -59,12 +60,25 @@ impl Report {
             Status::Fail => "FAIL",
             Status::Skip => "skip",
         };
-        output.extend(line(&format!("  {status:4}  {label}{message}")));
+        output.extend(self.wrapped(&format!("  {status:4}  "), &format!("{label}{message}")));
         if let Some(advice) = advice.filter(|new| self.last_advice.as_ref() != Some(new)) {
-            output.extend(line(&format!("        -> {advice}")));
+            output.extend(self.wrapped("        -> ", &advice));
             self.last_advice = Some(advice);
         }
         output
+    }
+
+    /// Only a terminal gets line breaks, so that `grep` finds a whole finding.
+    fn wrapped(&self, start: &str, text: &str) -> Vec<u8> {
+        let Some((Width(width), _)) = terminal_size().filter(|_| self.stdout.is_terminal()) else {
+            return line(&format!("{start}{text}"));
+        };
+        let indent = " ".repeat(start.len());
+        let options = (textwrap::Options::new(width.into()).break_words(false))
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .initial_indent(start)
+            .subsequent_indent(&indent);
+        textwrap::wrap(text, options).iter().flat_map(|part| line(part)).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The check of a topic: whether it exists, can take records, and may be used.
 
+use std::collections::BTreeSet;
+
 use milena::ErrorKind;
 use milena::admin::{ConfigResource, PartitionDescription, TopicDescription};
 use milena::probe::Access;
@@ -54,7 +56,10 @@ pub(super) async fn fault(
     };
     if let Some(partitions) = those(&|it| it.leader().is_none()) {
         let finding = subject.fail(format!("there is no leader for {partitions}"));
-        return Some(finding.advise("start the brokers that hold the replicas"));
+        let leaderless = topic.partitions().iter().filter(|it| it.leader().is_none());
+        let holders = BTreeSet::from_iter(leaderless.flat_map(|it| it.replicas()).copied());
+        let holders = named("broker", &Vec::from_iter(holders));
+        return Some(finding.advise(format!("start {holders}, where the replicas are")));
     }
     if let Some(partitions) =
         those(&|it| it.leader().is_some_and(|id| !cluster.reachable.contains(&id)))

@@ -37,6 +37,8 @@ async fn mistakes_are_refused_with_what_to_change_and_no_secret() {
         ("acls create --principal User:a --operation write -g g", 1, "group has no operation"),
         ("acls create --principal User:a --operation read -t orders*", 1, "--pattern prefixed"),
         ("acls create --principal User:a --operation read -t t --host db", 2, "IP address"),
+        ("acls create --principal user:a --operation read -t t", 1, "write it as User"),
+        ("quotas set --user <default> producer_byte_rate=1", 1, "--user-defaults"),
         ("acls delete --operation read --execute", 1, "say which"),
         ("users set ann hunter2", 1, "--password-file"),
         ("users set ann --password-file absent.txt", 1, "absent.txt"),
@@ -152,4 +154,13 @@ async fn a_signal_ends_the_wait_for_input() {
     in_time(stdin.write_all(&vec![b' '; 2 << 20])).await.unwrap();
     signal(&child, Signal::INT);
     assert_eq!(finish(child).await.code, Some(130));
+}
+
+#[tokio::test]
+async fn failures_beyond_the_first_few_are_counted() {
+    let names = String::from_iter((0..50).map(|n| format!(" absent{n}")));
+    let outcome = run(&cluster(1), &format!("topics delete{names}"), "").await;
+    outcome.failure(1, &["absent19", "30 more failed"]);
+    assert_eq!(outcome.stderr.lines().count(), 21);
+    run(&cluster(1), &format!("topics delete -v{names}"), "").await.failure(1, &["absent49"]);
 }

@@ -68,7 +68,7 @@ async fn one_table_has_every_group_and_no_lag_that_is_not_known() {
         "behind Empty classic 0 4 -",
         "denied Empty classic 0 - not reported in 50 of 52 partitions",
         "expired Empty classic 0 - commit before the log's beginning in 1 of 2 partitions",
-        "nothing Empty classic 0 - no offsets",
+        "nothing Empty classic 0 - no offsets, or none that you may see",
         "workers Empty share 0 6 -",
     ];
     assert_eq!(rows(&outcome.stdout), expected);

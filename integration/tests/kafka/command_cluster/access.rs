@@ -125,3 +125,22 @@ async fn quotas_are_set_listed_and_lifted() {
     quotas("unset request_percentage --client-defaults").await.ends(0, "");
     java_sees(&[]).await;
 }
+
+#[tokio::test]
+async fn a_user_without_rights_on_the_cluster_is_told_so_in_plain_words() {
+    let kafka = rig::broker().await;
+    let login = crate::command_doctor::login("PLAIN", rig::PASSWORD);
+    let connection = format!("-b {} {login}", kafka.bootstrap_for("SECURE"));
+    let user = format!("User:{}", rig::USER);
+    let denials = format!("--principal {user} --operation describe,describe-configs --cluster");
+    succeed(&kafka, &format!("acls create {denials} --permission deny")).await;
+    for words in ["users list", "acls list", "quotas list", "partitions reassignments"] {
+        eventually(words, async || {
+            let outcome = run(&kafka, &format!("{words} {connection}")).await;
+            assert!(!outcome.stderr.contains("not done in"), "{words}: {}", outcome.stderr);
+            outcome.stderr.contains("access to the cluster is denied")
+        })
+        .await;
+    }
+    succeed(&kafka, &format!("acls delete {denials} --execute")).await;
+}

@@ -62,3 +62,12 @@ async fn records_are_deleted_up_to_a_time_an_offset_or_the_end_once_that_is_exec
     let words = format!("topics delete-records {compacted} --before end");
     run(&kafka, &words).await.ends(1, "cleanup.policy");
 }
+
+#[tokio::test]
+async fn kafkas_own_topics_are_not_grown() {
+    let kafka = Kafka::shared();
+    java::committed(&kafka, "makes the topic of offsets").await;
+    let words = "topics add-partitions __consumer_offsets --total 999 --dry-run";
+    run(&kafka, words).await.ends(1, "Kafka's own");
+    run(&kafka, "topics delete __consumer_offsets --dry-run").await.ends(0, "every group");
+}

@@ -62,6 +62,11 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
 fn acls(args: &Args) -> Result<Vec<Acl>> {
     let resources = args.resources.named();
     ensure!(!resources.is_empty(), "name a resource, with an option such as --topic or --cluster");
+    let is_miscased = |kind: &str| kind != "User" && kind.eq_ignore_ascii_case("User");
+    ensure!(
+        !args.principal.iter().filter_map(|it| it.split(':').next()).any(is_miscased),
+        "a principal's type is compared exactly, so write it as User"
+    );
     let is_prefixed = args.pattern == PatternType::Prefixed;
     let new = if args.permission == AclPermission::Deny { Acl::deny } else { Acl::allow };
     let mut acls = Vec::new();

@@ -68,8 +68,7 @@ async fn check(session: &mut Session, ids: &[String]) -> Vec<(String, milena::Re
     };
     groups.retain(|(id, group)| {
         let problem = group.as_ref().ok().and_then(|group| group.in_use(id, "to be deleted"));
-        session.failed |= problem.is_some();
-        problem.map(crate::report).is_none()
+        problem.inspect(|problem| session.fail(problem)).is_none()
     });
     let outcomes = groups.into_iter().map(|(id, group)| {
         let is_listed = || listed.iter().flatten().any(|group| group.id() == id);

@@ -44,7 +44,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         "a share group's offsets are deleted for whole topics; leave out --partition"
     );
     let mut plan = current_offsets(session, id, share).await?;
-    ensure!(!session.failed, INCOMPLETE);
+    ensure!(!session.has_failed(), INCOMPLETE);
     ensure!(group.is_some() || !plan.is_empty(), "there is no group {id:?}");
     narrow(&mut plan, args)?;
     if let Some(problem) = group.and_then(|group| in_use(&group, args)) {

@@ -161,7 +161,7 @@ impl Lag {
 
     fn note(&self) -> String {
         if self.partitions == 0 && self.caveats.is_empty() {
-            return "no offsets".to_owned();
+            return "no offsets, or none that you may see".to_owned();
         }
         let notes = self.caveats.iter().map(|(caveat, &count)| match count {
             _ if count == 0 || self.partitions == 1 => caveat.text().to_owned(),
@@ -186,7 +186,7 @@ mod tests {
         assert_eq!(phrase(&[Progress::Committed(2), Progress::Committed(10)]), "lag 8");
         assert_eq!(phrase(&[shared(Some(2)), shared(Some(3))]), "lag 5");
         assert_eq!(phrase(&[Progress::None]), "lag at most 8 (no commit)");
-        assert_eq!(phrase(&[]), "lag unknown (no offsets)");
+        assert_eq!(phrase(&[]), "lag unknown (no offsets, or none that you may see)");
         for unknown in [Progress::Committed(1), Progress::Committed(11), shared(None)] {
             assert!(phrase(&[Progress::None, unknown]).starts_with("lag unknown"), "{unknown:?}");
         }

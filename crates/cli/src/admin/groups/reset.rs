@@ -71,10 +71,15 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     partitions.retain(|p| args.partitions.is_empty() || args.partitions.contains(&p.partition()));
 
     let mut plan = plan(session, &partitions, args.to).await?;
-    if args.topics.is_empty() && !session.failed {
+    if args.topics.is_empty() && !session.has_failed() {
         spare_retry_topics(session, args, &current, &mut plan).await?;
     }
-    ensure!(!session.failed, INCOMPLETE);
+    ensure!(!session.has_failed(), INCOMPLETE);
+    if let Position::Offset(offset) = args.to
+        && plan.values().any(|&planned| planned != offset)
+    {
+        crate::report(format!("where offset {offset} is outside the log, the nearer end is taken"));
+    }
     if args.execute {
         let outcomes = match share {
             true => session.admin.alter_share_group_offsets(&args.group, plan.clone()).await,
@@ -105,7 +110,12 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
 /// Whether the group is one, or is to become one.
 async fn is_share_group(session: &Session, args: &Args) -> Result<bool> {
     let id = &args.group;
-    let Some(group) = Group::find(&session.admin, id).await? else { return Ok(args.share) };
+    let Some(group) = Group::find(&session.admin, id).await? else {
+        if !args.topics.is_empty() {
+            crate::report(format!("there is no group {id:?}, so a reset creates it"));
+        }
+        return Ok(args.share);
+    };
     ensure!(
         group.is_share() || !args.share,
         "{id:?} exists and is not a share group; leave out --share, or delete it first"

@@ -124,8 +124,7 @@ async fn offsets(
             all.insert(id.clone(), progress.collect());
         }
         if let Some(error) = first_error {
-            crate::report(format!("{id:?}: {error}"));
-            session.failed = true;
+            session.fail(&format!("{id:?}: {error}"));
         }
     }
     all

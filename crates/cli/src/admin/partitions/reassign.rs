@@ -62,9 +62,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         .map(|(partition, it)| selection::row(partition, json!({"from": it.from, "to": it.to})));
     plan::show(session, &["topic", "partition", "from", "to"], rows, args.execute)?;
     if args.execute && moves.values().any(|it| it.to.iter().any(|id| !it.from.contains(id))) {
-        crate::report(
-            "the brokers are copying; `milena partitions reassignments` shows what is left",
-        );
+        crate::report("the moves have begun; `milena partitions reassignments` shows what is left");
     }
     Ok(())
 }

@@ -40,6 +40,10 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
     let mut counts = BTreeMap::new();
     for (name, topic) in session.successes(topics) {
         match topic.partitions().len() {
+            _ if topic.is_internal() => session.fail(&format!(
+                "topic {name} is Kafka's own, and brokers would look for what it holds in the \
+                 wrong partitions if it grew"
+            )),
             count if count > total => session.fail(&format!(
                 "topic {name} has {count} partitions, and Kafka cannot remove any; \
                  --total counts the present ones too"

@@ -45,6 +45,12 @@ async fn rehearse(session: &mut Session, args: &Args) -> Result<()> {
     for (name, outcome) in session.admin.describe_topics(&args.names).await {
         match outcome {
             Ok(topic) => {
+                if topic.is_internal() {
+                    crate::report(format!(
+                        "warning: topic {name} is Kafka's own, and holds the state of every group \
+                         or transaction"
+                    ));
+                }
                 let partitions = describe::partitions(session, &topic).await;
                 rows.push(json!({
                     "topic": name,

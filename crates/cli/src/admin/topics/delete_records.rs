@@ -82,7 +82,7 @@ async fn cuts(
     before: Position,
 ) -> Result<BTreeMap<TopicPartition, Cut>> {
     let beginnings = session.offsets(partitions, OffsetAt::Beginning).await;
-    ensure!(!session.failed, plan::INCOMPLETE);
+    ensure!(!session.has_failed(), plan::INCOMPLETE);
     let by_time = match before {
         Position::Time(millis) => session.offsets(partitions, OffsetAt::Time(millis)).await,
         _ => BTreeMap::new(),

@@ -26,12 +26,11 @@ pub(super) async fn describe(session: &mut Session, names: Vec<String>) -> Resul
         let configs = own_configs(session, &name).await;
         let object = json!({"topic": name, "partitions": partitions, "configs": configs});
         session.print_either(&[object], || {
-            let configs = configs.iter().flatten().map(|(key, value)| format!(", {key}={value}"));
-            let heading = format!(
-                "topic {name}: {} partitions{}",
-                partitions.len(),
-                String::from_iter(configs)
-            );
+            let configs = match &configs {
+                Some(all) => all.iter().map(|(key, value)| format!(", {key}={value}")).collect(),
+                None => ", and configs that cannot be read".to_owned(),
+            };
+            let heading = format!("topic {name}: {} partitions{configs}", partitions.len());
             let columns = ["partition", "leader", "replicas", "in_sync", "beginning", "end"];
             [line(&heading), Table::of(&columns, &partitions).render()].concat()
         })?;
