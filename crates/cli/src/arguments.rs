@@ -9,9 +9,8 @@ use clap::{Args, Command};
 
 use crate::connection::ConnectionArgs;
 
-/// The subcommand for each of kcat's modes, and whether the flag is also an option of that.
-const MODES: [(&str, &str, bool); 3] =
-    [("-C", "consume", false), ("-P", "produce", false), ("-G", "consume", true)];
+/// kcat's options without a value, which may be joined to the letter of a mode, as in `-qeC`.
+const SWITCHES: [char; 6] = ['e', 'q', 'u', 'v', 'J', 'Z'];
 
 /// Takes the program's name and its arguments.
 pub(crate) fn reorder(root: &Command, words: impl Iterator<Item = OsString>) -> Vec<OsString> {
@@ -61,15 +60,43 @@ fn option_length(connection: &Command, word: &str) -> Option<usize> {
     })
 }
 
+/// The subcommand that a mode stands for, and the words without that mode.
 fn without_mode(words: &[OsString]) -> Option<(&'static str, Vec<OsString>)> {
-    MODES.into_iter().find_map(|(flag, subcommand, stays)| {
-        let at = words.iter().take_while(|word| *word != "--").position(|word| word == flag)?;
-        let mut others = words.to_vec();
-        if !stays {
-            others.remove(at);
-        }
-        Some((subcommand, others))
+    words.iter().take_while(|word| *word != "--").enumerate().find_map(|(at, word)| {
+        let letters = word.to_str()?.strip_prefix('-')?;
+        let (switches, rest) = letters.split_at(letters.find(|it| !SWITCHES.contains(&it))?);
+        let (subcommand, rest) = match rest.split_at_checked(1)? {
+            ("C", rest) => ("consume", rest),
+            ("P", rest) => ("produce", rest),
+            ("G", _) => ("consume", rest),
+            _ => return None,
+        };
+        let others = Some(format!("-{switches}{rest}")).filter(|it| it != "-").map(OsString::from);
+        Some((subcommand, [&words[..at], others.as_slice(), &words[at + 1..]].concat()))
     })
+}
+
+/// What to type instead, if clap has stopped at an option of kcat's that has no subcommand before it.
+pub(crate) fn advice(
+    error: &clap::Error,
+    words: &[OsString],
+    root: &Command,
+) -> Option<&'static str> {
+    if words.iter().skip(1).any(|word| root.find_subcommand(word).is_some()) {
+        return None;
+    }
+    error.get(clap::error::ContextKind::InvalidArg)?;
+    Some(
+        match words
+            .iter()
+            .any(|word| ["-L", "-Q"].iter().any(|it| word.to_string_lossy().starts_with(it)))
+        {
+            true => "for kcat's -L and -Q, use cluster, topics list or topics describe TOPIC",
+            false => {
+                "say what to do first: consume (or -C), produce (or -P), or another subcommand"
+            }
+        },
+    )
 }
 
 #[cfg(test)]
@@ -85,6 +112,9 @@ mod tests {
             ("-bx -vv --timeout=3 topics -F f list", "topics list -bx -vv --timeout=3 -F f"),
             ("-b consume produce t", "produce -b consume t"),
             ("-b x -t orders -C -e", "consume -b x -t orders -e"),
+            ("-b x -Ct orders", "consume -b x -t orders"),
+            ("-qeC -t orders", "consume -qe -t orders"),
+            ("-Gg orders", "consume -Gg orders"),
             ("-P -b x -t orders", "produce -b x -t orders"),
             ("-b x -G g orders", "consume -b x -G g orders"),
         ] {

@@ -1,19 +1,27 @@
 //! The options that choose records, for `consume` and `replay`.
 
-use anyhow::{Result, ensure};
-use milena::consumer::RecordRef;
-use regex::bytes::Regex;
+use std::str::FromStr;
 
-use crate::{escape, time};
+use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use milena::consumer::RecordRef;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::time;
 
 /// A record must meet every option that is given.
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Filters")]
+#[command(next_help_heading = "Filters", group = clap::ArgGroup::new("any_key").multiple(true))]
 pub(crate) struct Filter {
-    /// Only records with this key, in which \xHH is a byte; may be repeated for any of several
-    #[arg(short, long = "key", value_name = "KEY", allow_hyphen_values = true)]
-    #[arg(value_parser = |text: &str| anyhow::Ok(Box::<[u8]>::from(escape::parse(text))))]
-    keys: Vec<Box<[u8]>>,
+    /// Only records with this key; may be repeated for any of several
+    #[arg(short, long = "key", value_name = "KEY", allow_hyphen_values = true, group = "any_key")]
+    keys: Vec<String>,
+
+    /// The same for a key that is not text
+    #[arg(long = "key-base64", value_name = "KEY", group = "any_key")]
+    #[arg(value_parser = |text: &str| BASE64.decode(text).map(Vec::into_boxed_slice))]
+    binary_keys: Vec<Box<[u8]>>,
 
     /// Only records with this header, or without `=` with one of this name; may be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
@@ -21,7 +29,7 @@ pub(crate) struct Filter {
 
     /// Only records whose value has a match for this regular expression
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
-    grep: Option<Regex>,
+    grep: Option<Pattern>,
 
     /// Only records from this time on: -1h, 2026-01-31, RFC 3339, or milliseconds since 1970
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time::parse)]
@@ -42,7 +50,7 @@ struct Header {
 impl From<&str> for Header {
     fn from(text: &str) -> Self {
         let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
-        Self { name: escape::parse(name), value: value.map(escape::parse) }
+        Self { name: name.into(), value: value.map(Vec::from) }
     }
 }
 
@@ -52,6 +60,31 @@ impl Header {
             header.key_bytes() == self.name
                 && (self.value.is_none() || header.value() == self.value.as_deref())
         })
+    }
+}
+
+/// A regular expression for any bytes.
+#[derive(Clone)]
+pub(crate) struct Pattern {
+    text: Regex,
+    /// In `text`, `.` stops at a byte that is not UTF-8. Some patterns make sense only for text.
+    bytes: Option<Regex>,
+}
+
+impl FromStr for Pattern {
+    type Err = regex::Error;
+
+    fn from_str(pattern: &str) -> Result<Self, Self::Err> {
+        let mut builder = RegexBuilder::new(pattern);
+        let text = builder.dot_matches_new_line(true).multi_line(true).build()?;
+        Ok(Self { text, bytes: builder.unicode(false).build().ok() })
+    }
+}
+
+impl Pattern {
+    pub(crate) fn is_match(&self, value: &[u8]) -> bool {
+        let as_bytes = |bytes: &Regex| str::from_utf8(value).is_err() && bytes.is_match(value);
+        self.text.is_match(value) || self.bytes.as_ref().is_some_and(as_bytes)
     }
 }
 
@@ -65,14 +98,14 @@ impl Filter {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+        self.keys().next().is_none()
             && self.headers.is_empty()
             && self.grep.is_none()
             && self.since.or(self.until).is_none()
     }
 
-    pub(crate) fn keys(&self) -> &[Box<[u8]>] {
-        &self.keys
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.keys.iter().map(String::as_bytes).chain(self.binary_keys.iter().map(|key| &**key))
     }
 
     pub(crate) fn matches(&self, record: &RecordRef<'_>) -> bool {
@@ -90,7 +123,7 @@ impl Filter {
 
     #[inline]
     pub(crate) fn matches_key(&self, key: Option<&[u8]>) -> bool {
-        self.keys.is_empty() || self.keys.iter().any(|wanted| Some(&**wanted) == key)
+        self.keys().next().is_none() || self.keys().any(|wanted| Some(wanted) == key)
     }
 
     #[inline]

@@ -25,6 +25,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -78,7 +79,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(arguments::reorder(&Cli::command(), std::env::args_os()));
+    let root = Cli::command();
+    let words = arguments::reorder(&root, std::env::args_os());
+    let cli = Cli::try_parse_from(&words).unwrap_or_else(|mut error| {
+        if let Some(advice) = arguments::advice(&error, &words, &root) {
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
+        }
+        error.exit()
+    });
     start_logging(cli.verbose);
     run(cli.command).unwrap_or_else(|error| {
         report_error(&error);

@@ -57,13 +57,32 @@ fn check_unit(number: i64) -> Result<i64, String> {
     } else if THIS_CENTURY.contains(&(number / 1_000_000_000)) {
         ("nanoseconds", number / 1_000_000)
     } else {
-        return Ok(number);
+        return check_year(number);
     };
-    let instant = SystemTime::UNIX_EPOCH + Duration::from_millis(millis.unsigned_abs());
     Err(format!(
         "this looks like {unit}, and Kafka counts milliseconds since 1970; for {}, write @{millis}",
-        humantime::format_rfc3339_seconds(instant)
+        instant(millis)
     ))
+}
+
+/// Tests stamp records with small numbers, so an unlikely time is allowed, but not in silence.
+fn check_year(number: i64) -> Result<i64, String> {
+    let digits = number.to_string();
+    if digits.starts_with("20")
+        && matches!(digits.len(), 8 | 14)
+        && let Ok(day) = NaiveDate::parse_from_str(&digits[..8], "%Y%m%d")
+    {
+        return Err(format!("this looks like a date; write it as {day}, or as {day}T09:30:00Z"));
+    }
+    if number > 0 && !THIS_CENTURY.contains(&(number / 1000)) {
+        crate::report(format!("warning: {number} milliseconds since 1970 is {}", instant(number)));
+    }
+    Ok(number)
+}
+
+fn instant(millis: i64) -> String {
+    let instant = DateTime::from_timestamp_millis(millis);
+    instant.map_or("beyond the calendar".to_owned(), |instant| format!("{instant:?}"))
 }
 
 #[cfg(test)]
@@ -102,6 +121,9 @@ mod tests {
     fn what_would_need_a_guess_is_refused() {
         for time in ["", "-1", "1969-12-31", "01/02/2026", "1767000000.5", "+1h", "-1x"] {
             assert!(parse(time).is_err(), "{time}");
+        }
+        for time in ["20260131", "20260131093000"] {
+            assert!(parse(time).unwrap_err().contains("as 2026-01-31,"), "{time}");
         }
         for time in ["2026-01-31T09:30:00", "2026-01-31 09:30:00"] {
             assert!(parse(time).unwrap_err().contains("no zone"), "{time}");

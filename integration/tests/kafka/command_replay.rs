@@ -1,6 +1,8 @@
 //! `milena replay`, on the dead letters of a real handler consumer.
 
-use integration::{Kafka, Message, Stored, eventually, in_time, java, unique};
+use integration::{
+    Kafka, Message, Stored, eventually, in_time, java, milena_command, output_of, unique,
+};
 use milena::worker::OnFailure;
 
 use crate::command_admin::milena_text;
@@ -87,9 +89,24 @@ async fn a_letter_that_its_origin_refuses_holds_back_no_other() {
     kafka.create_topic(&origin, 1, &configs).await;
 
     let errors = milena_text(&kafka, &format!("replay {dead} --execute")).await.unwrap_err();
-    for phrase in ["partition 0 offset 1", "partition 0 offset 2", "sent 3 letters"] {
+    for phrase in ["partition 0 offset 1", "sent 3 letters; the origins refused 2"] {
         assert!(errors.contains(phrase), "{errors}");
     }
     let keys = committed(&kafka, &origin, 3).await.into_iter().map(|it| it.key.unwrap());
     assert_eq!(Vec::from_iter(keys), ["a", "fits when compressed", "b"]);
+}
+
+#[tokio::test]
+async fn receipts_that_expire_before_their_letters_get_a_warning() {
+    let kafka = Kafka::shared();
+    let dead = kafka.topic("dead", 1).await;
+    for (config, warns) in
+        [(("retention.ms", "60000"), true), (("cleanup.policy", "compact"), false)]
+    {
+        let receipts = kafka.topic_with("receipts", 1, &[config]).await;
+        let words = ["-b", kafka.bootstrap(), "replay", &dead, "--receipts", &receipts];
+        let said = String::from_utf8(output_of(milena_command().args(words)).await.stderr).unwrap();
+        assert!(said.contains("nothing to send"), "{said}");
+        assert_eq!(said.contains("may delete a receipt"), warns, "{said}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use integration::{Kafka, Message, java, librdkafka};
+use integration::{Kafka, Message, java, librdkafka, milena_command, output_of, unique};
 
 use crate::command_admin::milena_text;
 
@@ -49,4 +49,21 @@ async fn a_keys_partition_is_the_one_that_its_producer_chose() {
     assert_eq!(milena_text(&kafka, &search).await.unwrap(), "java\n");
     let search = format!("{search} -X partitioner=consistent_random");
     assert_eq!(milena_text(&kafka, &search).await.unwrap(), "librdkafka\n");
+}
+
+#[tokio::test]
+async fn records_behind_an_open_transaction_are_not_passed_over_in_silence() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("held-back", 1).await;
+    let producer = java::Producer::open(&kafka, &[("transactional.id", &unique("open"))]).await;
+    producer.begin().await;
+    producer.send(&topic, &[Message::new("open")]).await;
+    java::produce(&kafka, &topic, &[], &[Message::new("needle")]).await;
+    for words in ["consume -e --grep needle", "replay"] {
+        let mut command = milena_command();
+        command.args(words.split(' ')).args([&topic, "-b", kafka.bootstrap()]);
+        let said = String::from_utf8(output_of(&mut command).await.stderr).unwrap();
+        assert!(said.contains("behind an open transaction"), "{words}: {said}");
+    }
+    producer.abort().await;
 }

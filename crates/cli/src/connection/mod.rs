@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::builder::TypedValueParser;
 use milena::{ClientBuilder, Config};
 
@@ -34,6 +34,10 @@ const NOT_INHERITED: [(&str, &str); 8] = [
 /// Whether a file, a context or the environment may set this property.
 pub(crate) fn is_inherited(key: &str) -> bool {
     NOT_INHERITED.iter().all(|(name, _)| *name != key)
+}
+
+pub(crate) fn has_broker_variable() -> bool {
+    Environment::read().brokers().is_some()
 }
 
 #[derive(clap::Args)]
@@ -116,7 +120,12 @@ impl ConnectionArgs {
     }
 
     fn connect(&self, config: Config) -> Result<Connection> {
-        let client = ClientBuilder::from(config.clone()).build()?;
+        let client = ClientBuilder::from(config.clone()).build().map_err(|error| {
+            match self.file.is_some() && error.to_string().contains("no brokers are given") {
+                true => anyhow!("{error}, or pass -b; with -F, a context needs --context NAME"),
+                false => error.into(),
+            }
+        })?;
         Ok(Connection { client, config, patience: self.patience() })
     }
 

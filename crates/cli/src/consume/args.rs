@@ -134,8 +134,12 @@ pub(crate) struct Args {
     pub(super) filter: Filter,
 
     /// Read only the partition that --key hashes to, by Java's rule or by -X partitioner
-    #[arg(long, requires = "keys", conflicts_with = "partitions")]
+    #[arg(long, requires = "any_key", conflicts_with = "partitions")]
     pub(super) key_partition: bool,
+
+    /// Give a partition up once it is well past --until; this misses records that came late
+    #[arg(long)]
+    pub(super) stop_early: bool,
 
     #[command(flatten)]
     pub(super) connection: ConnectionArgs,
@@ -158,6 +162,7 @@ impl Args {
         }
         self.offset = self.offset.or(self.filter.since.map(Position::Time));
         self.filter.check()?;
+        ensure!(!self.stop_early || self.filter.until.is_some(), "--stop-early needs --until");
         ensure!(self.group() != Some(""), "the group's name is empty");
         ensure!(
             self.filter.is_empty() || self.group().is_none() && self.exec.is_none() && !self.share,

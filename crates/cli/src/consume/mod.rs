@@ -97,7 +97,10 @@ async fn print<S: Source>(
             search.inspect(|search| search.report_if_fruitless(args, &progress));
             closed.map(|()| ExitCode::SUCCESS)
         }
-        Err(signal) => closed.map(|()| args.exit_code(signal)),
+        Err(signal) => {
+            search.inspect(|search| search.report_if_fruitless(args, &progress));
+            closed.map(|()| args.exit_code(signal))
+        }
     }
 }
 

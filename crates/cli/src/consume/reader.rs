@@ -91,6 +91,18 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// What lies behind one looks as if it had never been written.
+    fn report_open_transactions(&self) {
+        let watermarks = self.consumer.status().into_iter().filter_map(|it| it.watermarks());
+        let hidden = watermarks.map(|it| it.high().saturating_sub(it.end()));
+        if let hidden @ 1.. = hidden.fold(0, i64::saturating_add) {
+            crate::report(format!(
+                "the last {hidden} offsets are behind an open transaction, and were not read; \
+                 -X isolation.level=read_uncommitted reads them"
+            ));
+        }
+    }
+
     /// A commit comes first, and `-o` applies to the partitions without one.
     async fn starts(
         &self,
@@ -142,7 +154,10 @@ impl Source for Reader<'_> {
         while self.remaining > 0 && !self.search.as_ref().is_some_and(|it| it.has_enough()) {
             let event = tokio::select! {
                 biased;
-                () = self.end.reached(), if self.args.stops_at_end() => break,
+                () = self.end.reached(), if self.args.stops_at_end() => {
+                    self.report_open_transactions();
+                    break;
+                }
                 event = self.consumer.next_event() => event,
             };
             let event = match event {

@@ -23,7 +23,7 @@ pub(super) struct Search {
     filter: Filter,
     /// The matches that `-c` allows.
     limit: u64,
-    /// The time after which a partition is given up. With `-e` each is read to its end.
+    /// With `--stop-early`, the time after which a partition is given up.
     give_up_after: Option<i64>,
     found: AtomicU64,
     partitions: Mutex<BTreeMap<TopicPartition, Span>>,
@@ -44,7 +44,7 @@ impl Search {
         (!args.filter.is_empty()).then(|| Self {
             filter: args.filter.clone(),
             limit: args.count.unwrap_or(u64::MAX),
-            give_up_after: args.filter.until.filter(|_| !args.exit),
+            give_up_after: args.filter.until.filter(|_| args.stop_early),
             found: AtomicU64::new(0),
             partitions: Mutex::default(),
         })
@@ -142,10 +142,12 @@ impl Search {
         let hint = match args.key_partition {
             true => {
                 "; the key is in another partition if its producer hashes differently (for kcat \
-                 and librdkafka, pass -X partitioner=consistent_random) or the topic has grown"
+                 and librdkafka, pass -X partitioner=consistent_random) or the topic has grown, \
+                 or is a copy"
             }
+            false if args.stop_early => "; without --stop-early, late records are found too",
             false => "",
         };
-        crate::report(format!("no match in {} records{hint}", progress.records()));
+        crate::report(format!("no match in the {} records read{hint}", progress.records()));
     }
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 pub(crate) use self::config_file::ConfigFile;
 pub(crate) use self::context::Context;
+use crate::connection::has_broker_variable;
 use crate::connection::{PropertyParser, is_inherited};
 use crate::signals::Signals;
 use crate::table::{Table, line};
@@ -74,10 +75,12 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
 
 fn carry_out(args: Args) -> Result<Vec<u8>> {
     let path = storage::path()?;
-    if let (Args::List { .. } | Args::Use { .. }, Some(name)) = (&args, named_by_variable()) {
-        crate::report(format!(
-            "MILENA_CONTEXT names {name}, which comes before the current context"
-        ));
+    if matches!(args, Args::List { .. } | Args::Use { .. })
+        && let Some(instead) = (named_by_variable()
+            .map(|name| format!("MILENA_CONTEXT names {name}")))
+        .or_else(|| has_broker_variable().then(|| "KAFKA_BROKERS or an alias of it is set".into()))
+    {
+        crate::report(format!("{instead}, which comes before the current context"));
     }
     let done = match args {
         Args::List { json } => return list(&path, json),

@@ -3,32 +3,41 @@
 //! It reads the dead-letter topic twice, up to the same end: once to make the plan, and once to send
 //! the letters in it. So a letter that fails again at once is left for the next run.
 
+mod configs;
 mod letter;
 mod plan;
 mod receipts;
 mod scan;
 mod sender;
 
+use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use milena::Client;
-use regex::bytes::Regex;
+use tokio::time::timeout;
 
+use self::letter::Problem;
 use self::plan::Plan;
 use self::receipts::Receipts;
 use self::scan::Extent;
 use self::sender::Sender;
 use crate::connection::{ConnectionArgs, Unreachable};
-use crate::filter::Filter;
+use crate::filter::{Filter, Pattern};
 use crate::progress::Progress;
-use crate::signals::{STOP_TIMEOUT, Signals};
+use crate::signals::Signals;
 use crate::stdout::Stdout;
 
 /// A dead letter may be larger than a producer's usual limit, and may fit only when compressed. Every
 /// consumer reads gzip.
 const DEFAULTS: [(&str, &str); 2] =
     [("max.request.size", "16777216"), ("compression.type", "gzip")];
+
+/// After a signal, the time for the open transaction to finish, and then for aborting it. Together
+/// they are within the 10 seconds that Docker allows.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(4);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Return dead letters to the topics and partitions that they came from
 ///
@@ -73,7 +82,7 @@ pub(crate) struct Args {
 
     /// Only letters whose error has a match for this regular expression
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
-    error: Option<Regex>,
+    error: Option<Pattern>,
 
     #[command(flatten)]
     connection: ConnectionArgs,
@@ -86,20 +95,32 @@ pub(crate) async fn run(args: Args, mut signals: Signals) -> Result<ExitCode> {
     let receipts = Receipts::new(args.receipts.clone().unwrap_or_else(default));
     let sender = args.execute.then(|| Sender::new(&connection.client, &receipts)).transpose()?;
 
-    let outcome = signals.interrupt(async {
-        connection.reach().await?;
-        connection.guard(replay(&args, &connection.client, &receipts, sender.as_ref())).await
-    });
-    let outcome = outcome.await;
-    if let Some(sender) = sender {
+    let outcome = {
+        let mut work = pin!(async {
+            connection.reach().await?;
+            connection.guard(replay(&args, &connection.client, &receipts, sender.as_ref())).await
+        });
+        let outcome = signals.interrupt(&mut work).await;
+        if let (Err(_), Some(sender)) = (&outcome, &sender) {
+            sender.stop();
+            if sender.has_begun()
+                && let Ok(Ok(Err(error))) = signals.interrupt(timeout(FINISH_TIMEOUT, work)).await
+            {
+                crate::report_error(&error);
+            }
+        }
+        outcome
+    };
+    if let Some(sender) = &sender {
         // An open transaction would hold up the origin's readers until it timed out.
         if !matches!(&outcome, Ok(Err(error)) if error.is::<Unreachable>()) {
-            let _ = signals.interrupt(sender.close_within(STOP_TIMEOUT)).await;
+            let _ = signals.interrupt(sender.close_within(CLOSE_TIMEOUT)).await;
         }
-        if !matches!(outcome, Ok(Ok(_))) && sender.sent() > 0 {
+        if !matches!(outcome, Ok(Ok(_))) && sender.has_begun() {
             crate::report(format!(
-                "stopped after {}; another run without --again sends the rest",
-                plan::letters(sender.sent())
+                "stopped after {}{}; another run without --again sends the rest",
+                plan::letters(sender.sent()),
+                if sender.is_committing() { ", and perhaps one transaction more" } else { "" }
             ));
         }
     }
@@ -121,6 +142,9 @@ async fn replay(
         format!("cannot tell from topic {} what was replayed before", receipts.topic())
     })?;
     let has_receipts = earlier.is_some();
+    if has_receipts {
+        receipts.warn_of_expiry(client, &args.topic).await;
+    }
     let progress = Progress::default();
     let mut plan = tokio::select! {
         plan = Plan::make(args, client, &dead_letters, earlier.unwrap_or_default(), &progress) => plan?,
@@ -146,8 +170,13 @@ async fn replay(
         stdout.write(&plan.json_lines(args.execute))?;
     }
     outcome?;
+    let refused = plan.count_of(Problem::Refused);
     crate::report(match sender {
-        _ if total == 0 => "there is nothing to send".to_owned(),
+        _ if total == 0 => format!("there is nothing to send among {} records", progress.records()),
+        Some(sender) if sender.is_stopped() => return Ok(ExitCode::FAILURE),
+        Some(sender) if refused > 0 => {
+            format!("sent {}; the origins refused {refused}", plan::letters(sender.sent()))
+        }
         Some(sender) => format!("sent {}", plan::letters(sender.sent())),
         None => format!(
             "nothing was sent; add --execute to send {}, which every group that reads the topic \

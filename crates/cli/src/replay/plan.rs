@@ -11,13 +11,14 @@ use super::Args;
 use super::letter::{self, Letter, Problem};
 use super::receipts::Ids;
 use super::scan::Extent;
+use crate::filter::Pattern;
 use crate::progress::Progress;
 use crate::table::Table;
 
 /// Headers choose the origins, so their number needs a limit of its own.
 const MAX_ORIGIN_TOPICS: usize = 10_000;
 /// What fits in a table's last column.
-const ERROR_CHARS: usize = 40;
+const ERROR_CHARS: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -113,6 +114,10 @@ impl Plan {
         Ok(())
     }
 
+    pub(super) fn count_of(&self, problem: Problem) -> u64 {
+        self.problems.get(&problem).map_or(0, |it| it.count)
+    }
+
     pub(super) fn note(&mut self, problem: Problem, record: &RecordRef<'_>) {
         let first =
             Occurrences { count: 0, partition: record.partition(), offset: record.offset() };
@@ -174,7 +179,9 @@ impl Plan {
         }
         if self.duplicates > 0 {
             let duplicates = letters(self.duplicates);
-            crate::report(format!("leaving out {duplicates} for records that have another"));
+            crate::report(format!(
+                "leaving out {duplicates} whose record has an identical letter in the plan"
+            ));
         }
         if self.beyond_count > 0 {
             crate::report(format!("-c leaves {} for later", letters(self.beyond_count)));
@@ -184,7 +191,7 @@ impl Plan {
 
 fn is_chosen(args: &Args, record: &RecordRef<'_>) -> bool {
     let origin = letter::origin_topic(record);
-    let has_error = |pattern: &regex::bytes::Regex| {
+    let has_error = |pattern: &Pattern| {
         letter::error(record).is_some_and(|error| pattern.is_match(error.as_bytes()))
     };
     args.filter.matches(record)

@@ -14,6 +14,7 @@ use milena::{Client, ErrorCode, ErrorKind};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::configs::Configs;
 use super::letter::Letter;
 use super::scan::Extent;
 
@@ -65,6 +66,22 @@ impl Receipts {
             }
         }
         Ok(Some(ids))
+    }
+
+    /// A topic that someone else has made may forget a receipt while its letter is still there.
+    pub(super) async fn warn_of_expiry(&self, client: &Client, dead_letter_topic: &str) {
+        let (own, letters) =
+            tokio::join!(Configs::of(client, &self.topic), Configs::of(client, dead_letter_topic));
+        let is_too_short = |kept| letters.retention("retention.ms").is_none_or(|it| kept <= it);
+        if own.retention("retention.ms").is_some_and(is_too_short)
+            || own.retention("retention.bytes").is_some()
+        {
+            crate::report(format!(
+                "warning: topic {} may delete a receipt before its letter, which would then be \
+                 sent again; give it cleanup.policy=compact",
+                self.topic
+            ));
+        }
     }
 
     /// It gets as many replicas as the dead letters have.

@@ -12,11 +12,20 @@ pub(super) struct Extent(BTreeMap<TopicPartition, i64>);
 
 impl Extent {
     pub(super) async fn of(client: &Client, topic: &str) -> milena::Result<Self> {
-        let partitions = (0..client.partition_count(topic).await?)
-            .map(|partition| (TopicPartition::new(topic, partition), OffsetAt::StableEnd));
-        let ends = client.admin().list_offsets(partitions).await.into_iter();
-        let ends = ends.map(|(partition, end)| Ok((partition, end?.offset())));
-        ends.collect::<milena::Result<_>>().map(Self)
+        let (admin, count) = (client.admin(), client.partition_count(topic).await?);
+        let find = |at| admin.list_offsets((0..count).map(move |index| ((topic, index), at)));
+        // In this order, a record that is written in between is not taken to be held back.
+        let (ends, stable_ends) = (find(OffsetAt::End).await, find(OffsetAt::StableEnd).await);
+        let (mut extent, mut is_held_back) = (BTreeMap::new(), false);
+        for ((partition, stable_end), (_, end)) in stable_ends.into_iter().zip(ends) {
+            let stable_end = stable_end?.offset();
+            is_held_back |= stable_end < end?.offset();
+            extent.insert(partition, stable_end);
+        }
+        if is_held_back {
+            crate::report(format!("what is behind an open transaction in {topic} is left out"));
+        }
+        Ok(Self(extent))
     }
 
     pub(super) fn scan(&self, client: &Client) -> Result<Scan> {

@@ -1,13 +1,14 @@
 //! Sends letters and their receipts, in transactions.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use milena::admin::ConfigResource;
 use milena::producer::Producer;
 use milena::{Client, ErrorCode, ErrorKind};
 
+use super::configs::Configs;
 use super::letter::{Letter, Problem};
 use super::plan::Plan;
 use super::receipts::Receipts;
@@ -29,6 +30,9 @@ pub(super) struct Sender<'a> {
     receipts: &'a Receipts,
     /// Counts the letters whose transaction is committed.
     progress: Progress,
+    has_begun: Cell<bool>,
+    is_committing: Cell<bool>,
+    is_stopped: Cell<bool>,
 }
 
 /// What a topic asks of a record.
@@ -46,7 +50,8 @@ impl<'a> Sender<'a> {
             // Each delivery is awaited, and its failure reported once.
             .on_failure(drop)
             .build()?;
-        Ok(Self { producer, receipts, progress: Progress::default() })
+        let (progress, has_begun, is_committing, is_stopped) = Default::default();
+        Ok(Self { producer, receipts, progress, has_begun, is_committing, is_stopped })
     }
 
     pub(super) fn progress(&self) -> &Progress {
@@ -55,6 +60,24 @@ impl<'a> Sender<'a> {
 
     pub(super) fn sent(&self) -> u64 {
         self.progress.records()
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.has_begun.get()
+    }
+
+    /// Whether a commit has been asked for whose outcome is not known.
+    pub(super) fn is_committing(&self) -> bool {
+        self.is_committing.get()
+    }
+
+    /// Lets the open transaction finish, and begins no other.
+    pub(super) fn stop(&self) {
+        self.is_stopped.set(true);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_stopped.get()
     }
 
     /// Afterwards no other run can commit, and what it left open is committed or aborted.
@@ -68,9 +91,11 @@ impl<'a> Sender<'a> {
         letters: &Extent,
         plan: &mut Plan,
     ) -> Result<()> {
+        self.has_begun.set(true);
         let (mut scan, mut demands) = (letters.scan(client)?, BTreeMap::new());
         let (mut pending, mut size) = (Vec::new(), 0);
         while plan.remaining() > 0
+            && !self.is_stopped()
             && let Some(batch) = scan.next().await?
         {
             for record in &batch {
@@ -98,7 +123,10 @@ impl<'a> Sender<'a> {
         }
         self.send_pending(&mut pending, plan).await?;
         let gone = plan.remaining();
-        ensure!(gone == 0, "the topic lost {gone} of the letters after the plan was made");
+        ensure!(
+            gone == 0 || self.is_stopped(),
+            "the topic lost {gone} of the letters after the plan was made"
+        );
         Ok(())
     }
 
@@ -122,9 +150,11 @@ impl<'a> Sender<'a> {
             Err(error) if is_refusal(&error) => {
                 let (topic, partition, offset) =
                     (record.topic(), record.partition(), record.offset());
-                crate::report(format!(
-                    "cannot send {topic} partition {partition} offset {offset}: {error}"
-                ));
+                if plan.count_of(Problem::Refused) == 0 {
+                    crate::report(format!(
+                        "cannot send {topic} partition {partition} offset {offset}: {error}"
+                    ));
+                }
                 plan.note(Problem::Refused, &record);
                 Ok(())
             }
@@ -134,6 +164,9 @@ impl<'a> Sender<'a> {
 
     /// Dropping the transaction aborts it.
     async fn transact(&self, letters: &[Letter<'_>], plan: &mut Plan) -> milena::Result<()> {
+        if self.is_stopped() {
+            return Ok(());
+        }
         let transaction = self.producer.begin().await?;
         let mut deliveries = Vec::new();
         for letter in letters {
@@ -143,7 +176,10 @@ impl<'a> Sender<'a> {
         for delivery in deliveries {
             delivery.await?;
         }
-        transaction.commit().await?;
+        self.is_committing.set(true);
+        let outcome = transaction.commit().await;
+        self.is_committing.set(outcome.as_ref().is_err_and(milena::Error::may_have_been_written));
+        outcome?;
         for letter in letters {
             self.progress.add(1, letter.size());
             plan.count_as_sent(letter.origin());
@@ -159,15 +195,12 @@ impl<'a> Sender<'a> {
 }
 
 impl Demands {
-    /// Reading configs takes a right of its own, so this may have to go by Kafka's defaults.
     async fn of(client: &Client, topic: &str) -> Self {
-        let configs = client.admin().describe_configs([ConfigResource::Topic(topic.into())]).await;
-        let configs = configs.all().unwrap_or_default();
-        let get = |name| configs.iter().flatten().find(|config| config.name() == name)?.value();
-        let max_size = get("max.message.bytes").and_then(|value| value.parse().ok());
+        let configs = Configs::of(client, topic).await;
+        let max_size = configs.number("max.message.bytes");
         Self {
             max_size: max_size.unwrap_or(USUAL_SIZE_LIMIT).min(MAX_BYTES),
-            needs_key: get("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            needs_key: configs.has_policy("compact"),
         }
     }
 
@@ -184,8 +217,14 @@ fn is_refusal(error: &milena::Error) -> bool {
 }
 
 fn explained(error: milena::Error) -> anyhow::Error {
+    const TAKEN_OVER: &str =
+        "another replay of this topic has taken over, or a transaction timed out";
     let context = match error.kind() {
-        ErrorKind::Fenced => "another replay of this topic has taken over",
+        ErrorKind::Fenced => TAKEN_OVER,
+        _ if error.code() == Some(ErrorCode::INVALID_PRODUCER_EPOCH) => TAKEN_OVER,
+        ErrorKind::Authorization => {
+            "cannot send the letters; --origin chooses those of other topics"
+        }
         _ => "cannot send the letters",
     };
     anyhow::Error::new(error).context(context)

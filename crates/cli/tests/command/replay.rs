@@ -1,5 +1,7 @@
 //! `replay` under faults, and on letters that it cannot send.
 
+use std::time::Duration;
+
 use milena_mock::{Api, Fault, MockCluster, Record};
 use rustix::process::Signal;
 
@@ -10,7 +12,7 @@ fn with_header(record: Record, name: &str, value: impl ToString) -> Record {
 }
 
 fn letter(value: &str, topic: &str, partition: i32, offset: usize) -> Record {
-    let letter = with_header(Record::new(value.to_owned()), "origin-topic", topic);
+    let letter = with_header(Record::new(value), "origin-topic", topic);
     let letter = with_header(letter, "origin-partition", partition);
     with_header(with_header(letter, "origin-offset", offset), "origin-timestamp", 5)
 }
@@ -102,4 +104,17 @@ async fn a_topic_of_other_records_is_not_taken_for_receipts() {
     run(&cluster, "replay dead --receipts dead --execute", "").await.failure(1, &["no receipt"]);
     run(&cluster, "replay typo --execute", "").await.failure(1, &["typo"]);
     assert!(values(&cluster, 0).is_empty());
+}
+
+#[tokio::test]
+async fn a_signal_during_a_commit_is_followed_by_the_true_count() {
+    let (cluster, _) = numbers(10_000);
+    let slow = Fault::on(Api::EndTxn).after_applying().always().delay(Duration::from_millis(500));
+    let slow = cluster.inject(slow);
+    let child = milena(&cluster, "replay dead --execute --json").spawn().unwrap();
+    in_time(slow.wait_for_hits(1)).await;
+    signal(&child, Signal::INT);
+    let (outcome, sent) = (finish(child).await, values(&cluster, 0).len());
+    outcome.failure(130, &[&format!("stopped after {sent} letters;")]);
+    assert!(String::from_utf8(outcome.stdout).unwrap().contains(&format!(r#""sent":{sent},"#)));
 }

@@ -25,11 +25,13 @@ async fn a_record_must_meet_every_filter() {
     let cluster = orders();
     for (filters, offsets) in [
         ("--key u1", "0"),
-        (r"-k u2 -k \xff", "23"),
+        ("-k u2 --key-base64 /w==", "23"),
         ("-H via", "01"),
         ("-H via=web", "0"),
         ("--grep refund", "2"),
         ("--grep (?i)^refund", "12"),
+        ("--grep refund.asked", "2"),
+        ("--grep ^asked$", "2"),
         ("--grep paid -H via", "0"),
         ("--since 20", "023"),
         ("--since 20 --until 40", "03"),
@@ -43,11 +45,11 @@ async fn a_record_must_meet_every_filter() {
             "{filters}"
         );
     }
-    run(&cluster, "consume t -e -k u3", "").await.failure(0, &["no match in 4 records"]);
+    run(&cluster, "consume t -e -k u3", "").await.failure(0, &["no match in the 4 records"]);
 }
 
 #[tokio::test]
-async fn until_passes_a_stray_time_and_gives_up_after_a_long_run_of_later_ones() {
+async fn until_finds_late_records_and_stopping_early_passes_a_stray_time() {
     let cluster = cluster(1);
     for (count, time) in [(1, 10), (5_000, i64::MAX), (1, 11), (30_000, 99), (1, 12)] {
         for start in (0..count).step_by(1000) {
@@ -56,8 +58,8 @@ async fn until_passes_a_stray_time_and_gives_up_after_a_long_run_of_later_ones()
             cluster.append("t", 0, records).unwrap();
         }
     }
-    assert_eq!(print(&cluster, "consume t --until 50 -f %T,").await, "10,11,");
-    assert_eq!(print(&cluster, "consume t --until 50 -f %T, -e").await, "10,11,12,");
+    assert_eq!(print(&cluster, "consume t --until 50 -f %T, --stop-early").await, "10,11,");
+    assert_eq!(print(&cluster, "consume t --until 50 -f %T,").await, "10,11,12,");
 }
 
 #[tokio::test]
@@ -74,17 +76,21 @@ async fn a_pattern_sees_the_decoded_value_and_other_keys_are_not_decoded() {
 }
 
 #[tokio::test]
-async fn a_search_that_would_mislead_is_refused() {
+async fn what_would_mislead_is_refused_or_pointed_out() {
     let cluster = orders();
     for (words, code, phrase) in [
         ("consume t -g g --grep x", 1, "cannot be used with a group"),
         ("consume t -X group.id=g -k x", 1, "cannot be used with a group"),
         ("consume t --since -1h --until -2h", 1, "not after"),
         ("consume t -o 1 -o 2", 1, "only one"),
+        ("-t t -L", 2, "topics describe"),
+        ("-t t", 2, "consume (or -C)"),
         ("consume t --grep (", 2, "unclosed group"),
         ("consume t --key-partition", 2, "--key"),
         ("consume t -k a --key-partition -X partitioner=random", 1, "any partition"),
         ("consume t -o @1767000000", 2, "looks like seconds"),
+        ("groups reset g -t t --to @2027", 0, "is 1970-01-01T00:00:02.027Z"),
+        ("topics delete-records t --before @17670000000000", 0, "is 2529-"),
         ("groups reset g -t t --to @1767000000", 2, "write @1767000000000"),
     ] {
         run(&cluster, words, "").await.failure(code, &[phrase]);
@@ -131,4 +137,21 @@ async fn kcats_command_lines_work() {
         print(&cluster, "consume t -e -J").await,
         print(&cluster, "consume t -e --json").await
     );
+}
+
+#[tokio::test]
+async fn what_produce_was_given_is_found_by_the_same_words() {
+    let cluster = cluster(1);
+    let words = r"-k CORP\tom -H h=\x41";
+    run(&cluster, &format!("produce t {words}"), b"\xff id=10 \xe9 end\n\xc3\x89\n")
+        .await
+        .success();
+    for (pattern, offsets) in
+        [("id=10.*end", "0"), (r"\x20\xe9", "0"), ("(?i)^é$", "1"), ("^..$", "")]
+    {
+        assert_eq!(
+            print(&cluster, &format!("consume t -e -f %o {words} --grep {pattern}")).await,
+            offsets
+        );
+    }
 }
