@@ -45,7 +45,7 @@ async fn partitions_are_moved_by_kafkas_file_and_given_to_their_preferred_leader
         feed(&cluster, reassign, file.as_bytes()).await.ends(0, "lowers the replication factor");
     assert_eq!(plan.fields("from to executed"), ["[1,2] [3,1] false", "[2,1] [2] false"]);
     java_comes_to_see(&cluster, "partitions", &topic, &["0 1 [1, 2]", "1 2 [2, 1]"]).await;
-    feed(&cluster, &format!("{reassign} --execute"), file.as_bytes()).await.ends(0, "copying");
+    feed(&cluster, &format!("{reassign} --execute"), file.as_bytes()).await.ends(0, "have begun");
     java_comes_to_see(&cluster, "partitions", &topic, &["0 1 [3, 1]", "1 2 [2]"]).await;
     all_brokers_show(&cluster, &topic, |partitions| partitions[0].replicas() == [3, 1]).await;
 
