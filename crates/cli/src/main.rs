@@ -33,7 +33,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::signals::Signals;
 
-/// Produce to and consume from Apache Kafka.
+/// Produce to, consume from and manage Apache Kafka.
 #[derive(Parser)]
 #[command(name = "milena", version, max_term_width = 120)]
 #[command(after_help = "\
