@@ -16,6 +16,8 @@ use crate::workspace::{self, execute};
 /// The modules of `integration/tests/kafka` that run. `groups::` takes in `mixed_groups::` and
 /// `share_groups::` too.
 const SUITES: [&str; 3] = ["producer::", "groups::", "transactions::"];
+/// The command's tests, which those names would take in too.
+const LOOKALIKES: [&str; 2] = ["command_cluster::", "command_groups::"];
 
 /// Parts of the names of tests, and why those cannot pass.
 type LeftOut = &'static [(&'static [&'static str], &'static str)];
@@ -58,7 +60,7 @@ pub(crate) fn run(broker: &Broker) -> Result<()> {
             command.args(names.iter().flat_map(|name| ["--skip", name]));
         }
         match filters {
-            [] => command.args(SUITES),
+            [] => command.args(SUITES).args(LOOKALIKES.iter().flat_map(|name| ["--skip", name])),
             _ => command.args(filters),
         };
         execute(command.env(BROKERS_VARIABLE, newest).env(TRANSACTION_VERSION_1_VARIABLE, older))
