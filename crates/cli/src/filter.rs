@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use milena::consumer::RecordRef;
 use regex::bytes::{Regex, RegexBuilder};
 
+use crate::header::Header;
 use crate::time;
 
 /// A record must meet every option that is given.
@@ -40,27 +41,12 @@ pub(crate) struct Filter {
     pub(crate) until: Option<i64>,
 }
 
-#[derive(Clone)]
-struct Header {
-    name: Vec<u8>,
-    /// `None` matches every value.
-    value: Option<Vec<u8>>,
-}
-
-impl From<&str> for Header {
-    fn from(text: &str) -> Self {
-        let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
-        Self { name: name.into(), value: value.map(Vec::from) }
-    }
-}
-
-impl Header {
-    fn is_in(&self, record: &RecordRef<'_>) -> bool {
-        record.headers().any(|header| {
-            header.key_bytes() == self.name
-                && (self.value.is_none() || header.value() == self.value.as_deref())
-        })
-    }
+/// A header without a value matches every value.
+fn has_header(record: &RecordRef<'_>, Header { name, value }: &Header) -> bool {
+    record.headers().any(|header| {
+        header.key_bytes() == name.as_bytes()
+            && value.as_ref().is_none_or(|value| header.value() == Some(value.as_bytes()))
+    })
 }
 
 /// A regular expression for any bytes.
@@ -118,7 +104,7 @@ impl Filter {
     pub(crate) fn matches_time_and_headers(&self, record: &RecordRef<'_>) -> bool {
         self.since.is_none_or(|since| record.timestamp().is_some_and(|time| time >= since))
             && self.until.is_none_or(|until| record.timestamp().is_some_and(|time| time < until))
-            && self.headers.iter().all(|header| header.is_in(record))
+            && self.headers.iter().all(|header| has_header(record, header))
     }
 
     #[inline]

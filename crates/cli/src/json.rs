@@ -126,6 +126,11 @@ pub(crate) fn write(output: &mut Vec<u8>, shown: &Shown<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The objects of a subcommand's `--json`, one on each line.
+pub(crate) fn lines(objects: &[serde_json::Value]) -> Vec<u8> {
+    for_terminal(String::from_iter(objects.iter().map(|it| format!("{it}\n"))).as_bytes())
+}
+
 /// Escapes the control characters that JSON lets a string hold as they are.
 pub(crate) fn for_terminal(json: &[u8]) -> Vec<u8> {
     let mut safe = String::new();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 
 /// The seconds since 1970 that have ten digits, which are the years 2001 to 2286.
-const TEN_DIGITS: Range<i64> = 1_000_000_000..10_000_000_000;
+pub(crate) const TEN_DIGITS: Range<i64> = 1_000_000_000..10_000_000_000;
 /// The years 2001 to 2096. Larger numbers stay usable as a way to say "later than everything".
 const THIS_CENTURY: Range<i64> = 1_000_000_000..4_000_000_000;
 

@@ -184,11 +184,7 @@ impl Session {
     }
 
     fn print_either(&mut self, objects: &[Value], text: impl FnOnce() -> Vec<u8>) -> Result<Pipe> {
-        let output = if self.json { objects.iter().flat_map(json_line).collect() } else { text() };
+        let output = if self.json { crate::json::lines(objects) } else { text() };
         self.stdout.write(&output)
     }
-}
-
-fn json_line(object: &Value) -> Vec<u8> {
-    crate::json::for_terminal(format!("{object}\n").as_bytes())
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use milena_registry::{Registered, Schema, SchemaId};
 use serde_json::{Value, json};
 
-use super::{Common, json_line};
+use super::Common;
 use crate::escape;
 use crate::registry::{RegistryConnection, SchemaArgs};
 use crate::signals::Signals;
@@ -111,7 +111,7 @@ pub(crate) async fn run(mut args: Args, mut signals: Signals) -> Result<ExitCode
     };
     let mut output = Vec::new();
     match (json, stdout.is_terminal()) {
-        (true, _) => output.extend(report.objects.iter().flat_map(json_line)),
+        (true, _) => output.extend(crate::json::lines(&report.objects)),
         (false, true) => escape::for_terminal(&mut output, &report.text),
         (false, false) => output = report.text,
     }

@@ -133,8 +133,7 @@ fn list(path: &Path, json: bool) -> Result<Vec<u8>> {
         })
     }));
     if json {
-        let lines = String::from_iter(objects.iter().map(|object| format!("{object}\n")));
-        return Ok(crate::json::for_terminal(lines.as_bytes()));
+        return Ok(crate::json::lines(&objects));
     }
     for object in &mut objects {
         object["current"] = if object["current"] == true { "*" } else { "" }.into();

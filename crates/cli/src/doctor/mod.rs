@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use milena::admin::{Admin, ConfigEntry, ConfigResource};
+use milena::admin::{Admin, ConfigResource};
 use milena::probe::Probe;
 use milena::{Client, ClientBuilder};
 use tokio::time::timeout;
@@ -24,6 +24,7 @@ use self::addresses::Bootstrap;
 use self::finding::{Finding, Status, Subject};
 use self::report::Report;
 use crate::connection::ConnectionArgs;
+use crate::known_configs::KnownConfigs;
 use crate::signals::Signals;
 
 /// How many checks run at once. Each holds a socket, and many systems allow a process only 256.
@@ -161,8 +162,7 @@ struct Cluster {
 impl Cluster {
     /// A number among the configs, unless the broker lacks it or the ACLs hide it.
     async fn config(&self, of: ConfigResource, name: &str) -> Option<usize> {
-        let entries = self.admin.describe_configs([of]).await.all().ok()?.pop()?;
-        entries.iter().find(|it| it.name() == name).and_then(ConfigEntry::value)?.parse().ok()
+        KnownConfigs::of(&self.admin, of).await.number(name)
     }
 
     async fn in_time<T>(&self, question: impl Future<Output = T>) -> Option<T> {

@@ -32,7 +32,7 @@ impl Report {
         self.failures += usize::from(finding.status == Status::Fail);
         self.warnings += usize::from(finding.status == Status::Warn);
         let output = match self.json {
-            true => crate::json::for_terminal(format!("{}\n", object(&finding)).as_bytes()),
+            true => crate::json::lines(&[object(&finding)]),
             false => self.text(finding),
         };
         self.stdout.write(&output).map(drop)

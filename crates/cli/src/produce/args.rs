@@ -6,9 +6,9 @@ use std::ffi::{OsStr, OsString};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 
 use super::encoder::EncodeArgs;
-use super::input::Header;
 use crate::connection::ConnectionArgs;
 use crate::escape;
+use crate::header::Header;
 
 /// Send each line of files or standard input as a record
 ///

@@ -8,28 +8,13 @@ use milena::producer::{self, Record};
 use serde::Deserialize;
 
 use super::{Args, text};
+use crate::header::Header;
 use crate::json::{self, Data, Json};
 use crate::registry::Parts;
 
 /// Nothing takes more than this many times its size in JSON. The worst is a header with an empty key
 /// and a null value.
 const JSON_GROWTH: usize = 12;
-
-/// A `-H` option.
-#[derive(Debug, Clone)]
-pub(super) struct Header {
-    name: String,
-    value: Option<String>,
-}
-
-impl From<&str> for Header {
-    fn from(text: &str) -> Self {
-        match text.split_once('=') {
-            Some((name, value)) => Self { name: name.into(), value: Some(value.into()) },
-            None => Self { name: text.into(), value: None },
-        }
-    }
-}
 
 /// What a JSON line says that its key and its value are.
 pub(super) type TypeNames = [Option<String>; 2];

@@ -1,17 +1,12 @@
 //! Input that is sent as it is, but is unlikely to be what was meant. Each kind is told once.
 
-use std::ops::Range;
-
 use memchr::memmem::Finder;
 use milena::producer::Record;
 
 use super::sources::{Place, Sources};
 use super::{Args, text};
-
-/// From 2001 to 2286 in seconds, and the first months of 1970 in milliseconds.
-const TEN_DIGITS: Range<i64> = 1_000_000_000..10_000_000_000;
-
-const ORIGIN_TOPIC: &[u8] = b"milena-origin-topic";
+use crate::header::ORIGIN_TOPIC;
+use crate::time::TEN_DIGITS;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -95,7 +90,8 @@ impl<'a> Warnings<'a> {
         let topic = record.get_topic();
         let goes_by_own_partition =
             self.args.partition.is_none() && record.get_partition().is_some();
-        let mut origins = record.get_headers().filter(|it| it.key_bytes() == ORIGIN_TOPIC);
+        let mut origins =
+            record.get_headers().filter(|it| it.key_bytes() == ORIGIN_TOPIC.as_bytes());
         if goes_by_own_partition && origins.any(|it| it.value() == Some(topic.as_bytes())) {
             self.tell(Kind::DeadLetter, place, || {
                 format!(

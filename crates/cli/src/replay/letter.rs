@@ -4,14 +4,10 @@ use milena::TopicPartition;
 use milena::consumer::RecordRef;
 use milena::producer::Record;
 
-const ORIGIN_TOPIC: &str = "milena-origin-topic";
-const ORIGIN_PARTITION: &str = "milena-origin-partition";
-const ORIGIN_OFFSET: &str = "milena-origin-offset";
-const ORIGIN_TIMESTAMP: &str = "milena-origin-timestamp";
-const ERROR: &str = "milena-error";
-const ATTEMPTS: &str = "milena-attempts";
-const NOT_BEFORE: &str = "milena-not-before";
-const OMITTED: &str = "milena-omitted";
+use crate::header::{
+    ATTEMPTS, ERROR, NOT_BEFORE, OMITTED, ORIGIN_OFFSET, ORIGIN_PARTITION, ORIGIN_TIMESTAMP,
+    ORIGIN_TOPIC,
+};
 
 const ADDED_HEADERS: [&str; 6] =
     [ORIGIN_TOPIC, ORIGIN_PARTITION, ORIGIN_OFFSET, ORIGIN_TIMESTAMP, ERROR, ATTEMPTS];

@@ -3,7 +3,6 @@
 //! It reads the dead-letter topic twice, up to the same end: once to make the plan, and once to send
 //! the letters in it. So a letter that fails again at once is left for the next run.
 
-mod configs;
 mod letter;
 mod plan;
 mod receipts;

@@ -164,8 +164,7 @@ impl Plan {
     }
 
     pub(super) fn json_lines(&self, executed: bool) -> Vec<u8> {
-        let lines = String::from_iter(self.objects(executed).map(|object| format!("{object}\n")));
-        crate::json::for_terminal(lines.as_bytes())
+        crate::json::lines(&Vec::from_iter(self.objects(executed)))
     }
 
     /// Tells of the letters that the table leaves out.

@@ -14,9 +14,9 @@ use milena::{Client, ErrorCode, ErrorKind};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::configs::Configs;
 use super::letter::Letter;
 use super::scan::Extent;
+use crate::known_configs::KnownConfigs;
 
 const VERSION: u32 = 1;
 /// A set of this many takes about 300 MB.
@@ -70,8 +70,11 @@ impl Receipts {
 
     /// A topic that someone else has made may forget a receipt while its letter is still there.
     pub(super) async fn warn_of_expiry(&self, client: &Client, dead_letter_topic: &str) {
-        let (own, letters) =
-            tokio::join!(Configs::of(client, &self.topic), Configs::of(client, dead_letter_topic));
+        let admin = client.admin();
+        let (own, letters) = tokio::join!(
+            KnownConfigs::of_topic(&admin, &self.topic),
+            KnownConfigs::of_topic(&admin, dead_letter_topic)
+        );
         let is_too_short = |kept| letters.retention("retention.ms").is_none_or(|it| kept <= it);
         if own.retention("retention.ms").is_some_and(is_too_short)
             || own.retention("retention.bytes").is_some()

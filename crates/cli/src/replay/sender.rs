@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use milena::producer::Producer;
 use milena::{Client, ErrorCode, ErrorKind};
 
-use super::configs::Configs;
 use super::letter::{Letter, Problem};
 use super::plan::Plan;
 use super::receipts::Receipts;
 use super::scan::Extent;
+use crate::known_configs::KnownConfigs;
 use crate::progress::Progress;
 
 /// One transaction's limits. A consumer that reads uncommitted records sees those of a transaction
@@ -196,7 +196,7 @@ impl<'a> Sender<'a> {
 
 impl Demands {
     async fn of(client: &Client, topic: &str) -> Self {
-        let configs = Configs::of(client, topic).await;
+        let configs = KnownConfigs::of_topic(&client.admin(), topic).await;
         let max_size = configs.number("max.message.bytes");
         Self {
             max_size: max_size.unwrap_or(USUAL_SIZE_LIMIT).min(MAX_BYTES),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::group::Group;
 use super::{current_offsets, obstacle};
-use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED};
+use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED, keep_successes};
 use crate::admin::{Common, Session};
 
 /// Delete a group's offsets in some topics. It changes nothing without --execute
@@ -57,8 +57,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
         plan.retain(|partition, _| deleted.contains_key(partition.topic()));
     } else if args.execute {
         let outcomes = session.admin.delete_group_offsets(id, plan.keys()).await;
-        let deleted: BTreeMap<_, _> = session.successes(outcomes).into_iter().collect();
-        plan.retain(|partition, _| deleted.contains_key(partition));
+        keep_successes(session, &mut plan, outcomes);
     }
 
     let rows = plan.iter().map(|(it, offset)| {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::group::Group;
 use super::{current_offsets, logs, obstacle, retry_topics};
-use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED};
+use crate::admin::plan::{INCOMPLETE, NOT_EXECUTED, keep_successes};
 use crate::admin::{Common, Session};
 use crate::consume::start;
 
@@ -85,8 +85,7 @@ pub(super) async fn run(session: &mut Session, args: &Args) -> Result<()> {
             true => session.admin.alter_share_group_offsets(&args.group, plan.clone()).await,
             false => session.admin.alter_group_offsets(&args.group, plan.clone()).await,
         };
-        let changed: BTreeMap<_, _> = session.successes(outcomes).into_iter().collect();
-        plan.retain(|partition, _| changed.contains_key(partition));
+        keep_successes(session, &mut plan, outcomes);
     }
 
     let rows = plan.iter().map(|(partition, offset)| {

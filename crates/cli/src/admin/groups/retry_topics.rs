@@ -9,10 +9,7 @@ use milena::consumer::{Consumer, Event, Position};
 use milena::{Client, TopicPartition};
 
 use super::logs::Partitions;
-
-/// Dead letters have the origin's headers too, and so have their copies. Only retries have this one.
-const NOT_BEFORE: &str = "milena-not-before";
-const ORIGIN_TOPIC: &str = "milena-origin-topic";
+use crate::header::{NOT_BEFORE, ORIGIN_TOPIC};
 
 /// Enough to get past the markers of transactions.
 const LAST_OFFSETS: u64 = 20;
@@ -73,6 +70,7 @@ async fn read(
     while !unread.is_empty() {
         match consumer.next_event().await? {
             Event::Records(batch) => {
+                // Dead letters and their copies have an origin too, but only retries have this header.
                 let retries = batch.iter().filter(|it| it.header_text(NOT_BEFORE).is_some());
                 let named = retries.filter_map(|it| it.header_text(ORIGIN_TOPIC));
                 origins.extend(named.take(LAST_OFFSETS as usize).map(str::to_owned));

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use milena::TopicPartition;
-use milena::admin::{ConfigEntry, ConfigResource, OffsetAt};
+use milena::admin::OffsetAt;
 use milena::consumer::Position;
 use serde_json::json;
 
 use crate::admin::{Common, Session, plan, selection};
 use crate::consume::start;
+use crate::known_configs::KnownConfigs;
 
 /// Delete a topic's oldest records. It shows the plan, and changes nothing without --execute
 #[derive(clap::Args)]
@@ -112,8 +113,5 @@ async fn cuts(
 
 /// Without the right to read configs, this is left for the broker to find.
 async fn is_only_compacted(session: &Session, topic: &str) -> bool {
-    let configs = session.admin.describe_configs([ConfigResource::Topic(topic.to_owned())]).await;
-    let compacts =
-        |it: &ConfigEntry| (it.name(), it.value()) == ("cleanup.policy", Some("compact"));
-    configs.all().is_ok_and(|configs| configs.iter().flatten().any(compacts))
+    KnownConfigs::of_topic(&session.admin, topic).await.get("cleanup.policy") == Some("compact")
 }
