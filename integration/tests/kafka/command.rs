@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::process::{Output, Stdio};
 
 use integration::release::group_protocols;
-use integration::{Kafka, Message, Stored, eventually, in_time, java, milena_command, unique};
+use integration::{
+    Kafka, Message, Stored, eventually, in_time, java, milena_command, output_of, unique,
+};
+use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -140,4 +143,42 @@ async fn the_input_is_one_transaction_that_an_error_aborts() {
     let visible = java::read_all(&kafka, &topic, READ_COMMITTED).await;
     assert_eq!(Vec::from_iter(visible.iter().map(Stored::text)), ["one", "two"]);
     assert_eq!(run(&mut milena(&kafka, &format!("consume {topic} -e")), b"").await, b"one\ntwo\n");
+}
+
+#[tokio::test]
+async fn kcats_command_lines_work_as_they_are_typed() {
+    let (kafka, group) = (Kafka::shared(), unique("kcat"));
+    let topic = kafka.topic("kcat", 1).await;
+    let typed = async |words: String, input: &[u8]| {
+        let mut command = milena_command();
+        command.args(["-b", kafka.bootstrap()]).args(words.split(' '));
+        run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), input)
+            .await
+    };
+    typed(format!("-P -t {topic} -K :"), b"a:one\nb:two\n").await;
+    let stored = java::read_all(&kafka, &topic, &[]).await;
+    assert_eq!(Vec::from_iter(stored.iter().map(Stored::text)), ["one", "two"]);
+
+    assert_eq!(typed(format!("-C -t {topic} -o earliest -e"), b"").await, b"one\ntwo\n");
+    let line = typed(format!("-G {group} -J -c 1 {topic}"), b"").await;
+    let record: Value = serde_json::from_slice(&line).unwrap();
+    assert_eq!([&record["key"], &record["value"]], ["a", "one"]);
+    assert_eq!(java::committed(&kafka, &group).await, [((topic, 0), 1)].into());
+}
+
+#[tokio::test]
+async fn a_batch_past_the_decompression_limit_names_the_property_that_raises_it() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("inflating", 1).await;
+    let large = [Message::new("a".repeat(200_000))];
+    java::produce(&kafka, &topic, &[("compression.type", "gzip")], &large).await;
+    let consume = |limit: u32| {
+        milena(&kafka, &format!("consume {topic} -e -X max.decompressed.batch.bytes={limit}"))
+    };
+
+    let failure = output_of(&mut consume(100_000)).await;
+    let said = String::from_utf8_lossy(&failure.stderr);
+    assert_eq!(failure.status.code(), Some(1), "{said}");
+    assert!(said.contains("raise max.decompressed.batch.bytes"), "{said}");
+    assert_eq!(run(&mut consume(300_000), b"").await.len(), 200_001);
 }

@@ -83,6 +83,24 @@ async fn an_expired_commit_has_no_lag_and_is_deleted_as_planned() {
 }
 
 #[tokio::test]
+async fn a_reset_to_a_time_in_seconds_is_refused_with_the_milliseconds_to_write() {
+    let (kafka, group) = (Kafka::shared(), unique("seconds"));
+    let topic = kafka.topic_with("seconds", 1, &[("retention.ms", "-1")]).await;
+    let around = [1_766_000_000_000, 1_768_000_000_000].map(|ms| Message::new("").timestamp(ms));
+    java::produce(&kafka, &topic, &[], &around).await;
+    let reset = async |to: &str| {
+        milena_text(&kafka, &format!("groups reset {group} -t {topic} --to {to} --execute")).await
+    };
+    reset("end").await.unwrap();
+
+    let refusal = reset("@1767000000").await.unwrap_err();
+    assert!(refusal.contains("write @1767000000000"), "{refusal}");
+    assert_eq!(commits(&kafka, &group).await, [2]);
+    reset("@1767000000000").await.unwrap();
+    assert_eq!(commits(&kafka, &group).await, [1]);
+}
+
+#[tokio::test]
 async fn a_group_with_an_empty_id_is_reset_and_has_a_lag() {
     let kafka = Kafka::shared();
     let topic = kafka.topic("nameless", 1).await;
