@@ -105,8 +105,8 @@ fn listeners(spec: &Spec, node: &Node) -> Vec<(&'static str, String)> {
     let (mut bound, mut advertised) = (Vec::new(), Vec::new());
     for (listener, port) in &node.listeners {
         bound.push(format!("{}://127.0.0.1:{}", listener.name, port.number));
-        advertised
-            .push(format!("{}://{}:{}", listener.name, listener.advertised_host, port.number));
+        let port = listener.advertised_port.unwrap_or(port.number);
+        advertised.push(format!("{}://{}:{port}", listener.name, listener.advertised_host));
     }
     if let Some(port) = &node.controller_port {
         bound.push(format!("CONTROLLER://127.0.0.1:{}", port.number));

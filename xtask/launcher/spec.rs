@@ -36,6 +36,7 @@ pub struct Listener {
     pub(crate) name: String,
     pub(crate) protocol: String,
     pub(crate) advertised_host: String,
+    pub(crate) advertised_port: Option<u16>,
 }
 
 impl Spec {
@@ -130,12 +131,20 @@ impl Listener {
             name: name.to_owned(),
             protocol: protocol.to_owned(),
             advertised_host: "127.0.0.1".to_owned(),
+            advertised_port: None,
         }
     }
 
     /// The host that clients are told to dial, such as `localhost`. It binds 127.0.0.1 regardless.
     pub fn advertised_host(mut self, host: &str) -> Self {
         self.advertised_host = host.to_owned();
+        self
+    }
+
+    /// The port that clients are told to dial, for a proxy in front of a cluster of one broker.
+    /// [`Cluster::listeners`] still gives the port that the broker binds.
+    pub fn advertised_port(mut self, port: u16) -> Self {
+        self.advertised_port = Some(port);
         self
     }
 }
