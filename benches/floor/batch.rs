@@ -9,8 +9,13 @@ use bytes::{Buf, BufMut};
 
 use crate::socket::{put_sized, take};
 
+pub(crate) const GZIP: usize = 1;
+const SNAPPY: usize = 2;
 pub(crate) const LZ4: usize = 3;
 pub(crate) const ZSTD: usize = 4;
+
+/// The attribute of a batch that ends a transaction.
+const CONTROL: u16 = 0x20;
 
 /// The base offset and the length of the rest.
 const PREFIX_BYTES: usize = 12;
@@ -48,6 +53,10 @@ impl<'a> Batch<'a> {
         usize::from(self.at(ATTRIBUTES_AT).get_u16() & 7)
     }
 
+    pub(crate) fn is_marker(&self) -> bool {
+        self.at(ATTRIBUTES_AT).get_u16() & CONTROL != 0
+    }
+
     /// Checks the CRC, and adds every record.
     pub(crate) fn walk(&self, tally: &mut Tally) -> Result<()> {
         let crc = crc32c::crc32c(self.at(ATTRIBUTES_AT));
@@ -55,6 +64,9 @@ impl<'a> Batch<'a> {
         let (stored, mut expanded) = (self.at(HEADER_BYTES), Vec::new());
         match self.codec() {
             0 => return walk(stored, tally),
+            GZIP => flate2::read::GzDecoder::new(stored).read_to_end(&mut expanded)?,
+            // One bare block, as franz-go writes by default.
+            SNAPPY => return walk(&snap::raw::Decoder::new().decompress_vec(stored)?, tally),
             LZ4 => lz4_flex::frame::FrameDecoder::new(stored).read_to_end(&mut expanded)?,
             ZSTD => zrip::decompress_into(stored, &mut expanded)?,
             codec => bail!("codec {codec} is not in the benchmark"),

@@ -18,6 +18,8 @@ pub(crate) struct Found {
     pub(crate) tally: Tally,
     pub(crate) batches: usize,
     pub(crate) bytes: usize,
+    /// A transaction leaves one in each of its partitions.
+    pub(crate) markers: usize,
     pub(crate) records_by_codec: [u64; 8],
 }
 
@@ -34,6 +36,10 @@ pub(crate) fn read(
         ensure!(!batches.is_empty(), "a fetch brought nothing");
         is_fetching = fetch(socket, topic, &unread)?;
         for batch in batches {
+            if batch.is_marker() {
+                found.markers += 1;
+                continue;
+            }
             batch.walk(&mut found.tally)?;
             found.batches += 1;
             found.bytes += batch.size();

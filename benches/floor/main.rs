@@ -100,7 +100,9 @@ fn look_after(socket: &mut Socket, name: &str, action: Action) -> Result<()> {
                 "checksum": found.tally.checksum,
                 "batches": found.batches,
                 "bytes": found.bytes,
+                "markers": found.markers,
                 "none": found.records_by_codec[0],
+                "gzip": found.records_by_codec[batch::GZIP],
                 "lz4": found.records_by_codec[batch::LZ4],
                 "zstd": found.records_by_codec[batch::ZSTD],
             });
