@@ -5,13 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use bench_harness::{
-    BUFFER_BYTES, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Receiver, Report, Scenario, Sender,
-    ShareReceiver, Tally,
+    BUFFER_BYTES, Call, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Queue, Receiver, Report,
+    Scenario, Sender, ShareReceiver, Tally, Transactional,
 };
 use futures_util::StreamExt;
 use milena::Client;
 use milena::consumer::{Consumer, RecordStream};
 use milena::producer::{Producer, ProducerBuilder, Record};
+
+/// The most records that a consumer hands over at once.
+pub(crate) const BATCH_RECORDS: usize = 5000;
+/// How many records a call that takes many is given.
+const CHUNK_RECORDS: usize = 1000;
 
 pub(crate) struct Milena;
 
@@ -27,11 +32,21 @@ impl bench_harness::Client for Milena {
         Ok(Futures { producer: producer(job)?.build()?, topic: job.topic.clone() })
     }
 
+    async fn queue(job: &Job) -> Result<impl Queue> {
+        Self::sender(job).await
+    }
+
+    async fn transactional(job: &Job) -> Result<impl Transactional> {
+        let producer = producer(job)?.transactional_id(&job.group).build()?;
+        producer.init_transactions().await?;
+        Ok(Futures { producer, topic: job.topic.clone() })
+    }
+
     async fn receiver(job: &Job) -> Result<Batches> {
         consumer(job).map(Batches)
     }
 
-    async fn produce(job: &Job, corpus: &'static Corpus, meter: Meter) -> Result<Report> {
+    async fn produce(job: &Job, corpus: &'static Corpus, mut meter: Meter) -> Result<Report> {
         let acknowledged = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&acknowledged);
         let producer = producer(job)?
@@ -39,11 +54,34 @@ impl bench_harness::Client for Milena {
                 counter.fetch_add(written.count() as u64, Ordering::Relaxed);
             })
             .build()?;
-        for (key, value) in corpus.records(job.records) {
+        let mut records = corpus.records(job.records);
+        if job.await_first
+            && let Some((key, value)) = records.next()
+        {
             producer.enqueue(Record::to(&job.topic).key(key).value(value)).await?;
+            producer.flush().await?;
+            meter.first_record();
+        }
+        if job.call == Some(Call::EnqueueAll) {
+            for _ in (0..job.records).step_by(CHUNK_RECORDS) {
+                let chunk = records.by_ref().take(CHUNK_RECORDS);
+                let chunk = chunk.map(|(key, value)| Record::to(&job.topic).key(key).value(value));
+                enqueue_all(&producer, chunk).await?;
+            }
+        } else {
+            for (key, value) in records {
+                producer.enqueue(Record::to(&job.topic).key(key).value(value)).await?;
+            }
         }
         producer.close().await?;
         meter.stop(Tally::acknowledged(acknowledged.load(Ordering::Relaxed)))
+    }
+
+    async fn consume(job: &Job, meter: Meter) -> Result<Report> {
+        match job.call {
+            Some(call) => crate::handled::consume(job, call, meter).await,
+            None => Self::receiver(job).await?.read_all(job, meter).await,
+        }
     }
 
     async fn stream(job: &Job, meter: Meter) -> Result<Report> {
@@ -54,6 +92,13 @@ impl bench_harness::Client for Milena {
     async fn share_group(job: &Job, meter: Meter) -> Result<Report> {
         crate::share::Member::join(job)?.accept_all(job, meter).await
     }
+}
+
+async fn enqueue_all(producer: &Producer, records: impl Iterator<Item = Record<'_>>) -> Result<()> {
+    for record in records {
+        producer.enqueue(record).await?;
+    }
+    Ok(())
 }
 
 pub(crate) struct Futures {
@@ -75,6 +120,23 @@ impl Sender for Futures {
             delivery.await?;
         }
         Ok(())
+    }
+}
+
+impl Queue for Futures {
+    async fn push(&self, (key, value): bench_harness::Record) -> Result<()> {
+        self.producer.enqueue(Record::to(&self.topic).key(key).value(value)).await?;
+        Ok(())
+    }
+}
+
+impl Transactional for Futures {
+    async fn commit_all(&self, records: impl Iterator<Item = bench_harness::Record>) -> Result<()> {
+        let transaction = self.producer.begin().await?;
+        for record in records {
+            self.push(record).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 }
 
@@ -121,6 +183,10 @@ fn producer(job: &Job) -> Result<ProducerBuilder> {
 }
 
 fn consumer(job: &Job) -> Result<Consumer> {
+    Ok(consuming_client(job)?.consumer().group(&job.group).topics([&job.topic]).build()?)
+}
+
+pub(crate) fn consuming_client(job: &Job) -> Result<Client> {
     let properties: &[(_, &dyn ToString)] = &[
         ("partition.assignment.strategy", &"cooperative-sticky"),
         ("heartbeat.interval.ms", &job.heartbeat_ms),
@@ -128,7 +194,7 @@ fn consumer(job: &Job) -> Result<Consumer> {
         ("fetch.max.bytes", &BUFFER_BYTES),
         ("fetch.max.wait.ms", &job.fetch_wait_ms),
         ("queued.max.messages.kbytes", &(BUFFER_BYTES >> 10)),
-        ("max.poll.records", &5000),
+        ("max.poll.records", &BATCH_RECORDS),
     ];
-    Ok(client(job, properties)?.consumer().group(&job.group).topics([&job.topic]).build()?)
+    client(job, properties)
 }

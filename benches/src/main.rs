@@ -3,6 +3,7 @@
 mod assignors;
 mod command;
 mod drain;
+mod handled;
 mod handlers;
 mod heap;
 mod job;

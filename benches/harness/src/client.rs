@@ -7,7 +7,10 @@ use clap::Parser;
 use tokio::runtime;
 use tokio::task::JoinSet;
 
-use crate::{Corpus, Job, Meter, Record, Report, Scenario, Tally, allocator, latency};
+use crate::{
+    Corpus, Job, Meter, Queue, Record, Report, Scenario, Tally, Transactional, allocator, latency,
+    steady, transactions,
+};
 
 /// How many tasks share a producer.
 const TASKS: u64 = 100;
@@ -30,10 +33,17 @@ pub trait Client {
     /// Makes a producer.
     async fn sender(job: &Job) -> Result<Self::Sender>;
 
+    /// Makes a producer for [`Scenario::Steady`].
+    async fn queue(job: &Job) -> Result<impl Queue>;
+
+    /// Makes a producer whose transactional id is the name of the job's group.
+    async fn transactional(job: &Job) -> Result<impl Transactional>;
+
     /// Makes a member of the job's group, subscribed to its topic.
     async fn receiver(job: &Job) -> Result<Self::Receiver>;
 
-    /// [`Scenario::Produce`], which stops the meter at the last acknowledgement.
+    /// [`Scenario::Produce`], which heeds [`Job::await_first`], and stops the meter at the last
+    /// acknowledgement.
     async fn produce(job: &Job, corpus: &'static Corpus, meter: Meter) -> Result<Report>;
 
     /// [`Scenario::Consume`].
@@ -131,6 +141,8 @@ pub fn run<C: Client>(job: &Job) -> Result<()> {
             Scenario::EndToEnd | Scenario::Rebalance => {
                 latency::paced::<C>(job, corpus, meter).await
             }
+            Scenario::Steady => steady::run::<C>(job, corpus).await,
+            Scenario::Transactions => transactions::run::<C>(job, corpus, meter).await,
             Scenario::Idle => latency::idle::<C>(job, corpus).await,
         }
     })?;

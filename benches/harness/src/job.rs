@@ -1,5 +1,6 @@
 //! One run of one client. The Go and Java peers repeat the figures here.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,7 +14,7 @@ pub const BUFFER_BYTES: usize = 32 * 1024 * 1024;
 pub const PARTITION_FETCH_BYTES: usize = 1024 * 1024;
 
 /// What a client does. Producers use acks=all and idempotence. Consumers are in a new group, read
-/// committed records, check CRCs and commit.
+/// committed records, check CRCs and commit. [`Job::defaults`] lifts all of that but the group.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Scenario {
     /// Send the records in whichever way costs least, and see each acknowledged.
@@ -35,6 +36,29 @@ pub enum Scenario {
     Rebalance,
     /// Pass a record from a producer to a consumer, then leave both with nothing to do.
     Idle,
+    /// Send a burst of records every millisecond, await none, and time their way to a consumer.
+    Steady,
+    /// Begin a transaction, send some records and commit, over and over.
+    Transactions,
+}
+
+/// One of milena's other ways to produce or to consume.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Call {
+    /// Many records in one call.
+    EnqueueAll,
+    /// The batch consumer, with `run`.
+    Batch,
+    /// The batch consumer, with `run_each`.
+    BatchEach,
+    /// The throttled consumer, with `run`.
+    Throttled,
+    /// The throttled consumer, with `run_each`.
+    ThrottledEach,
+    /// The key-ordered consumer, with `run`.
+    KeyOrdered,
+    /// The key-ordered consumer, with `run_each`.
+    KeyOrderedEach,
 }
 
 /// One run of one client.
@@ -58,7 +82,7 @@ pub struct Job {
     #[arg(long)]
     pub corpus: PathBuf,
     /// The producer's codec.
-    #[arg(long, default_value = "none", value_parser = ["none", "lz4", "zstd"])]
+    #[arg(long, default_value = "none", value_parser = ["none", "gzip", "lz4", "zstd"])]
     pub compression: String,
     /// The largest batch that a producer may form.
     #[arg(long, default_value_t = 256 * 1024)]
@@ -72,6 +96,21 @@ pub struct Job {
     /// How long a broker may hold a fetch that finds nothing.
     #[arg(long, default_value_t = 500)]
     pub fetch_wait_ms: u16,
+    /// How long a poll may wait for records, in a client whose poll takes a timeout.
+    #[arg(long, default_value_t = 1000)]
+    pub poll_timeout_ms: u64,
+    /// How many records each millisecond brings, at a steady rate.
+    #[arg(long, default_value = "1")]
+    pub burst: NonZeroUsize,
+    /// Have the first record acknowledged before the rest are produced, and note when that was.
+    #[arg(long)]
+    pub await_first: bool,
+    /// Set only the brokers, the group and the earliest offset, and leave the rest to the client.
+    #[arg(long)]
+    pub defaults: bool,
+    /// The call to use in place of the cheapest. Only milena heeds it.
+    #[arg(long)]
+    pub call: Option<Call>,
     /// Use TLS, and trust the authority in this PEM file.
     #[arg(long)]
     pub ca: Option<String>,
@@ -97,8 +136,14 @@ impl Job {
         Duration::from_millis(self.heartbeat_ms)
     }
 
-    /// A contender's properties, followed by those of `-X`.
+    /// `poll_timeout_ms` as a duration.
+    pub fn poll_timeout(&self) -> Duration {
+        Duration::from_millis(self.poll_timeout_ms)
+    }
+
+    /// A contender's properties, unless it is to keep its defaults, followed by those of `-X`.
     pub fn over(&self, own: &[(&str, &dyn ToString)]) -> Vec<(String, String)> {
+        let own = if self.defaults { &[] } else { own };
         let own = own.iter().map(|(key, value)| ((*key).to_owned(), value.to_string()));
         own.chain(self.properties.iter().cloned()).collect()
     }

@@ -10,7 +10,7 @@ use tokio::time::{interval, sleep};
 
 use crate::{Client, Corpus, Job, Meter, Receiver, Record, Report, Scenario, Sender, Tally};
 
-const PACE: Duration = Duration::from_millis(1);
+pub(crate) const PACE: Duration = Duration::from_millis(1);
 const SETTLING: Duration = Duration::from_millis(500);
 /// Two heartbeats and a commit.
 const IDLING: Duration = Duration::from_secs(6);

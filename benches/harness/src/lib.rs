@@ -11,10 +11,14 @@ mod job;
 mod latency;
 mod report;
 mod share;
+mod steady;
+mod transactions;
 
 pub use allocator::set_counting;
 pub use client::{Client, Receiver, Sender, main, run};
 pub use data::{Corpus, Record, Tally, key};
-pub use job::{BUFFER_BYTES, Job, PARTITION_FETCH_BYTES, Scenario};
+pub use job::{BUFFER_BYTES, Call, Job, PARTITION_FETCH_BYTES, Scenario};
 pub use report::{Meter, Report, cpu_time};
 pub use share::{SHARE_FETCH_RECORDS, ShareReceiver};
+pub use steady::Queue;
+pub use transactions::{TRANSACTION_RECORDS, Transactional};

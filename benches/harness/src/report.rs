@@ -25,7 +25,7 @@ pub struct Report {
     pub tally: Tally,
     /// The time on the clock.
     pub elapsed: Duration,
-    /// How much of it passed before a consumer had its first record.
+    /// How much of it passed before the first record was read, or acknowledged if it was awaited.
     pub first_record: Duration,
     /// User and system time.
     pub cpu: Duration,
@@ -33,7 +33,7 @@ pub struct Report {
     pub peak_memory: u64,
     /// Allocations and reallocations by Rust code. What C code asks of `malloc` is not seen.
     pub allocations: u64,
-    /// How long each record took, where the scenario times them.
+    /// How long each record or transaction took, where the scenario times them.
     pub latencies: Vec<Duration>,
 }
 
@@ -48,8 +48,9 @@ impl Meter {
         }
     }
 
+    /// Notes that the first record has been read, or acknowledged.
     #[cold]
-    pub(crate) fn first_record(&mut self) {
+    pub fn first_record(&mut self) {
         self.first_record = self.started.elapsed();
     }
 

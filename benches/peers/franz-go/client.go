@@ -21,7 +21,10 @@ const (
 var ctx = context.Background()
 
 func newClient(options ...kgo.Opt) *kgo.Client {
-	options = append(options, kgo.SeedBrokers(job.brokers), kgo.DisableClientMetrics())
+	options = append(options, kgo.SeedBrokers(job.brokers))
+	if !job.defaults {
+		options = append(options, kgo.DisableClientMetrics())
+	}
 	if job.ca != "" {
 		roots := x509.NewCertPool()
 		roots.AppendCertsFromPEM(must(os.ReadFile(job.ca)))
@@ -31,24 +34,30 @@ func newClient(options ...kgo.Opt) *kgo.Client {
 }
 
 // Its defaults are acks=all, idempotence and murmur2.
-func newProducer() *kgo.Client {
+func newProducer(options ...kgo.Opt) *kgo.Client {
+	options = append(options, kgo.DefaultProduceTopic(job.topic))
+	if job.defaults {
+		return newClient(options...)
+	}
 	codecs := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(),
 		"lz4":  kgo.Lz4Compression(),
 		"zstd": kgo.ZstdCompression(),
 	}
-	return newClient(
-		kgo.DefaultProduceTopic(job.topic),
+	return newClient(append(options,
 		kgo.ProducerBatchCompression(codecs[job.compression]),
 		kgo.ProducerBatchMaxBytes(int32(job.batchBytes)),
 		kgo.ProducerLinger(time.Duration(job.lingerMs)*time.Millisecond),
 		kgo.MaxBufferedBytes(bufferBytes),
 		kgo.MaxBufferedRecords(50_000),
-	)
+	)...)
 }
 
 // Its defaults are cooperative-sticky, the earliest offset, CRC checks and automatic commits.
 func newConsumer() *kgo.Client {
+	if job.defaults {
+		return newClient(kgo.ConsumerGroup(job.group), kgo.ConsumeTopics(job.topic))
+	}
 	return newClient(
 		kgo.ConsumerGroup(job.group),
 		kgo.ConsumeTopics(job.topic),

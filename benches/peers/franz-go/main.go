@@ -15,21 +15,24 @@ import (
 
 var job struct {
 	brokers, topic, group, corpus, compression, ca string
-	records, batchBytes                            int
+	records, batchBytes, burst                     int
 	lingerMs, heartbeatMs, fetchWaitMs             int
+	awaitFirst, defaults                           bool
 }
 
 var values [][]byte
 
 var scenarios = map[string]func() report{
-	"produce":     produce,
-	"consume":     consume,
-	"share-group": shareGroup,
-	"shared":      shared,
-	"awaited":     awaited,
-	"end-to-end":  func() report { return paced(false) },
-	"rebalance":   func() report { return paced(true) },
-	"idle":        idle,
+	"produce":      produce,
+	"consume":      consume,
+	"share-group":  shareGroup,
+	"shared":       shared,
+	"awaited":      awaited,
+	"end-to-end":   func() report { return paced(false) },
+	"rebalance":    func() report { return paced(true) },
+	"idle":         idle,
+	"steady":       steady,
+	"transactions": transactions,
 }
 
 func main() {
@@ -44,12 +47,16 @@ func main() {
 	flag.IntVar(&job.lingerMs, "linger-ms", 5, "how long a batch may wait to fill")
 	flag.IntVar(&job.heartbeatMs, "heartbeat-ms", 3000, "the time between heartbeats")
 	flag.IntVar(&job.fetchWaitMs, "fetch-wait-ms", 500, "how long a broker may hold an empty fetch")
+	flag.Int("poll-timeout-ms", 0, "ignored, because its poll needs no timeout")
+	flag.IntVar(&job.burst, "burst", 1, "how many records each millisecond brings, at a steady rate")
+	flag.BoolVar(&job.awaitFirst, "await-first", false, "have the first record acknowledged first")
+	flag.BoolVar(&job.defaults, "defaults", false, "set only the brokers, the group and the topic")
 	if len(os.Args) < 2 || scenarios[os.Args[1]] == nil {
 		log.Fatal("usage: franz-go-peer SCENARIO [OPTION]...")
 	}
 	check(flag.CommandLine.Parse(os.Args[2:]))
 	values = bytes.Split(must(os.ReadFile(job.corpus)), []byte("\n"))
-	if os.Getenv("GOGC") == "" {
+	if os.Getenv("GOGC") == "" && !job.defaults {
 		// Memory is traded for CPU, which is the headline.
 		debug.SetGCPercent(400)
 	}

@@ -17,6 +17,8 @@ const (
 	pace     = time.Millisecond
 	settling = 500 * time.Millisecond
 	idling   = 6 * time.Second
+
+	transactionRecords = 100
 )
 
 func produce() report {
@@ -30,6 +32,10 @@ func produce() report {
 	}
 	for number := range job.records {
 		producer.Produce(ctx, fill(spare.Get().(*kgo.Record), number), done)
+		if number == 0 && job.awaitFirst {
+			check(producer.Flush(ctx))
+			meter.firstRecord = time.Since(meter.started)
+		}
 	}
 	check(producer.Flush(ctx))
 	return meter.stop(tally{Records: int(acknowledged.Load())})
@@ -97,6 +103,24 @@ func awaited() report {
 		sent := time.Now()
 		check(producer.ProduceSync(ctx, fill(new(kgo.Record), number)).FirstErr())
 		latencies = append(latencies, time.Since(sent))
+	}
+	return meter.stop(tally{Records: job.records}, latencies...)
+}
+
+func transactions() report {
+	meter, producer := startMeter(), newProducer(kgo.TransactionalID(job.group))
+	records := make([]kgo.Record, transactionRecords)
+	done := func(_ *kgo.Record, err error) { check(err) }
+	var latencies []time.Duration
+	for start := 0; start < job.records; start += transactionRecords {
+		begun := time.Now()
+		check(producer.BeginTransaction())
+		for index := range min(transactionRecords, job.records-start) {
+			producer.Produce(ctx, fill(&records[index], start+index), done)
+		}
+		check(producer.Flush(ctx))
+		check(producer.EndTransaction(ctx, kgo.TryCommit))
+		latencies = append(latencies, time.Since(begun))
 	}
 	return meter.stop(tally{Records: job.records}, latencies...)
 }

@@ -40,7 +40,7 @@ final class Circuit {
             consumers.add(consumer);
             try {
                 while (true) {
-                    for (var record : consumer.poll(Duration.ofSeconds(1))) {
+                    for (var record : consumer.poll(job.pollTimeout)) {
                         arrived(System.nanoTime(), record, isNewcomer);
                     }
                 }

@@ -3,9 +3,11 @@ import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.KafkaShareConsumer;
@@ -19,26 +21,36 @@ final class Job {
     private static final int BUFFER_BYTES = 32 << 20;
     private static final int PARTITION_FETCH_BYTES = 1 << 20;
     private static final int SHARE_FETCH_RECORDS = 500;
+    /** The options that take no value. */
+    private static final Set<String> FLAGS = Set.of("--await-first", "--defaults");
 
     final String scenario;
     final String topic;
     final int records;
+    final int burst;
+    final boolean awaitsFirst;
+    final Duration pollTimeout;
     private final Map<String, String> options = new HashMap<>();
     private final Map<String, String> properties = new HashMap<>();
     private final byte[][] values;
 
     Job(String[] args) throws IOException {
         scenario = args[0];
-        for (int i = 1; i < args.length; i += 2) {
-            if (args[i].equals("-X")) {
-                String[] property = args[i + 1].split("=", 2);
+        for (int i = 1; i < args.length; i++) {
+            if (FLAGS.contains(args[i])) {
+                options.put(args[i], "");
+            } else if (args[i].equals("-X")) {
+                String[] property = args[++i].split("=", 2);
                 properties.put(property[0], property[1]);
             } else {
-                options.put(args[i], args[i + 1]);
+                options.put(args[i], args[++i]);
             }
         }
         topic = options.get("--topic");
         records = Integer.parseInt(options.get("--records"));
+        burst = Integer.parseInt(options.get("--burst"));
+        awaitsFirst = options.containsKey("--await-first");
+        pollTimeout = Duration.ofMillis(Long.parseLong(options.get("--poll-timeout-ms")));
         values = Files.readAllLines(Path.of(options.get("--corpus"))).stream()
                 .map(line -> line.getBytes(StandardCharsets.UTF_8))
                 .toArray(byte[][]::new);
@@ -50,7 +62,15 @@ final class Job {
     }
 
     KafkaProducer<byte[], byte[]> producer() {
-        var config = config(Map.of(
+        return producer(Map.of());
+    }
+
+    KafkaProducer<byte[], byte[]> transactionalProducer() {
+        return producer(Map.of("transactional.id", options.get("--group")));
+    }
+
+    private KafkaProducer<byte[], byte[]> producer(Map<String, Object> needed) {
+        var config = config(needed, Map.of(
                 "acks", "all",
                 "enable.idempotence", true,
                 "compression.type", options.get("--compression"),
@@ -62,11 +82,11 @@ final class Job {
 
     /** Its deserializer does not copy. */
     KafkaConsumer<ByteBuffer, ByteBuffer> consumer() {
-        var config = config(Map.of(
-                "group.id", options.get("--group"),
+        Map<String, Object> needed =
+                Map.of("group.id", options.get("--group"), "auto.offset.reset", "earliest");
+        var config = config(needed, Map.of(
                 "partition.assignment.strategy", CooperativeStickyAssignor.class.getName(),
                 "heartbeat.interval.ms", options.get("--heartbeat-ms"),
-                "auto.offset.reset", "earliest",
                 "isolation.level", "read_committed",
                 "fetch.max.bytes", BUFFER_BYTES,
                 "max.partition.fetch.bytes", PARTITION_FETCH_BYTES,
@@ -80,8 +100,7 @@ final class Job {
 
     /** Each poll accepts all that the last one gave, with no call for each record. */
     KafkaShareConsumer<ByteBuffer, ByteBuffer> shareConsumer() {
-        var config = config(Map.of(
-                "group.id", options.get("--group"),
+        var config = config(Map.of("group.id", options.get("--group")), Map.of(
                 "share.acknowledgement.mode", "implicit",
                 "share.acquire.mode", "batch_optimized",
                 "fetch.max.bytes", BUFFER_BYTES,
@@ -93,14 +112,17 @@ final class Job {
         return consumer;
     }
 
-    private Map<String, Object> config(Map<String, Object> own) {
-        var config = new HashMap<>(own);
+    private Map<String, Object> config(Map<String, Object> needed, Map<String, Object> own) {
+        var config = new HashMap<>(needed);
         config.put("bootstrap.servers", options.get("--brokers"));
-        config.put("enable.metrics.push", false);
-        config.put("metric.reporters", "");
-        // The socket buffers are left to the kernel, since the defaults are small.
-        config.put("send.buffer.bytes", -1);
-        config.put("receive.buffer.bytes", -1);
+        if (!options.containsKey("--defaults")) {
+            config.putAll(own);
+            config.put("enable.metrics.push", false);
+            config.put("metric.reporters", "");
+            // The socket buffers are left to the kernel, since the defaults are small.
+            config.put("send.buffer.bytes", -1);
+            config.put("receive.buffer.bytes", -1);
+        }
         if (options.containsKey("--ca")) {
             config.put("security.protocol", "SSL");
             config.put("ssl.truststore.type", "PEM");

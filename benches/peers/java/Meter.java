@@ -5,6 +5,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.function.Supplier;
 
 /** Measures this whole process, the compiler and the collector included. */
 final class Meter {
@@ -24,6 +25,11 @@ final class Meter {
 
     /** Call it while the job's threads still live. */
     String stop(Tally tally, long... latencies) throws IOException {
+        return stop(tally, () -> latencies);
+    }
+
+    /** The same, for latencies that are too many to work out while it runs. */
+    String stop(Tally tally, Supplier<long[]> latencies) throws IOException {
         long elapsed = System.nanoTime() - started;
         long spent = cpuByThread().entrySet().stream()
                 .mapToLong(thread -> thread.getValue() - cpu.getOrDefault(thread.getKey(), 0L))
@@ -34,7 +40,7 @@ final class Meter {
                 {"records":%d,"checksum":%s,"elapsed_ns":%d,"first_record_ns":%d,"cpu_ns":%d,\
                 "peak_memory_bytes":%d,"allocations":0,"latencies_ns":%s}"""
                 .formatted(tally.records, Long.toUnsignedString(tally.checksum), elapsed,
-                        firstRecord, spent, peak, Arrays.toString(latencies));
+                        firstRecord, spent, peak, Arrays.toString(latencies.get()));
     }
 
     /** The JVM's own figure moves in steps of 10 ms, which is more than an idle client takes. */

@@ -13,9 +13,10 @@ import org.apache.kafka.clients.producer.Callback;
 
 /** Each method runs the job and returns its report. */
 final class Scenarios {
+    static final long PACE_NANOS = 1_000_000;
     private static final int TASKS = 100;
     private static final int CHUNK = 250;
-    private static final long PACE_NANOS = 1_000_000;
+    private static final int TRANSACTION_RECORDS = 100;
     private static final long SETTLING_MILLIS = 500;
     private static final long IDLING_MILLIS = 6000;
 
@@ -37,6 +38,8 @@ final class Scenarios {
             case "end-to-end" -> paced(meter, false);
             case "rebalance" -> paced(meter, true);
             case "idle" -> idle();
+            case "steady" -> new Steady(job).run();
+            case "transactions" -> transactions(meter);
             default -> throw new IllegalArgumentException("no scenario " + job.scenario);
         };
     }
@@ -47,6 +50,10 @@ final class Scenarios {
         try (var producer = job.producer()) {
             for (int number = 0; number < job.records; number++) {
                 producer.send(job.record(number), count);
+                if (number == 0 && job.awaitsFirst) {
+                    producer.flush();
+                    meter.firstRecord();
+                }
             }
             producer.flush();
             return meter.stop(Tally.acknowledged(acknowledged.get()));
@@ -81,7 +88,7 @@ final class Scenarios {
             Function<Duration, ConsumerRecords<ByteBuffer, ByteBuffer>> poll, Meter meter) {
         var tally = new Tally();
         while (tally.records < job.records) {
-            var records = poll.apply(Duration.ofSeconds(1));
+            var records = poll.apply(job.pollTimeout);
             if (tally.records == 0) {
                 meter.firstRecord();
             }
@@ -129,6 +136,23 @@ final class Scenarios {
                 long sent = System.nanoTime();
                 producer.send(job.record(number)).get();
                 latencies[number] = System.nanoTime() - sent;
+            }
+            return meter.stop(Tally.acknowledged(job.records), latencies);
+        }
+    }
+
+    private String transactions(Meter meter) throws Exception {
+        long[] latencies = new long[(job.records - 1) / TRANSACTION_RECORDS + 1];
+        try (var producer = job.transactionalProducer()) {
+            producer.initTransactions();
+            for (int start = 0; start < job.records; start += TRANSACTION_RECORDS) {
+                long begun = System.nanoTime();
+                producer.beginTransaction();
+                for (int at = start; at < Math.min(start + TRANSACTION_RECORDS, job.records); at++) {
+                    producer.send(job.record(at));
+                }
+                producer.commitTransaction();
+                latencies[start / TRANSACTION_RECORDS] = System.nanoTime() - begun;
             }
             return meter.stop(Tally.acknowledged(job.records), latencies);
         }

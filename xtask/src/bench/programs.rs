@@ -11,9 +11,10 @@ use bench_harness::Report;
 use clap::ValueEnum;
 use kafka_launcher::{DEFAULT_VERSION, Distribution, run};
 
+use super::contender::{Contender, Variant};
 use crate::workspace::{self, cargo, execute};
 
-/// It has the programs of milena, the drop-in, the floor and the mock.
+/// It has the programs of milena, the drop-in, the floor, the mock and the proxy.
 const PACKAGE: &str = "--package=milena-benches";
 /// A client that has lost a record would wait for it for ever.
 const RUN_LIMIT_SECONDS: &str = "60";
@@ -73,6 +74,7 @@ impl Program {
             Self::DropIn => release("dropin-peer", &[])?,
             Self::Floor => {
                 keep(&release("bench-mock", &[])?, &mock())?;
+                keep(&release("bench-proxy", &[])?, &proxy())?;
                 release("bench-floor", &[])?
             }
             Self::CZstd => release("milena-benches", &["--features=c-zstd"])?,
@@ -112,6 +114,10 @@ pub(super) fn mock() -> PathBuf {
     folder().join("mock")
 }
 
+pub(super) fn proxy() -> PathBuf {
+    folder().join("proxy")
+}
+
 fn folder() -> PathBuf {
     workspace::target_dir().join("bench/programs")
 }
@@ -127,12 +133,20 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub(super) fn run(&self, program: Program, job: &[String]) -> Result<Report> {
+    pub(super) fn run(
+        &self,
+        Contender { program, variant }: Contender,
+        job: &[String],
+    ) -> Result<Report> {
         if program == Program::Java {
             return Report::parse(&self.ask_java(&job.join("\t"))?);
         }
         let mut command = Command::new("timeout");
-        command.args(["--foreground", RUN_LIMIT_SECONDS]).arg(program.path());
+        command.args(["--foreground", RUN_LIMIT_SECONDS]);
+        if let Some(Variant::Cores(count)) = variant {
+            command.args(["taskset", "--cpu-list", &first_cores(count)?]);
+        }
+        command.arg(program.path());
         command.args((program.is_milena() || program == Program::Floor).then_some("job"));
         Report::parse(run(command.args(job))?.trim())
     }
@@ -152,11 +166,23 @@ impl Runner {
                 ]))?
             }
         };
-        writeln!(jvm.child.stdin.as_ref().context("the JVM has no input")?, "{job}")?;
+        jvm.write_line(job)?;
         let report = jvm.read_line()?;
         *slot = Some(jvm);
         Ok(report)
     }
+}
+
+/// So many of the cores that this process may use, as `taskset` takes them.
+fn first_cores(count: usize) -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let mut cores = Vec::new();
+    for range in allowed.context("the kernel does not list the cores")?.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend((first.parse::<u32>()?..=last.parse()?).map(|core| core.to_string()));
+    }
+    Ok(cores.get(..count).with_context(|| format!("it needs {count} cores"))?.join(","))
 }
 
 /// A process that stays up until it is dropped, or until its input ends with this process.
@@ -171,6 +197,10 @@ impl Resident {
         let mut child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         let output = BufReader::new(child.stdout.take().context("it has no output")?);
         Ok(Self { child, output })
+    }
+
+    pub(super) fn write_line(&self, line: &str) -> Result<()> {
+        Ok(writeln!(self.child.stdin.as_ref().context("it has no input")?, "{line}")?)
     }
 
     pub(super) fn read_line(&mut self) -> Result<String> {

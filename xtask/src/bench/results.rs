@@ -9,15 +9,19 @@ use anyhow::{Context, Result};
 use bench_harness::{Report, Scenario};
 
 use super::catalog::{WORKLOADS, Workload};
-use super::programs::Program;
+use super::contender::Contender;
 use super::servers::Contents;
 
-/// Nanoseconds a record. For an idle client, microseconds a second.
+/// Nanoseconds a record, or microseconds a transaction. For an idle client, microseconds a second.
 pub(super) const CPU: &str = "cpu";
 /// Microseconds.
 pub(super) const CPU_PER_BATCH: &str = "cpu_per_batch";
-/// Thousand records a second.
+/// Thousand records a second, from the first record where its time is known.
 pub(super) const THROUGHPUT: &str = "throughput";
+/// Thousand records a second, from creating the client.
+pub(super) const OVERALL: &str = "overall";
+/// In a second.
+pub(super) const TRANSACTIONS: &str = "transactions";
 /// MiB.
 pub(super) const MEMORY: &str = "memory";
 /// For each record.
@@ -33,7 +37,12 @@ pub(super) const LONGEST: &str = "longest";
 /// Milliseconds.
 pub(super) const ELAPSED: &str = "elapsed";
 
-/// One client's figures for one workload, with a value for each run. It is empty after a failure.
+/// Whether more of it is better.
+pub(super) fn is_rate(figure: &str) -> bool {
+    [THROUGHPUT, OVERALL, TRANSACTIONS].contains(&figure)
+}
+
+/// One client's figures for one workload, with a value for each round. It is empty after a failure.
 pub(super) type Figures = BTreeMap<String, Vec<f64>>;
 
 /// A run that was verified.
@@ -53,11 +62,19 @@ impl Run {
 pub(super) fn add(figures: &mut Figures, workload: &Workload, Run { report, stored }: &Run) {
     let mut add = |name: &str, value| figures.entry(name.to_owned()).or_default().push(value);
     let (records, cpu) = (report.tally.records as f64, report.cpu.as_secs_f64());
-    let is_idle = workload.scenario == Scenario::Idle;
-    add(CPU, if is_idle { cpu * 1e6 / report.elapsed.as_secs_f64() } else { cpu * 1e9 / records });
+    match workload.scenario {
+        Scenario::Idle => add(CPU, cpu * 1e6 / report.elapsed.as_secs_f64()),
+        Scenario::Transactions => {
+            add(CPU, cpu * 1e6 / report.latencies.len() as f64);
+            let times = settled(&report.latencies);
+            add(TRANSACTIONS, times.len() as f64 / times.iter().sum::<Duration>().as_secs_f64());
+        }
+        _ => add(CPU, cpu * 1e9 / records),
+    }
     add(MEMORY, report.peak_memory as f64 / f64::from(1 << 20));
     add(ELAPSED, report.elapsed.as_secs_f64() * 1e3);
-    if workload.is_flat_out() {
+    if workload.is_flat_out() || workload.is_remote() {
+        add(OVERALL, records / report.elapsed.as_secs_f64() / 1e3);
         add(THROUGHPUT, records / (report.elapsed - report.first_record).as_secs_f64() / 1e3);
     }
     if let Some((batches, bytes)) = *stored {
@@ -78,9 +95,14 @@ pub(super) fn add_allocations(figures: &mut Figures, whole: &Run, shorter: &Repo
     figures.insert(ALLOCATIONS.to_owned(), vec![each]);
 }
 
-/// In seconds, by nearest rank. The first tenth, in which connections are made, is left out.
+/// All but the first tenth, in which connections are made.
+fn settled(latencies: &[Duration]) -> &[Duration] {
+    &latencies[latencies.len() / 10..]
+}
+
+/// In seconds, by nearest rank.
 fn percentile(latencies: &[Duration], percent: usize) -> f64 {
-    let mut settled = latencies[latencies.len() / 10..].to_vec();
+    let mut settled = settled(latencies).to_vec();
     settled.sort_unstable();
     settled[(settled.len() * percent).div_ceil(100) - 1].as_secs_f64()
 }
@@ -94,7 +116,7 @@ pub(super) struct Spread {
 }
 
 impl Spread {
-    fn of(values: &[f64]) -> Option<Self> {
+    pub(super) fn of(values: &[f64]) -> Option<Self> {
         let mut values = values.to_vec();
         values.sort_by(f64::total_cmp);
         let last = values.len().checked_sub(1)?;
@@ -103,44 +125,76 @@ impl Spread {
     }
 }
 
-/// The latest figures, by workload and by client.
+/// One figure of one contender, round by round.
+#[derive(Clone, Copy)]
+pub(super) struct Series<'a> {
+    /// Two that have the same number were measured in the same rounds.
+    pub(super) trial: u64,
+    pub(super) values: &'a [f64],
+}
+
+impl Series<'_> {
+    pub(super) fn spread(self) -> Option<Spread> {
+        Spread::of(self.values)
+    }
+}
+
+/// The latest figures and the number of their trial, by workload and by contender.
 #[derive(Default)]
-pub(super) struct Results(BTreeMap<&'static str, BTreeMap<String, Figures>>);
+pub(super) struct Results(BTreeMap<&'static str, BTreeMap<String, (u64, Figures)>>);
 
 impl Results {
     pub(super) fn load() -> Result<Self> {
         let mut results = Self::default();
         for Workload { name, .. } in WORKLOADS.iter().filter(|each| file(each.name).exists()) {
             let figures = serde_json::from_slice(&fs::read(file(name))?);
-            results
-                .0
-                .insert(name, figures.with_context(|| format!("{:?} is damaged", file(name)))?);
+            results.0.insert(
+                name,
+                figures.with_context(|| format!("{:?} is damaged or outdated", file(name)))?,
+            );
         }
         Ok(results)
     }
 
-    pub(super) fn insert(&mut self, workload: &'static str, program: Program, figures: Figures) {
-        self.0.entry(workload).or_default().insert(program.name(), figures);
+    pub(super) fn insert(
+        &mut self,
+        workload: &'static str,
+        who: impl Into<Contender>,
+        trial: u64,
+        figures: Figures,
+    ) {
+        self.0.entry(workload).or_default().insert(who.into().name(), (trial, figures));
     }
 
     pub(super) fn save(&self, workload: &str) -> Result<()> {
         Ok(fs::write(file(workload), serde_json::to_vec(&self.0.get(workload))?)?)
     }
 
-    pub(super) fn spread(&self, workload: &str, program: Program, figure: &str) -> Option<Spread> {
-        Spread::of(self.figures(workload, program)?.get(figure)?)
+    pub(super) fn series(
+        &self,
+        workload: &str,
+        who: impl Into<Contender>,
+        figure: &str,
+    ) -> Option<Series<'_>> {
+        let (trial, figures) = self.entry(workload, who.into())?;
+        Some(Series { trial: *trial, values: figures.get(figure)? })
     }
 
-    pub(super) fn median(&self, workload: &str, program: Program, figure: &str) -> Option<f64> {
-        Some(self.spread(workload, program, figure)?.median)
+    pub(super) fn spread(
+        &self,
+        workload: &str,
+        who: impl Into<Contender>,
+        figure: &str,
+    ) -> Option<Spread> {
+        self.series(workload, who, figure)?.spread()
     }
 
-    pub(super) fn has_failed(&self, workload: &str, program: Program) -> bool {
-        self.figures(workload, program).is_some_and(Figures::is_empty)
+    pub(super) fn has_failed(&self, workload: &str, who: Contender) -> bool {
+        self.entry(workload, who).is_some_and(|(_, figures)| figures.is_empty())
     }
 
-    fn figures(&self, workload: &str, program: Program) -> Option<&Figures> {
-        self.0.get(workload)?.get(&program.name())
+    fn entry(&self, workload: &str, who: Contender) -> Option<&(u64, Figures)> {
+        self.0.get(workload)?.get(&who.name())
     }
 }
 

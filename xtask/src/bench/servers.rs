@@ -1,13 +1,15 @@
 //! The servers that the contenders talk to, and their topics.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
-use kafka_launcher::{Certificate, Certificates, Cluster, Spec, run};
+use kafka_launcher::{Certificate, Certificates, Cluster, Listener, Spec, run};
 use serde_json::Value;
 
-use super::catalog::Server;
+use super::catalog::{ROUND_TRIPS_MS, Server};
 use super::programs::{self, Program, Resident};
 use crate::workspace;
 
@@ -18,6 +20,9 @@ const PROPERTIES: &[(&str, &str)] = &[
     // The kernel sizes the socket buffers, so that the broker holds back no client.
     ("socket.send.buffer.bytes", "-1"),
     ("socket.receive.buffer.bytes", "-1"),
+    // A transaction that begins before the last one's markers are written waits this long in the
+    // broker. The default of 20 ms would be most of every client's time.
+    ("add.partitions.to.txn.retry.backoff.ms", "1"),
     // A KIP-848 member hears of its partitions as soon as a classic one.
     ("group.consumer.heartbeat.interval.ms", "100"),
     ("group.consumer.assignor.offload.enable", "false"),
@@ -28,6 +33,23 @@ pub(super) struct Servers {
     certificates: Certificates,
     mock_address: String,
     _mock: Resident,
+    /// By their round trips.
+    proxies: BTreeMap<u64, Proxy>,
+}
+
+/// It stands before a listener of its own, which advertises its address.
+struct Proxy {
+    process: Resident,
+    address: SocketAddr,
+    listener: String,
+}
+
+impl Proxy {
+    fn start(millis: u64) -> Result<Self> {
+        let mut process = Resident::start(Command::new(programs::proxy()).arg(millis.to_string()))?;
+        let address = process.read_line()?.parse()?;
+        Ok(Self { process, address, listener: format!("AWAY{millis}") })
+    }
 }
 
 impl Servers {
@@ -36,23 +58,35 @@ impl Servers {
         certificates.issue("broker", Certificate::leaf("ca"))?;
         let spec = Spec::new().for_throughput().tls_listener("TLS", "SSL", &certificates, "broker");
         let spec = PROPERTIES.iter().fold(spec, |spec, (key, value)| spec.property(key, value));
+        let proxies = ROUND_TRIPS_MS.into_iter().map(|millis| Ok((millis, Proxy::start(millis)?)));
+        let proxies: BTreeMap<_, _> = proxies.collect::<Result<_>>()?;
+        let spec = proxies.values().fold(spec, |spec, Proxy { address, listener, .. }| {
+            spec.listener(Listener::new(listener, "PLAINTEXT").advertised_port(address.port()))
+        });
         let kafka = spec.start(&workspace::kafka_home())?;
+        for proxy in proxies.values() {
+            proxy.process.write_line(&kafka.listeners()[&proxy.listener])?;
+        }
         let mut mock = Resident::start(&mut Command::new(programs::mock()))?;
-        Ok(Self { kafka, certificates, mock_address: mock.read_line()?, _mock: mock })
+        Ok(Self { kafka, certificates, mock_address: mock.read_line()?, _mock: mock, proxies })
     }
 
-    /// An address without TLS, for the floor.
+    /// An address without TLS or delay, for the floor.
     pub(super) fn plain(&self, server: Server) -> String {
         if server == Server::Mock { self.mock_address.clone() } else { self.kafka.bootstrap() }
     }
 
     /// The arguments that send a job there.
     pub(super) fn arguments(&self, server: Server) -> Vec<String> {
-        if server != Server::KafkaOverTls {
-            return vec!["--brokers".into(), self.plain(server)];
-        }
-        let brokers = self.kafka.listeners().into_values().collect();
-        vec!["--brokers".into(), brokers, "--ca".into(), self.certificates.path("ca.crt")]
+        let (brokers, trust) = match server {
+            Server::Kafka | Server::Mock => (self.plain(server), vec![]),
+            Server::KafkaAway(millis) => (self.proxies[&millis].address.to_string(), vec![]),
+            Server::KafkaOverTls => {
+                let trust = vec!["--ca".into(), self.certificates.path("ca.crt")];
+                (self.kafka.listeners()["TLS"].clone(), trust)
+            }
+        };
+        [vec!["--brokers".into(), brokers], trust].concat()
     }
 }
 
@@ -97,7 +131,7 @@ impl Drop for Topic {
 }
 
 impl Contents {
-    /// `records`, `checksum`, `batches`, `bytes`, or a codec for the records that it compressed.
+    /// `records`, `checksum`, `batches`, `bytes`, `markers`, or a codec for the records that it compressed.
     pub(super) fn get(&self, name: &str) -> Result<u64> {
         self.0[name].as_u64().with_context(|| format!("no {name} in {}", self.0))
     }

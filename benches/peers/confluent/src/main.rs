@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bench_harness::{
-    BUFFER_BYTES, Client, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Receiver, Record, Report,
-    Scenario, Sender, Tally,
+    BUFFER_BYTES, Client, Corpus, Job, Meter, PARTITION_FETCH_BYTES, Queue, Receiver, Record,
+    Report, Scenario, Sender, Tally, Transactional,
 };
 use bytes::Bytes;
 use confluent_kafka::common::serialization::{ByteArraySerializer, BytesDeserializer};
@@ -28,20 +28,17 @@ impl Client for Confluent {
     }
 
     async fn sender(job: &Job) -> Result<Writer> {
-        let config = ProducerConfig::new(&properties(
-            job,
-            &[
-                ("acks", &"all"),
-                ("enable.idempotence", &true),
-                ("compression.type", &job.compression),
-                ("batch.size", &job.batch_bytes),
-                ("linger.ms", &job.linger_ms),
-                ("buffer.memory", &BUFFER_BYTES),
-            ],
-        ))?;
-        let producer =
-            KafkaProducer::new(config, ByteArraySerializer::new(), ByteArraySerializer::new())?;
-        Ok(Writer { producer, topic: job.topic.clone() })
+        Writer::new(job, &[])
+    }
+
+    async fn queue(job: &Job) -> Result<impl Queue> {
+        Writer::new(job, &[])
+    }
+
+    async fn transactional(job: &Job) -> Result<impl Transactional> {
+        let writer = Writer::new(job, &[("transactional.id", &job.group)])?;
+        writer.producer.init_transactions().await?;
+        Ok(writer)
     }
 
     async fn receiver(job: &Job) -> Result<Reader> {
@@ -50,8 +47,10 @@ impl Client for Confluent {
             &[
                 ("group.id", &job.group),
                 // It has no other.
-                ("group.protocol", &"consumer"),
-                ("auto.offset.reset", &"earliest"),
+                ("group.protocol", "consumer"),
+                ("auto.offset.reset", "earliest"),
+            ],
+            &[
                 ("isolation.level", &"read_committed"),
                 ("fetch.max.bytes", &BUFFER_BYTES),
                 ("max.partition.fetch.bytes", &PARTITION_FETCH_BYTES),
@@ -63,17 +62,25 @@ impl Client for Confluent {
         let mut consumer =
             KafkaConsumer::new(config, BytesDeserializer::new(), BytesDeserializer::new())?;
         consumer.subscribe_with_topics(vec![job.topic.clone()]).await?;
-        Ok(Reader(consumer))
+        Ok(Reader { consumer, timeout: job.poll_timeout() })
     }
 
-    async fn produce(job: &Job, corpus: &'static Corpus, meter: Meter) -> Result<Report> {
+    async fn produce(job: &Job, corpus: &'static Corpus, mut meter: Meter) -> Result<Report> {
         // A static, so that boxing the callback allocates nothing.
         static ACKNOWLEDGED: AtomicU64 = AtomicU64::new(0);
         let count = |_: Option<&RecordMetadata>, error: Option<&Error>| {
             ACKNOWLEDGED.fetch_add(error.is_none().into(), Ordering::Relaxed);
         };
         let writer = Self::sender(job).await?;
-        for record in corpus.records(job.records) {
+        let mut records = corpus.records(job.records);
+        if job.await_first
+            && let Some(first) = records.next()
+        {
+            writer.enqueue(first, Some(Box::new(count))).await?;
+            writer.producer.flush().await?;
+            meter.first_record();
+        }
+        for record in records {
             writer.enqueue(record, Some(Box::new(count))).await?;
         }
         writer.producer.flush().await?;
@@ -87,6 +94,24 @@ struct Writer {
 }
 
 impl Writer {
+    fn new(job: &Job, needed: &[(&str, &str)]) -> Result<Self> {
+        let config = ProducerConfig::new(&properties(
+            job,
+            needed,
+            &[
+                ("acks", &"all"),
+                ("enable.idempotence", &true),
+                ("compression.type", &job.compression),
+                ("batch.size", &job.batch_bytes),
+                ("linger.ms", &job.linger_ms),
+                ("buffer.memory", &BUFFER_BYTES),
+            ],
+        ))?;
+        let producer =
+            KafkaProducer::new(config, ByteArraySerializer::new(), ByteArraySerializer::new())?;
+        Ok(Self { producer, topic: job.topic.clone() })
+    }
+
     /// Through the `send` that borrows the key and the value.
     async fn enqueue(
         &self,
@@ -111,24 +136,46 @@ impl Sender for Writer {
     }
 }
 
-struct Reader(KafkaConsumer<Bytes, Bytes>);
+impl Queue for Writer {
+    async fn push(&self, record: Record) -> Result<()> {
+        Ok(self.enqueue(record, None).await.map(drop)?)
+    }
+}
+
+impl Transactional for Writer {
+    async fn commit_all(&self, records: impl Iterator<Item = Record>) -> Result<()> {
+        self.producer.begin_transaction()?;
+        for record in records {
+            self.push(record).await?;
+        }
+        Ok(self.producer.commit_transaction().await?)
+    }
+}
+
+struct Reader {
+    consumer: KafkaConsumer<Bytes, Bytes>,
+    timeout: Duration,
+}
 
 impl Receiver for Reader {
     async fn receive(&mut self, mut each: impl FnMut(&[u8], &[u8]) + Send) -> Result<()> {
-        for record in &self.0.poll(Duration::from_secs(10)).await? {
+        for record in &self.consumer.poll(self.timeout).await? {
             each(record.key().map_or(&[], |key| key), record.value().map_or(&[], |value| value));
         }
         Ok(())
     }
 }
 
-fn properties(job: &Job, own: &[(&str, &dyn ToString)]) -> HashMap<String, String> {
-    // The socket buffers are left to the kernel, since the defaults are small.
-    let mut all = vec![
-        ("bootstrap.servers", job.brokers.as_str()),
-        ("send.buffer.bytes", "-1"),
-        ("receive.buffer.bytes", "-1"),
-    ];
+fn properties(
+    job: &Job,
+    needed: &[(&str, &str)],
+    own: &[(&str, &dyn ToString)],
+) -> HashMap<String, String> {
+    let mut all = [&[("bootstrap.servers", job.brokers.as_str())], needed].concat();
+    if !job.defaults {
+        // The socket buffers are left to the kernel, since the defaults are small.
+        all.extend([("send.buffer.bytes", "-1"), ("receive.buffer.bytes", "-1")]);
+    }
     if let Some(ca) = &job.ca {
         all.push(("security.protocol", "SSL"));
         all.extend([("ssl.truststore.type", "PEM"), ("ssl.truststore.location", ca)]);

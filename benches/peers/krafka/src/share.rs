@@ -7,11 +7,9 @@ use anyhow::{Result, bail};
 use bench_harness::{BUFFER_BYTES, Job, Receiver, SHARE_FETCH_RECORDS, ShareReceiver};
 use krafka::share_consumer::{AcknowledgementMode, AcquireMode, ShareConsumer};
 
-/// A poll's timeout caps the wait of its fetch, so this is longer than that.
-const PATIENCE: Duration = Duration::from_secs(1);
-
 pub(crate) struct Member {
     consumer: ShareConsumer,
+    timeout: Duration,
     /// A commit does not tell of the acknowledgements that went with earlier fetches.
     refusal: Arc<OnceLock<String>>,
 }
@@ -39,13 +37,13 @@ impl Member {
             .metrics_push(false);
         let consumer = consumer.build().await?;
         consumer.subscribe([&job.topic]).await?;
-        Ok(Self { consumer, refusal })
+        Ok(Self { consumer, timeout: job.poll_timeout(), refusal })
     }
 }
 
 impl Receiver for Member {
     async fn receive(&mut self, mut each: impl FnMut(&[u8], &[u8]) + Send) -> Result<()> {
-        for record in &self.consumer.poll(PATIENCE).await? {
+        for record in &self.consumer.poll(self.timeout).await? {
             let (key, value) = (record.key.as_deref(), record.value.as_deref());
             each(key.unwrap_or_default(), value.unwrap_or_default());
         }

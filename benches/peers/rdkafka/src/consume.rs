@@ -8,11 +8,14 @@ use rdkafka::Message;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer, StreamConsumer};
 
-pub(crate) struct Polled(pub(crate) BaseConsumer);
+pub(crate) struct Polled {
+    pub(crate) consumer: BaseConsumer,
+    pub(crate) timeout: Duration,
+}
 
 impl Receiver for Polled {
     async fn receive(&mut self, each: impl FnMut(&[u8], &[u8]) + Send) -> Result<()> {
-        if let Some(message) = self.0.poll(Duration::from_secs(1)) {
+        if let Some(message) = self.consumer.poll(self.timeout) {
             show(&message?, each);
         }
         Ok(())
@@ -33,13 +36,11 @@ fn show(message: &impl Message, mut each: impl FnMut(&[u8], &[u8])) {
 }
 
 pub(crate) fn subscribe<C: Consumer + FromClientConfig>(job: &Job) -> Result<C> {
-    let config = crate::config(
+    let mut config = crate::config(
         job,
         &[
-            ("group.id", &job.group),
             ("partition.assignment.strategy", &"cooperative-sticky"),
             ("heartbeat.interval.ms", &job.heartbeat_ms),
-            ("auto.offset.reset", &"earliest"),
             ("check.crcs", &true),
             ("max.partition.fetch.bytes", &PARTITION_FETCH_BYTES),
             ("fetch.max.bytes", &BUFFER_BYTES),
@@ -49,6 +50,7 @@ pub(crate) fn subscribe<C: Consumer + FromClientConfig>(job: &Job) -> Result<C> 
             ("fetch.queue.backoff.ms", &1),
         ],
     );
+    config.set("group.id", &job.group).set("auto.offset.reset", "earliest");
     let consumer: C = config.create()?;
     consumer.subscribe(&[&job.topic])?;
     Ok(consumer)

@@ -4,11 +4,11 @@ mod consume;
 mod produce;
 
 use anyhow::Result;
-use bench_harness::{Client, Corpus, Job, Meter, Receiver, Report, Scenario};
+use bench_harness::{Client, Corpus, Job, Meter, Queue, Receiver, Report, Scenario, Transactional};
 use rdkafka::ClientConfig;
 
 use crate::consume::{Polled, Streamed};
-use crate::produce::Futures;
+use crate::produce::{Committer, Futures, Threaded};
 
 struct Rdkafka;
 
@@ -24,6 +24,14 @@ impl Client for Rdkafka {
         Futures::new(job)
     }
 
+    async fn queue(job: &Job) -> Result<impl Queue> {
+        Threaded::new(job)
+    }
+
+    async fn transactional(job: &Job) -> Result<impl Transactional> {
+        Committer::new(job)
+    }
+
     async fn receiver(job: &Job) -> Result<Streamed> {
         consume::subscribe(job).map(Streamed)
     }
@@ -33,7 +41,8 @@ impl Client for Rdkafka {
     }
 
     async fn consume(job: &Job, meter: Meter) -> Result<Report> {
-        Polled(consume::subscribe(job)?).read_all(job, meter).await
+        let (consumer, timeout) = (consume::subscribe(job)?, job.poll_timeout());
+        Polled { consumer, timeout }.read_all(job, meter).await
     }
 }
 
@@ -43,7 +52,10 @@ fn main() -> Result<()> {
 
 fn config(job: &Job, tuning: &[(&str, &dyn ToString)]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", &job.brokers).set("socket.nagle.disable", "true");
+    config.set("bootstrap.servers", &job.brokers);
+    if !job.defaults {
+        config.set("socket.nagle.disable", "true");
+    }
     if let Some(ca) = &job.ca {
         config.set("security.protocol", "ssl").set("ssl.ca.location", ca);
     }

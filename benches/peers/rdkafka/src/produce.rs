@@ -1,14 +1,17 @@
-//! Producing with `BaseProducer` and with `FutureProducer`.
+//! Producing with `BaseProducer`, `FutureProducer` and `ThreadedProducer`.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bench_harness::{BUFFER_BYTES, Corpus, Job, Meter, Record, Report, Sender, Tally};
+use bench_harness::{
+    BUFFER_BYTES, Corpus, Job, Meter, Queue, Record, Report, Sender, Tally, Transactional,
+};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{
-    BaseProducer, BaseRecord, DeliveryResult, FutureProducer, FutureRecord, ProducerContext,
+    BaseProducer, BaseRecord, DefaultProducerContext, DeliveryResult, FutureProducer, FutureRecord,
+    Producer, ProducerContext, ThreadedProducer,
 };
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -19,8 +22,9 @@ const POLL_EVERY: usize = 1024;
 const SHORT_QUEUE: usize = 20_000;
 const DEFAULT_QUEUE: usize = 100_000;
 const BRIEFLY: Duration = Duration::from_millis(1);
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) fn with_callbacks(job: &Job, corpus: &Corpus, meter: Meter) -> Result<Report> {
+pub(crate) fn with_callbacks(job: &Job, corpus: &Corpus, mut meter: Meter) -> Result<Report> {
     let producer: BaseProducer<Outcomes> =
         config(job, SHORT_QUEUE).create_with_context(Outcomes::default())?;
     for (index, (key, value)) in corpus.records(job.records).enumerate() {
@@ -34,18 +38,77 @@ pub(crate) fn with_callbacks(job: &Job, corpus: &Corpus, meter: Meter) -> Result
         }
         if index % POLL_EVERY == 0 {
             producer.poll(Duration::ZERO);
+            if index == 0 && job.await_first {
+                wait_for(&producer, 1)?;
+                meter.first_record();
+            }
         }
     }
+    meter.stop(Tally::acknowledged(wait_for(&producer, job.records)?))
+}
 
-    // `flush` polls in steps of 100 ms, which would count against the throughput.
-    let outcomes = rdkafka::producer::Producer::context(&producer);
-    while outcomes.acknowledged.load(Ordering::Relaxed) < job.records {
+/// Polls until so many records have been acknowledged in all, and returns their count. `flush` polls
+/// in steps of 100 ms, which would count against the throughput.
+fn wait_for(producer: &BaseProducer<Outcomes>, records: u64) -> Result<u64> {
+    let outcomes = producer.context();
+    while outcomes.acknowledged.load(Ordering::Relaxed) < records {
         if let Some(error) = outcomes.failure.get() {
             bail!(error.clone());
         }
         producer.poll(BRIEFLY);
     }
-    meter.stop(Tally::acknowledged(outcomes.acknowledged.load(Ordering::Relaxed)))
+    Ok(outcomes.acknowledged.load(Ordering::Relaxed))
+}
+
+pub(crate) struct Committer {
+    producer: BaseProducer<Outcomes>,
+    topic: String,
+}
+
+impl Committer {
+    pub(crate) fn new(job: &Job) -> Result<Self> {
+        let mut config = config(job, DEFAULT_QUEUE);
+        // The others cut the linger short when they commit. Here the records are awaited first.
+        config
+            .set("transactional.id", &job.group)
+            .set("linger.ms", job.tuned("linger.ms", 1.0)?.to_string());
+        let producer: BaseProducer<_> = config.create_with_context(Outcomes::default())?;
+        producer.init_transactions(TRANSACTION_TIMEOUT)?;
+        Ok(Self { producer, topic: job.topic.clone() })
+    }
+}
+
+impl Transactional for Committer {
+    async fn commit_all(&self, records: impl Iterator<Item = Record>) -> Result<()> {
+        let mut sent = self.producer.context().acknowledged.load(Ordering::Relaxed);
+        self.producer.begin_transaction()?;
+        for (key, value) in records {
+            let record = BaseRecord::to(&self.topic).key(&key).payload(value);
+            self.producer.send(record).map_err(|(error, _)| error)?;
+            sent += 1;
+        }
+        // A commit would `flush` them, and so take 100 ms.
+        wait_for(&self.producer, sent)?;
+        Ok(self.producer.commit_transaction(TRANSACTION_TIMEOUT)?)
+    }
+}
+
+pub(crate) struct Threaded {
+    producer: ThreadedProducer<DefaultProducerContext>,
+    topic: String,
+}
+
+impl Threaded {
+    pub(crate) fn new(job: &Job) -> Result<Self> {
+        Ok(Self { producer: config(job, DEFAULT_QUEUE).create()?, topic: job.topic.clone() })
+    }
+}
+
+impl Queue for Threaded {
+    async fn push(&self, (key, value): Record) -> Result<()> {
+        let record = BaseRecord::to(&self.topic).key(&key).payload(value);
+        Ok(self.producer.send(record).map_err(|(error, _)| error)?)
+    }
 }
 
 pub(crate) struct Futures {
