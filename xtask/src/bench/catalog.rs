@@ -194,17 +194,18 @@ pub(super) const WORKLOADS: &[Workload] = &[
     remote("rtt-80ms-produce-12p", Produce, 80, 12),
     remote("rtt-80ms-consume-1p", Consume, 80, 1),
     remote("rtt-80ms-consume-12p", Consume, 80, 12),
-    // Some clients' defaults would take too long over all the records.
-    remote("defaults-2ms-produce-1p", Produce, 2, 1).with_defaults(REMOTE.records),
+    // By default krafka has one batch of 16 KiB on the wire for each partition. Where that would
+    // take it over 10 s, there are fewer records.
+    remote("defaults-2ms-produce-1p", Produce, 2, 1).with_defaults(20_000),
     remote("defaults-2ms-produce-12p", Produce, 2, 12).with_defaults(REMOTE.records),
     remote("defaults-2ms-consume-1p", Consume, 2, 1).with_defaults(REMOTE.records),
     remote("defaults-2ms-consume-12p", Consume, 2, 12).with_defaults(REMOTE.records),
-    remote("defaults-20ms-produce-1p", Produce, 20, 1).with_defaults(2000),
-    remote("defaults-20ms-produce-12p", Produce, 20, 12).with_defaults(2000),
+    remote("defaults-20ms-produce-1p", Produce, 20, 1).with_defaults(5000),
+    remote("defaults-20ms-produce-12p", Produce, 20, 12).with_defaults(REMOTE.records),
     remote("defaults-20ms-consume-1p", Consume, 20, 1).with_defaults(REMOTE.records),
     remote("defaults-20ms-consume-12p", Consume, 20, 12).with_defaults(REMOTE.records),
-    remote("defaults-80ms-produce-1p", Produce, 80, 1).with_defaults(2000),
-    remote("defaults-80ms-produce-12p", Produce, 80, 12).with_defaults(2000),
+    remote("defaults-80ms-produce-1p", Produce, 80, 1).with_defaults(1600),
+    remote("defaults-80ms-produce-12p", Produce, 80, 12).with_defaults(16_000),
     remote("defaults-80ms-consume-1p", Consume, 80, 1).with_defaults(REMOTE.records),
     remote("defaults-80ms-consume-12p", Consume, 80, 12).with_defaults(REMOTE.records),
     // These leave the broker with the most to clear up, so they come last.

@@ -113,7 +113,9 @@ impl<'a> Trial<'a> {
         match contender.program {
             _ if workload.scenario == Scenario::Idle || contender.variant.is_some() => {}
             Program::Milena => {
-                let whole = self.measure(contender, &self.warming, true)?;
+                // A proxy's first run is slow too, and must be nobody's measured one.
+                let task = if workload.is_remote() { &self.measured } else { &self.warming };
+                let whole = self.measure(contender, task, true)?;
                 if workload.is_flat_out() {
                     results::add_allocations(&mut figures, &whole, &self.start_up()?);
                 }
