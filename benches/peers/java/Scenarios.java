@@ -148,7 +148,8 @@ final class Scenarios {
             for (int start = 0; start < job.records; start += TRANSACTION_RECORDS) {
                 long begun = System.nanoTime();
                 producer.beginTransaction();
-                for (int at = start; at < Math.min(start + TRANSACTION_RECORDS, job.records); at++) {
+                int end = Math.min(start + TRANSACTION_RECORDS, job.records);
+                for (int at = start; at < end; at++) {
                     producer.send(job.record(at));
                 }
                 producer.commitTransaction();
