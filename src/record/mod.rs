@@ -25,7 +25,7 @@ mod tests;
 pub(crate) use codec::{Compressor, Decompressor};
 pub use headers::{Header, Headers};
 pub(crate) use raw::{Batches, Marker, RawBatch, batches};
-pub(crate) use records::{Cursor, Records, RecordsIter};
+pub(crate) use records::{Cursor, Records, RecordsIter, Span};
 pub(crate) use sealed::{ProducerStamp, SealedBatch};
 pub use view::TimestampType;
 pub(crate) use view::{RecordView, SharedRecord};

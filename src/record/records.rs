@@ -1,12 +1,18 @@
 //! The decompressed records of one batch.
 
-use std::iter::FusedIterator;
+use std::iter::{FusedIterator, repeat_n};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
 use super::rewrite::Rewriter;
 use super::view::BatchBase;
 use super::{RecordView, SharedRecord, varint};
+
+/// A batch of more records than this is likely to be cut up, since it is the default of
+/// `max.poll.records`. It gets marks, so that finding a cut does not walk its records once more.
+const MARKED_ABOVE: usize = 500;
+const RECORDS_PER_MARK: usize = 32;
 
 /// A run of records from one batch. They were checked when it was opened, so reading them cannot
 /// fail. Cloning costs a reference count.
@@ -17,6 +23,8 @@ pub(crate) struct Records {
     count: usize,
     /// Means nothing once `count` is zero.
     last_offset: i64,
+    /// The size of the last `n * RECORDS_PER_MARK` records is at index `n`.
+    marks: Option<Arc<[u32]>>,
 }
 
 impl Records {
@@ -30,7 +38,18 @@ impl Records {
     ) -> Result<Self, String> {
         let mut rest = &encoded[..];
         let mut last_offset = base.offset - 1;
+        // The count is the peer's word, and no record is shorter than a byte.
+        let mut marks: Option<Arc<[u32]>> = (MARKED_ABOVE + 1..=encoded.len())
+            .contains(&count)
+            .then(|| repeat_n(0, count / RECORDS_PER_MARK + 1).collect());
+        let sizes = marks.as_mut().and_then(Arc::get_mut).unwrap_or_default();
         for index in 0..count {
+            let left = count - index;
+            if left.is_multiple_of(RECORDS_PER_MARK)
+                && let Some(size) = sizes.get_mut(left / RECORDS_PER_MARK)
+            {
+                *size = rest.len() as u32;
+            }
             let Some((record, following)) = RecordView::parse(rest, &base) else {
                 return Err(unreadable(rest, index, count));
             };
@@ -51,7 +70,7 @@ impl Records {
         if !rest.is_empty() {
             return Err(left_over(rest, count));
         }
-        Ok(Self { encoded, base, count, last_offset })
+        Ok(Self { encoded, base, count, last_offset, marks })
     }
 
     /// Gives consecutive offsets to records whose own are out of order or out of range. A broker
@@ -87,7 +106,7 @@ impl Records {
     /// For records that we encoded ourselves. Their offsets count from zero.
     pub(super) fn written(encoded: Bytes, base_timestamp: i64, count: usize) -> Self {
         let base = BatchBase { timestamp: base_timestamp, ..BatchBase::default() };
-        Self { encoded, base, count, last_offset: count as i64 - 1 }
+        Self { encoded, base, count, last_offset: count as i64 - 1, marks: None }
     }
 
     #[inline]
@@ -136,8 +155,19 @@ impl Records {
         Some(record)
     }
 
+    /// Moves `cursor`, from which `left` records remain, past `count` of them.
+    pub(crate) fn skip(&self, cursor: &mut Cursor, left: usize, mut count: usize) {
+        let mark = (left - count).div_ceil(RECORDS_PER_MARK);
+        if let Some(jumped) = left.checked_sub(mark * RECORDS_PER_MARK)
+            && let Some(&size) = self.marks.as_ref().and_then(|marks| marks.get(mark))
+        {
+            (cursor.0, count) = (self.size() as u32 - size, count - jumped);
+        }
+        self.step_over(cursor, count);
+    }
+
     /// Moves `cursor` past `count` records, reading only their lengths.
-    pub(crate) fn step_over(&self, cursor: &mut Cursor, count: usize) {
+    fn step_over(&self, cursor: &mut Cursor, count: usize) {
         let following = |rest, _| varint::read_bytes(rest).map(|(_, following)| following);
         let rest = self.encoded.get(cursor.position()..).unwrap_or_default();
         let rest = (0..count).try_fold(rest, following).unwrap_or_default();
@@ -150,7 +180,7 @@ impl Records {
         self.step_over(&mut end, count.saturating_sub(1));
         let last_offset = self.read(&mut end).map_or(self.last_offset, |last| last.offset);
         let encoded = Bytes::copy_from_slice(&self.encoded[cursor.position()..end.position()]);
-        Self { encoded, base: self.base, count, last_offset }
+        Self { encoded, base: self.base, count, last_offset, marks: None }
     }
 
     /// Numbers records that we encoded ourselves from `offset` on.
@@ -178,6 +208,20 @@ impl Records {
         bytes.as_ptr_range().contains(&self.encoded.as_ptr())
     }
 
+    /// Where a key or value of this run is, so that it can be had again without parsing.
+    #[inline]
+    pub(crate) fn span_of(&self, field: Option<&[u8]>) -> Span {
+        field.map_or(Span::NULL, |field| {
+            let start = field.as_ptr().addr().wrapping_sub(self.encoded.as_ptr().addr()) as u32;
+            Span { start, end: start.wrapping_add(field.len() as u32) }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn field(&self, span: Span) -> Option<&[u8]> {
+        self.encoded.get(span.start as usize..span.end as usize)
+    }
+
     /// `record` must be from this run.
     #[inline]
     pub(crate) fn share(&self, record: &RecordView<'_>) -> SharedRecord {
@@ -197,6 +241,18 @@ impl Cursor {
     pub(crate) fn position(self) -> usize {
         self.0 as usize
     }
+}
+
+/// The place of a key or value in one [`Records`].
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    /// It ends before it starts, so it finds nothing.
+    const NULL: Self = Self { start: 1, end: 0 };
 }
 
 // Out of line, so that the loops above need not keep their state in memory for the formatter.

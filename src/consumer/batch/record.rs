@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::run::{ReadStamp, RecordLocation, Run};
 use crate::consumer::offset::Offset;
-use crate::record::{Headers, RecordView, SharedRecord, TimestampType};
+use crate::record::{Headers, RecordView, SharedRecord, Span, TimestampType};
 use crate::topic::TopicPartition;
 
 /// A record that borrows from its [`Batch`](super::Batch).
@@ -25,6 +25,9 @@ pub struct Record {
     run: Arc<Run>,
     location: RecordLocation,
     offset: i64,
+    /// Reading these two needs no parsing.
+    key: Span,
+    value: Span,
 }
 
 /// The methods that both kinds of record have. `$life` is how long their data can be borrowed.
@@ -69,13 +72,13 @@ macro_rules! accessors {
         /// The key. An empty key is not the same as none.
         #[inline]
         pub fn key(&self) -> Option<&$life [u8]> {
-            self.view().key
+            self.key_and_value().0
         }
 
         /// The value, or `None` for a tombstone.
         #[inline]
         pub fn value(&self) -> Option<&$life [u8]> {
-            self.view().value
+            self.key_and_value().1
         }
 
         /// The key as shared bytes, without a copy.
@@ -140,11 +143,19 @@ impl<'a> RecordRef<'a> {
     /// An owned record, for the cost of a reference count.
     #[inline]
     pub fn to_record(&self) -> Record {
-        Record { run: self.run.clone(), location: self.location, offset: self.view.offset }
+        let (location, RecordView { offset, key, value, .. }) = (self.location, self.view());
+        let part = &self.run.parts[location.part];
+        let (key, value) = (part.span_of(key), part.span_of(value));
+        Record { run: self.run.clone(), location, offset, key, value }
     }
 
     pub(crate) fn read_at(&self) -> ReadStamp {
         self.run.read_at
+    }
+
+    #[inline(always)]
+    fn key_and_value(&self) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
+        (self.view.key, self.view.value)
     }
 
     #[inline(always)]
@@ -166,6 +177,12 @@ impl Record {
     #[inline]
     pub fn to_ref(&self) -> RecordRef<'_> {
         RecordRef { run: &self.run, location: self.location, view: self.view() }
+    }
+
+    #[inline(always)]
+    fn key_and_value(&self) -> (Option<&[u8]>, Option<&[u8]>) {
+        let part = &self.run.parts[self.location.part];
+        (part.field(self.key), part.field(self.value))
     }
 
     #[inline(always)]

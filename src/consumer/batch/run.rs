@@ -175,7 +175,7 @@ impl RunCursor {
             self.leave_part(run);
         }
         if let Some(part) = run.parts.get(self.part) {
-            part.step_over(&mut self.cursor, end - self.index);
+            part.skip(&mut self.cursor, self.left, end - self.index);
             (self.index, self.left) = (end, self.left - (end - self.index));
         }
     }
