@@ -65,10 +65,12 @@ pub(crate) struct ProducerSettings {
     pub(crate) zstd_level: Option<i32>,
     /// `None` adapts to the traffic.
     pub(crate) linger: Option<Duration>,
-    pub(crate) batch_bytes: usize,
+    /// `None` adapts to the backlog.
+    pub(crate) batch_bytes: Option<usize>,
     pub(crate) batch_records: usize,
     pub(crate) max_request_bytes: usize,
-    pub(crate) max_in_flight: usize,
+    /// `None` adapts to the link.
+    pub(crate) max_in_flight: Option<usize>,
     pub(crate) buffer_bytes: usize,
     pub(crate) buffer_records: Option<usize>,
     pub(crate) max_block: Duration,
@@ -101,10 +103,10 @@ impl Default for ProducerSettings {
             lz4_level: None,
             zstd_level: None,
             linger: None,
-            batch_bytes: 256 << 10,
+            batch_bytes: None,
             batch_records: i32::MAX as usize,
             max_request_bytes: 1_000_000,
-            max_in_flight: 5,
+            max_in_flight: None,
             buffer_bytes: 32 << 20,
             buffer_records: None,
             max_block: Duration::from_secs(60),
@@ -165,7 +167,10 @@ impl ProducerSettings {
                 "max.request.size must be from 1,000 to 1,000,000,000",
             ),
             (!self.gapless || self.is_idempotent(), "a gapless producer needs idempotence"),
-            (self.max_in_flight > 0, "max.in.flight.requests.per.connection must be above zero"),
+            (
+                self.max_in_flight != Some(0),
+                "max.in.flight.requests.per.connection must be above zero",
+            ),
             (self.batch_records > 0, "batch.num.messages must be above zero"),
             (self.buffer_bytes > 0, "buffer.memory must be above zero"),
             (self.buffer_records != Some(0), "the limit on buffered records must be above zero"),
@@ -300,8 +305,9 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
     Key {
         names: &["batch.size"],
         default: "262144",
-        about: "The bytes, before compression, at which a batch is full.",
-        apply: |s, v| v.number(0..=MAX).map(|bytes| s.batch_bytes = bytes),
+        about: "The bytes, before compression, at which a batch is full. Unless it is set, a \
+                partition that is backed up may have batches of up to 1,000,000 bytes.",
+        apply: |s, v| v.number(0..=MAX).map(|bytes| s.batch_bytes = Some(bytes)),
     },
     Key {
         names: &["batch.num.messages"],
@@ -319,8 +325,9 @@ pub(super) const KEYS: &[Key<ProducerSettings>] = &[
         names: &["max.in.flight.requests.per.connection", "max.in.flight"],
         default: "5",
         about: "Produce requests that may await one broker's answer. Under idempotence at most \
-                five of them hold batches of the same partition.",
-        apply: |s, v| v.number(1..=MAX).map(|count| s.max_in_flight = count),
+                five of them hold batches of the same partition. Unless it is set, full requests \
+                may go beyond five on a long link, up to 64.",
+        apply: |s, v| v.number(1..=MAX).map(|count| s.max_in_flight = Some(count)),
     },
     Key {
         names: &["buffer.memory"],

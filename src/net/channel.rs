@@ -14,7 +14,7 @@ use super::frames::{FrameReader, FrameWriter};
 use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::BrokerMeter;
-use crate::wire::{self, Request};
+use crate::wire::{self, Frame, Request};
 
 /// Not 0, which a peer that sends only zeros would match.
 const FIRST_HANDSHAKE_ID: i32 = 1;
@@ -29,6 +29,8 @@ pub(super) struct Channel {
     next_id: i32,
     /// The throttle time in the response to the last [`call`](Self::call).
     pub(super) throttle: Duration,
+    /// The least time that any call has taken.
+    pub(super) round_trip: Duration,
     pub(super) settings: Arc<ClientSettings>,
     pub(super) meter: Arc<BrokerMeter>,
 }
@@ -46,6 +48,7 @@ impl Channel {
             ignores_unknown_ids: false,
             next_id: FIRST_HANDSHAKE_ID,
             throttle: Duration::ZERO,
+            round_trip: Duration::MAX,
             settings,
             meter,
         }
@@ -54,11 +57,11 @@ impl Channel {
     pub(super) fn push(
         &mut self,
         api: &'static str,
-        frame: Vec<Bytes>,
+        frame: Frame,
         waited: Duration,
         expects_response: bool,
     ) {
-        self.meter.sent(api, frame.iter().map(Bytes::len).sum(), waited);
+        self.meter.sent(api, frame.size(), waited);
         self.ignores_unknown_ids |= !expects_response;
         self.writer.push(frame);
     }
@@ -115,7 +118,9 @@ impl Channel {
         })??;
         let response = wire::decode::<R>(frame, version)?;
         self.throttle = R::throttle(&response, version).min(MAX_THROTTLE);
-        self.meter.answered(sent.elapsed(), self.throttle);
+        let took = sent.elapsed();
+        self.round_trip = self.round_trip.min(took);
+        self.meter.answered(took, self.throttle);
         Ok(response)
     }
 }

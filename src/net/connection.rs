@@ -60,6 +60,12 @@ impl Connection {
         self.request_sender.signals.take_last_transfer()
     }
 
+    /// The least time in which the broker has answered on this connection, handshake included. It is
+    /// close to the link's own round trip, whatever the broker's load.
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.request_sender.signals.round_trip()
+    }
+
     pub(crate) fn versions(&self) -> &Versions {
         &self.versions
     }
@@ -74,13 +80,13 @@ impl Connection {
 
     /// Queues the request behind those sent before it. `timeout` starts when the earlier requests
     /// have been answered, and closes the connection when it passes.
-    pub(crate) fn send<R: Request + 'static>(
+    pub(crate) fn send<R: Request>(
         &self,
         request: &R,
         version: i16,
         timeout: Duration,
     ) -> Reply<R::Response> {
-        self.request_sender.request(request, version, timeout)
+        self.request_sender.send(request, version, timeout, true, decode::<R>)
     }
 
     /// For a request that the broker does not answer. It is complete once it is written.
@@ -90,7 +96,7 @@ impl Connection {
         version: i16,
         timeout: Duration,
     ) -> Reply<()> {
-        self.request_sender.send(request, version, timeout, false, |_| Ok(((), Duration::ZERO)))
+        self.request_sender.send(request, version, timeout, false, |_, _| Ok(((), Duration::ZERO)))
     }
 
     /// The best version that both sides know.
@@ -99,7 +105,7 @@ impl Connection {
     }
 
     /// Sends at the best version, with the usual timeout.
-    pub(crate) async fn call<R: Request + 'static>(&self, request: &R) -> Result<R::Response> {
+    pub(crate) async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
         self.send(request, self.version::<R>()?, self.request_sender.settings.request_timeout).await
     }
 }
@@ -130,64 +136,71 @@ impl RequestSender {
         self.requests.close();
     }
 
-    fn request<R: Request + 'static>(
-        self: &Arc<Self>,
-        request: &R,
-        version: i16,
-        timeout: Duration,
-    ) -> Reply<R::Response> {
-        self.send(request, version, timeout, true, move |frame| {
-            let response = wire::decode::<R>(frame, version)?;
-            let throttle = R::throttle(&response, version);
-            Ok((response, throttle))
-        })
-    }
-
     fn send<R: Request, T: Send + 'static>(
         self: &Arc<Self>,
         request: &R,
         version: i16,
         timeout: Duration,
         expects_response: bool,
-        decode: impl FnOnce(Bytes) -> Result<(T, Duration)> + Send + 'static,
+        decode: Decode<T>,
     ) -> Reply<T> {
         let (sender, outcome) = oneshot::channel();
-        let handler = Box::new(Decoder { decode, sender });
+        let handler = Box::new(Decoder { decode, version, sender });
         let id = self.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         match wire::encode(request, version, id, &self.settings.client_id) {
             Ok(frame) => {
                 let timeout = bounded(timeout);
-                let overdue_after = request.requested_wait() + OVERDUE_AFTER.min(timeout / 3);
-                let queued = QueuedRequest {
+                self.queue(QueuedRequest {
                     name: R::NAME,
                     id,
                     frame,
                     queued_at: tokio::time::Instant::now(),
                     timeout,
-                    overdue_after,
+                    overdue_after: request.requested_wait() + OVERDUE_AFTER.min(timeout / 3),
                     expects_response,
                     handler,
-                };
-                if let Err(queued) = self.requests.send(queued) {
-                    queued
-                        .handler
-                        .fail(Error::new(ErrorKind::Connection, "the connection is closed"));
-                }
+                });
             }
             Err(error) => handler.fail(error),
         }
         Reply { outcome, request_sender: self.clone() }
     }
+
+    fn queue(&self, request: QueuedRequest) {
+        if let Err(request) = self.requests.send(request) {
+            request.handler.fail(Error::new(ErrorKind::Connection, "the connection is closed"));
+        }
+    }
+
+    /// The error that a caller gets for a request that failed, or whose outcome was lost.
+    fn explain(&self, error: Option<Error>) -> Error {
+        let error = error.unwrap_or_else(|| {
+            Error::new(ErrorKind::Connection, "the connection has ended").maybe_written(true)
+        });
+        // A malformed response has closed this connection, but a new one may work.
+        let retriable = error.is_retriable() || error.kind() == ErrorKind::Protocol;
+        error.retriable(retriable).at_broker(&self.endpoint)
+    }
 }
 
-struct Decoder<T, F> {
-    decode: F,
+/// From a frame and its version to the response and its throttle time.
+type Decode<T> = fn(Bytes, i16) -> Result<(T, Duration)>;
+
+fn decode<R: Request>(frame: Bytes, version: i16) -> Result<(R::Response, Duration)> {
+    let response = wire::decode::<R>(frame, version)?;
+    let throttle = R::throttle(&response, version);
+    Ok((response, throttle))
+}
+
+struct Decoder<T> {
+    decode: Decode<T>,
+    version: i16,
     sender: oneshot::Sender<Result<T>>,
 }
 
-impl<T: Send, F: FnOnce(Bytes) -> Result<(T, Duration)> + Send> ResponseHandler for Decoder<T, F> {
+impl<T: Send> ResponseHandler for Decoder<T> {
     fn on_response(self: Box<Self>, frame: Bytes) -> Result<Duration> {
-        let (outcome, throttle) = match (self.decode)(frame) {
+        let (outcome, throttle) = match (self.decode)(frame, self.version) {
             Ok((response, throttle)) => (Ok(response), Ok(throttle)),
             Err(error) => (Err(error.clone().maybe_written(true)), Err(error)),
         };
@@ -210,17 +223,9 @@ impl<T> Future for Reply<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.outcome).poll(cx).map(|outcome| {
-            outcome
-                .unwrap_or_else(|_| {
-                    Err(Error::new(ErrorKind::Connection, "the connection has ended")
-                        .maybe_written(true))
-                })
-                .map_err(|error| {
-                    // A malformed response has closed this connection, but a new one may work.
-                    let retriable = error.is_retriable() || error.kind() == ErrorKind::Protocol;
-                    error.retriable(retriable).at_broker(&self.request_sender.endpoint)
-                })
+        Pin::new(&mut self.outcome).poll(cx).map(|outcome| match outcome {
+            Ok(Ok(response)) => Ok(response),
+            failure => Err(self.request_sender.explain(failure.ok().and_then(Result::err))),
         })
     }
 }

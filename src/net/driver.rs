@@ -19,16 +19,20 @@ use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::InFlight;
 use crate::sync::queue;
+use crate::wire::Frame;
 
 /// Caps `throttle_time_ms`, with which a faulty broker could otherwise pause a connection for 24
 /// days.
 pub(super) const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
+/// A connection with no more requests than this in a second counts as quiet.
+const QUIET_REQUESTS: u32 = 10;
+
 /// A request on its way to the socket.
 pub(super) struct QueuedRequest {
     pub(super) name: &'static str,
     pub(super) id: i32,
-    pub(super) frame: Vec<Bytes>,
+    pub(super) frame: Frame,
     pub(super) queued_at: Instant,
     pub(super) timeout: Duration,
     /// After this long without an answer, it is reported as overdue.
@@ -75,6 +79,8 @@ pub(super) struct ConnectionDriver {
     /// When the broker could turn to the next request: its last response, plus any throttle.
     free_at: Instant,
     throttled: bool,
+    /// When the present second of counting requests began, and how many it has had.
+    recent_requests: (Instant, u32),
     max_idle: Option<Duration>,
     mismatch_detector: Arc<MismatchDetector>,
     reporter: Reporter,
@@ -107,9 +113,11 @@ impl ConnectionDriver {
         mismatch_detector: Arc<MismatchDetector>,
         reporter: Reporter,
     ) -> Self {
+        reporter.set_round_trip(channel.round_trip);
         Self {
             free_at: Instant::now() + channel.throttle,
             throttled: !channel.throttle.is_zero(),
+            recent_requests: (Instant::now(), 0),
             channel,
             session,
             requests,
@@ -174,9 +182,13 @@ impl ConnectionDriver {
             let Some(deadline) = self.next_deadline().into_iter().chain(overdue_at).min() else {
                 return Ok(());
             };
-            // A timer that fires early costs one wake-up; moving it for each request costs more.
+            // A timer that fires early costs a wake-up. On a busy connection that is less than the
+            // cost of moving it for each request, and on a quiet one it is more. `reset` alone
+            // would not save it, since tokio puts off moving a timer to a later time.
             if deadline < timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline);
+            } else if self.recent_requests.1 <= QUIET_REQUESTS && deadline > timer.deadline() {
+                timer.set(tokio::time::sleep_until(deadline));
             }
             if timer.as_mut().poll(cx).is_pending() {
                 return Ok(());
@@ -202,6 +214,10 @@ impl ConnectionDriver {
             }
             if let Some(sent) = self.awaiting_response.pop_front() {
                 let now = Instant::now();
+                if now - sent.at < self.channel.round_trip {
+                    self.channel.round_trip = now - sent.at;
+                    self.reporter.set_round_trip(self.channel.round_trip);
+                }
                 let throttle = sent.request.handler.on_response(frame)?.min(MAX_THROTTLE);
                 self.mismatch_detector.served();
                 self.channel.meter.answered(now - sent.at, throttle);
@@ -236,6 +252,10 @@ impl ConnectionDriver {
     fn release_unsent(&mut self) {
         for mut request in self.unsent.drain(..) {
             let (frame, at) = (std::mem::take(&mut request.frame), Instant::now());
+            self.recent_requests = match self.recent_requests {
+                (since, count) if at < since + Duration::from_secs(1) => (since, count + 1),
+                _ => (at, 1),
+            };
             self.channel.push(
                 request.name,
                 frame,

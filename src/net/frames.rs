@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use super::buffers::BufferPool;
 use super::connector::Stream;
 use crate::error::{Error, ErrorKind, Result};
+use crate::wire::Frame;
 
 /// Small responses arrive whole, often several together, in one read of this size.
 const READ_AHEAD: usize = 4096;
@@ -18,6 +19,8 @@ const READ_AHEAD: usize = 4096;
 const PREFIX: usize = 8;
 /// The most that Linux and the BSDs take in one vectored write.
 const MAX_SLICES: usize = 1024;
+/// A list of fewer is kept on the stack.
+const FEW_SLICES: usize = 16;
 
 pub(super) struct FrameReader {
     ahead: BytesMut,
@@ -134,13 +137,15 @@ fn broken(cause: io::Error) -> Error {
 
 #[derive(Default)]
 pub(super) struct FrameWriter {
-    chunks: VecDeque<Bytes>,
+    frames: VecDeque<Frame>,
+    /// How much of the first has been written.
+    written: usize,
     unflushed: bool,
 }
 
 impl FrameWriter {
-    pub(super) fn push(&mut self, frame: Vec<Bytes>) {
-        self.chunks.extend(frame.into_iter().filter(|chunk| !chunk.is_empty()));
+    pub(super) fn push(&mut self, frame: Frame) {
+        self.frames.push_back(frame);
         self.unflushed = true;
     }
 
@@ -150,12 +155,16 @@ impl FrameWriter {
         cx: &mut Context<'_>,
         stream: &mut Stream,
     ) -> Poll<Result<()>> {
-        while !self.chunks.is_empty() {
-            let slices: Vec<IoSlice<'_>> =
-                self.chunks.iter().take(MAX_SLICES).map(|chunk| IoSlice::new(chunk)).collect();
-            match ready!(Pin::new(&mut *stream).poll_write_vectored(cx, &slices)).map_err(broken)? {
+        while !self.frames.is_empty() {
+            match ready!(self.poll_write_some(cx, stream)).map_err(broken)? {
                 0 => return Poll::Ready(Err(broken(io::ErrorKind::WriteZero.into()))),
-                written => self.advance(written),
+                written => self.written += written,
+            }
+            while let Some(size) = self.frames.front().map(Frame::size)
+                && size <= self.written
+            {
+                self.frames.pop_front();
+                self.written -= size;
             }
         }
         if self.unflushed {
@@ -165,13 +174,27 @@ impl FrameWriter {
         Poll::Ready(Ok(()))
     }
 
-    fn advance(&mut self, mut written: usize) {
-        while let Some(chunk) = self.chunks.front_mut() {
-            if written < chunk.len() {
-                return chunk.advance(written);
+    fn poll_write_some(
+        &self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Poll<io::Result<usize>> {
+        let (stream, mut written) = (Pin::new(stream), self.written);
+        let mut unwritten = self.frames.iter().flat_map(Frame::pieces).filter_map(|piece| {
+            let rest = piece.get(written..).filter(|rest| !rest.is_empty());
+            written = written.saturating_sub(piece.len());
+            rest.map(IoSlice::new)
+        });
+        let mut few = [IoSlice::new(&[]); FEW_SLICES];
+        let count = few.iter_mut().zip(&mut unwritten).map(|(slot, piece)| *slot = piece).count();
+        match count {
+            // The kernel does less for this than for a vectored write.
+            1 => stream.poll_write(cx, &few[0]),
+            ..FEW_SLICES => stream.poll_write_vectored(cx, &few[..count]),
+            _ => {
+                let many: Vec<_> = few.into_iter().chain(unwritten).take(MAX_SLICES).collect();
+                stream.poll_write_vectored(cx, &many)
             }
-            written -= chunk.len();
-            self.chunks.pop_front();
         }
     }
 }

@@ -27,7 +27,7 @@ mod tcp;
 mod trail;
 mod transfer;
 
-pub(crate) use connection::Connection;
+pub(crate) use connection::{Connection, Reply};
 pub use connector::Connector;
 pub(crate) use connector::DynConnector;
 pub(crate) use dialer::{Dialer, Endpoint};

@@ -1,5 +1,7 @@
 //! Watching a connection from outside, without keeping it open.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
@@ -18,11 +20,16 @@ pub(super) struct Signals {
     ended: Flag,
     failure: OnceLock<Error>,
     last_transfer: Mutex<Option<Transfer>>,
+    round_trip_micros: AtomicU32,
 }
 
 impl Signals {
     pub(super) fn take_last_transfer(&self) -> Option<Transfer> {
         lock(&self.last_transfer).take()
+    }
+
+    pub(super) fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.round_trip_micros.load(Relaxed).into())
     }
 }
 
@@ -41,6 +48,10 @@ impl Reporter {
 
     pub(super) fn transferred(&self, transfer: Transfer) {
         *lock(&self.0.last_transfer) = Some(transfer);
+    }
+
+    pub(super) fn set_round_trip(&self, time: Duration) {
+        self.0.round_trip_micros.store(time.as_micros().try_into().unwrap_or(u32::MAX), Relaxed);
     }
 
     pub(super) fn failed(&self, error: &Error) {

@@ -94,9 +94,11 @@ impl ProducerBuilder {
         self.with(|settings| settings.linger = Some(bounded(linger)))
     }
 
-    /// The bytes, before compression, at which a batch is full. The default is 256 KiB.
+    /// The bytes, before compression, at which a batch is full.
+    ///
+    /// By default that is 256 KiB, and up to 1,000,000 bytes while the partition is backed up.
     pub fn batch_bytes(self, bytes: usize) -> Self {
-        self.with(|settings| settings.batch_bytes = bytes)
+        self.with(|settings| settings.batch_bytes = Some(bytes))
     }
 
     /// The number of records at which a batch is full. By default only bytes count.
@@ -109,9 +111,12 @@ impl ProducerBuilder {
         self.with(|settings| settings.max_request_bytes = bytes)
     }
 
-    /// How many requests may await one broker's answer. The default is 5.
+    /// How many requests may await one broker's answer.
+    ///
+    /// By default five may. On a long link full requests may go beyond that, up to one for each
+    /// millisecond of the round trip, and 64 at most.
     pub fn max_in_flight(self, requests: usize) -> Self {
-        self.with(|settings| settings.max_in_flight = requests)
+        self.with(|settings| settings.max_in_flight = Some(requests))
     }
 
     /// The memory for batches that await their outcome, with their spare capacity and bookkeeping.
@@ -245,8 +250,8 @@ impl ProducerBuilder {
         error.map_or(Ok(()), Err)?;
         let settings = config.producer;
         settings.validate()?;
-        let accumulator =
-            Arc::new(Accumulator::new(&settings, &cluster.settings().client_id, partitioner));
+        let (client_id, runtime) = (&cluster.settings().client_id, cluster.runtime());
+        let accumulator = Arc::new(Accumulator::new(&settings, client_id, partitioner, runtime));
         let driver = Driver::new(cluster.clone(), settings.clone(), accumulator.clone(), handlers)?;
         cluster.meters().watch_partitions(Arc::downgrade(&accumulator) as _);
         Ok((Producer::new(cluster, settings, accumulator, hooks), driver))

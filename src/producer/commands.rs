@@ -1,6 +1,7 @@
 //! How the application's threads pass work to the driver and wake it.
 
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -10,7 +11,7 @@ use super::owner::OwnerId;
 use super::report::{Discarded, Purge};
 use super::transaction::TransactionCall;
 use crate::error::{Error, Result};
-use crate::sync::{Notify, lock};
+use crate::sync::lock;
 
 pub(crate) enum Command {
     /// Loads the topic's metadata. The reply is its number of partitions.
@@ -35,12 +36,14 @@ pub(crate) enum Command {
 #[derive(Default)]
 pub(crate) struct DriverCommands {
     state: Mutex<State>,
-    pub(super) wake_driver: Notify,
 }
 
 #[derive(Default)]
 struct State {
     work: PendingWork,
+    /// The driver has been woken since it last took the work.
+    is_woken: bool,
+    driver: Option<Waker>,
     /// The driver will check again within a few milliseconds, so a new batch need not wake it.
     will_recheck: bool,
     closed: bool,
@@ -97,13 +100,30 @@ impl DriverCommands {
         });
     }
 
+    pub(super) fn wake_driver(&self) {
+        self.update(|_| true);
+    }
+
     fn update(&self, change: impl FnOnce(&mut State) -> bool) {
         let mut state = lock(&self.state);
-        let wake = !state.closed && change(&mut state);
-        drop(state);
-        if wake {
-            self.wake_driver.notify_one();
+        if !state.closed && change(&mut state) {
+            state.is_woken = true;
+            let driver = state.driver.take();
+            drop(state);
+            driver.into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// Ready until the driver next takes the pending work.
+    pub(super) fn poll_woken(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.state);
+        if state.is_woken {
+            return Poll::Ready(());
+        }
+        if !state.driver.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
+            state.driver = Some(cx.waker().clone());
+        }
+        Poll::Pending
     }
 
     /// Swaps the pending work for `empty`. Returns whether the driver must check again soon,
@@ -111,6 +131,7 @@ impl DriverCommands {
     pub(super) fn take_pending(&self, empty: &mut PendingWork, may_recheck: bool) -> bool {
         let mut state = lock(&self.state);
         std::mem::swap(&mut state.work, empty);
+        state.is_woken = false;
         state.will_recheck = may_recheck && !empty.changed_partitions.is_empty();
         state.will_recheck
     }
@@ -125,7 +146,7 @@ impl DriverCommands {
 
     pub(super) fn close(&self) -> PendingWork {
         let mut state = lock(&self.state);
-        state.closed = true;
+        (state.closed, state.driver) = (true, None);
         std::mem::take(&mut state.work)
     }
 }

@@ -146,6 +146,24 @@ pub(crate) struct PendingRecord {
     index: usize,
 }
 
+/// What appending a record gives its caller. One that will not wait for the outcome takes `()`,
+/// which saves counting a reference up and down.
+pub(crate) trait Appended {
+    fn at(promise: &Promise, index: usize) -> Self;
+}
+
+impl Appended for PendingRecord {
+    #[inline]
+    fn at(promise: &Promise, index: usize) -> Self {
+        Self { completion: promise.completion.clone(), index }
+    }
+}
+
+impl Appended for () {
+    #[inline]
+    fn at(_: &Promise, _: usize) {}
+}
+
 struct Completion {
     outcome: OnceLock<Outcome>,
     wakers: Mutex<Vec<Waker>>,
@@ -195,9 +213,9 @@ impl Promise {
 
     /// Takes in the batch's next record, which is at `index`.
     #[inline]
-    pub(super) fn add(&mut self, index: usize, owner: &OwnerId) -> PendingRecord {
+    pub(super) fn add<T: Appended>(&mut self, index: usize, owner: &OwnerId) -> T {
         self.owners.push(index, owner);
-        PendingRecord { completion: self.completion.clone(), index }
+        T::at(self, index)
     }
 
     #[inline]

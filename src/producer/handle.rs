@@ -10,14 +10,21 @@ use tokio::time::{Instant, sleep};
 
 use super::accumulator::{Accumulator, AppendError, IncomingRecord, MemorySource, deadline_passed};
 use super::commands::Command;
+use super::delivery::Appended;
 use super::owner::Owner;
+use super::record::SendOptions;
 use super::{Buffered, Delivery, Discarded, Purge, Receipt, Record, RecordSink, Rejected};
 use crate::cluster::Cluster;
 use crate::config::{ProducerSettings, bounded};
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::NewRecord;
+use crate::record::{Header, NewRecord};
 use crate::sync::lock;
 use crate::topic::{self, TopicPartition};
+
+/// Of many records that are enqueued together, this many share one reading of the clock.
+const RECORDS_PER_STEP: usize = 16;
+/// Larger records make shorter steps, so that the driver still gets its turns on a shared thread.
+const BYTES_PER_STEP: usize = 2 << 10;
 
 /// Sends records, in batches by partition. Clones share one buffer and one set of connections, and
 /// work on any thread and any executor.
@@ -44,6 +51,13 @@ struct Inner {
     settings: ProducerSettings,
     accumulator: Arc<Accumulator>,
     hooks: Vec<SendHook>,
+}
+
+/// How one step through many records ended.
+enum Step<'a> {
+    Done,
+    More,
+    Failed(Box<(AppendError, Record<'a>)>),
 }
 
 pub(super) type SendHook = Box<dyn for<'a> Fn(Record<'a>) -> Record<'a> + Send + Sync>;
@@ -83,6 +97,68 @@ impl Producer {
         self.pass_through_hooks(&mut record);
         self.accept(&record, MemorySource::Budget)
             .map_err(|failure| Rejected::new(self.enqueue_error(failure), record))
+    }
+
+    /// Enqueues the records in order, and waits whenever the buffer is full. This is the cheapest
+    /// way to send records that are at hand.
+    ///
+    /// There are no deliveries, so failures go to the failure handler, or else to
+    /// [`flush`](Self::flush) or `close`. Records without a timestamp share one reading of the clock
+    /// among up to 16, so an iterator that blocks should give each its own.
+    ///
+    /// It stops at the first record that [`enqueue`](Self::enqueue) would refuse, and hands that
+    /// back. Those before it are enqueued, and those after it are still in the iterator, which you
+    /// keep if you pass `&mut records`. Cancelling it drops at most one record, which was waiting for
+    /// room.
+    ///
+    /// ```no_run
+    /// # use milena::producer::{Producer, Record};
+    /// # async fn example(producer: Producer, lines: Vec<String>) -> milena::Result<()> {
+    /// producer.enqueue_all(lines.iter().map(|line| Record::to("logs").value(line))).await?;
+    /// producer.flush().await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn enqueue_all<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) -> Result<(), Rejected<'static>> {
+        let mut records = records.into_iter();
+        loop {
+            tokio::task::coop::consume_budget().await;
+            let (error, record) = match self.accept_step(&mut records) {
+                Step::Done => return Ok(()),
+                Step::More => continue,
+                Step::Failed(failed) => match *failed {
+                    (AppendError::BufferFull, record) => {
+                        match Box::pin(self.enqueue_when_room(&record)).await {
+                            Ok(_) => continue,
+                            Err(error) => (error, record),
+                        }
+                    }
+                    (failure, record) => (self.enqueue_error(failure), record),
+                },
+            };
+            return Err(Rejected::new(error, record.into_owned()));
+        }
+    }
+
+    /// Like [`enqueue_all`](Self::enqueue_all), but never waits and needs no runtime. It hands back
+    /// the first record for which the buffer has no room, with [`ErrorKind::BufferFull`].
+    #[inline]
+    pub fn try_enqueue_all<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) -> Result<(), Rejected<'a>> {
+        let mut records = records.into_iter();
+        loop {
+            match self.accept_step(&mut records) {
+                Step::Done => return Ok(()),
+                Step::More => {}
+                Step::Failed(failed) => {
+                    return Err(Rejected::new(self.enqueue_error(failed.0), failed.1));
+                }
+            }
+        }
     }
 
     /// A `Sink` of records that sends through this producer.
@@ -268,32 +344,99 @@ impl Producer {
     }
 
     #[inline]
+    fn accept_step<'a>(&self, records: &mut impl Iterator<Item = Record<'a>>) -> Step<'a> {
+        let (mut now, mut bytes) = (None, 0);
+        for _ in 0..RECORDS_PER_STEP {
+            let Some(mut record) = records.next() else { return Step::Done };
+            self.pass_through_hooks(&mut record);
+            if let Err(failure) = self.accept_unawaited(&record, &mut now) {
+                return Step::Failed(Box::new((failure, record)));
+            }
+            bytes += record.get_value().map_or(0, <[u8]>::len);
+            if bytes >= BYTES_PER_STEP {
+                break;
+            }
+        }
+        Step::More
+    }
+
+    // This and the next are not generic, so that the work is compiled here and not in each caller.
     fn accept(
         &self,
         record: &Record<'_>,
         memory: MemorySource<'_>,
     ) -> Result<Delivery, AppendError> {
-        let timestamp = match record.get_timestamp() {
+        let timestamp = self.timestamp_of(record, now_in_millis)?;
+        Ok(Delivery::new(self.append(record, timestamp, memory)?, timestamp))
+    }
+
+    /// The clock is read only if `now` has no reading yet.
+    fn accept_unawaited(
+        &self,
+        record: &Record<'_>,
+        now: &mut Option<i64>,
+    ) -> Result<(), AppendError> {
+        let timestamp = self.timestamp_of(record, || *now.get_or_insert_with(now_in_millis))?;
+        self.append(record, timestamp, MemorySource::Budget)
+    }
+
+    #[inline(always)]
+    fn timestamp_of(&self, record: &Record<'_>, now: impl FnOnce() -> i64) -> Result<i64> {
+        match record.get_timestamp() {
             Some(timestamp) if timestamp < -1 && !self.inner.settings.librdkafka_rules => {
-                return Err(before_the_epoch(timestamp).into());
+                Err(before_the_epoch(timestamp))
             }
-            Some(timestamp) => timestamp,
-            None => now_in_millis(),
-        };
-        let (key, options) = (record.get_key(), record.options());
+            timestamp => Ok(timestamp.unwrap_or_else(now)),
+        }
+    }
+
+    #[inline(always)]
+    fn append<T: Appended>(
+        &self,
+        record: &Record<'_>,
+        timestamp: i64,
+        memory: MemorySource<'_>,
+    ) -> Result<T, AppendError> {
+        if record.options().is_some() {
+            return self.append_with_extras(record, timestamp, memory);
+        }
+        let incoming = self.incoming(record, timestamp, std::iter::empty(), None);
+        self.inner.accumulator.append(record.get_topic(), &incoming, memory)
+    }
+
+    /// For a record that has headers or options. The others are spared the code for those.
+    #[inline(never)]
+    fn append_with_extras<T: Appended>(
+        &self,
+        record: &Record<'_>,
+        timestamp: i64,
+        memory: MemorySource<'_>,
+    ) -> Result<T, AppendError> {
+        let options = record.options().filter(|it| it.deadline.is_some() || it.is_forwarded);
         if options.and_then(|it| it.deadline).is_some_and(|at| self.time_until(at).is_zero()) {
             return Err(deadline_passed().in_topic(record.get_topic()).into());
         }
-        let incoming = IncomingRecord {
-            record: NewRecord::new(timestamp, key, record.get_value(), record.get_headers()),
+        let incoming = self.incoming(record, timestamp, record.get_headers(), options);
+        self.inner.accumulator.append(record.get_topic(), &incoming, memory)
+    }
+
+    #[inline(always)]
+    fn incoming<'a, H: Iterator<Item = Header<'a>> + Clone>(
+        &'a self,
+        record: &'a Record<'_>,
+        timestamp: i64,
+        headers: H,
+        options: Option<&'a SendOptions>,
+    ) -> IncomingRecord<'a, H> {
+        let key = record.get_key();
+        IncomingRecord {
+            record: NewRecord::new(timestamp, key, record.get_value(), headers),
             key,
             partition: record.get_partition(),
             token: record.get_token(),
             owner: self.owner.id(),
             options,
-        };
-        let pending = self.inner.accumulator.append(record.get_topic(), &incoming, memory)?;
-        Ok(Delivery::new(pending, timestamp))
+        }
     }
 
     async fn enqueue_when_room(&self, record: &Record<'_>) -> Result<Delivery> {

@@ -98,7 +98,7 @@ impl Owners {
     }
 
     #[inline]
-    fn last(&self) -> &OwnerId {
+    pub(super) fn last(&self) -> &OwnerId {
         self.later.last().map_or(&self.first, |(_, owner)| owner)
     }
 

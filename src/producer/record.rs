@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::record::Header;
+use crate::record::{Header, Headers, RecordView};
 
 /// A record to send. Its parts may be borrowed or owned, and are copied once, into a batch.
 ///
@@ -38,6 +38,17 @@ struct Extras<'a> {
     first_headers: [Option<HeaderParts<'a>>; 2],
     more_headers: Vec<HeaderParts<'a>>,
     options: SendOptions,
+}
+
+impl<'a> Extras<'a> {
+    #[inline(never)]
+    fn of_headers(headers: Headers<'a>) -> Option<Self> {
+        let mut record = Record::to("");
+        for header in headers {
+            record.push_header((header.key_bytes().into(), header.value().map(Into::into)));
+        }
+        record.extras
+    }
 }
 
 /// How to send a record. None of it reaches the broker.
@@ -106,13 +117,37 @@ impl<'a> Record<'a> {
         name: impl Into<Data<'a>>,
         value: Option<impl Into<Data<'a>>>,
     ) -> Self {
-        let header = (name.into(), value.map(Into::into));
+        self.push_header((name.into(), value.map(Into::into)));
+        self
+    }
+
+    #[inline]
+    fn push_header(&mut self, header: HeaderParts<'a>) {
         let extras = self.extras.get_or_insert_default();
         match extras.first_headers.iter_mut().find(|slot| slot.is_none()) {
             Some(slot) => *slot = Some(header),
             None => extras.more_headers.push(header),
         }
-        self
+    }
+
+    /// A record that has been in a batch. It is built in place, since a `Record` is large and each
+    /// setter would move it.
+    #[inline]
+    pub(super) fn from_view(
+        topic: &'a str,
+        partition: Option<i32>,
+        token: u64,
+        view: RecordView<'a>,
+    ) -> Self {
+        Self {
+            topic: topic.into(),
+            partition,
+            key: view.key.map(Into::into),
+            value: view.value.map(Into::into),
+            timestamp: Some(view.timestamp),
+            token,
+            extras: if view.headers.is_empty() { None } else { Extras::of_headers(view.headers) },
+        }
     }
 
     /// Removes every header of this name.

@@ -41,8 +41,8 @@ impl Sink<Record<'_>> for RecordSink {
         }
         // A flush that was left unfinished would not cover this record.
         self.flushing = None;
-        match self.producer.try_enqueue(record) {
-            Ok(_) => Ok(()),
+        match self.producer.try_enqueue_all([record]) {
+            Ok(()) => Ok(()),
             Err(rejected) if rejected.error().kind() == ErrorKind::BufferFull => {
                 let (producer, record) =
                     (self.producer.same_handle(), rejected.into_record().into_owned());

@@ -46,16 +46,10 @@ impl Contents {
         self.records.iter().enumerate().map(|(index, view)| self.rebuild(index, view))
     }
 
+    #[inline]
     fn rebuild<'a>(&'a self, index: usize, view: RecordView<'a>) -> Record<'a> {
-        let mut record = Record::to(&*self.topic)
-            .maybe_key(view.key)
-            .maybe_value(view.value)
-            .timestamp(view.timestamp)
-            .token(self.token(index));
-        if let Some(partition) = self.partition.or(self.explicit.get(index).copied().flatten()) {
-            record = record.partition(partition);
-        }
-        view.headers.fold(record, |record, h| record.nullable_header(h.key_bytes(), h.value()))
+        let partition = self.partition.or_else(|| self.explicit.get(index).copied().flatten());
+        Record::from_view(&self.topic, partition, self.token(index), view)
     }
 }
 

@@ -47,6 +47,11 @@ pub(super) fn checksum(batch: &[u8]) -> u32 {
     crc32c::crc32c(&batch[ATTRIBUTES..])
 }
 
+/// The size in all of a batch that we wrote, from its header.
+pub(super) fn size(header: &[u8]) -> usize {
+    LEADER_EPOCH + i32::from_be_bytes(get(header, LENGTH)) as usize
+}
+
 /// Writes the length that goes with a batch of `size` bytes in all.
 pub(super) fn set_size(header: &mut [u8], size: usize) {
     set(header, LENGTH, ((size - LEADER_EPOCH) as i32).to_be_bytes());

@@ -26,7 +26,7 @@ pub(crate) use codec::{Compressor, Decompressor};
 pub use headers::{Header, Headers};
 pub(crate) use raw::{Batches, Marker, RawBatch, batches};
 pub(crate) use records::{Cursor, Records, RecordsIter, Span};
-pub(crate) use sealed::{ProducerStamp, SealedBatch};
+pub(crate) use sealed::{CompressedPayload, ProducerStamp, SealedBatch, StampedBatch};
 pub use view::TimestampType;
 pub(crate) use view::{RecordView, SharedRecord};
 pub(crate) use writer::{BatchWriter, NewRecord, PAGE_SIZE};

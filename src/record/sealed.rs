@@ -1,6 +1,6 @@
 //! A finished batch, from its first send to its outcome.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::copy::into_empty_buffer;
 use super::layout::{self, BATCH_OVERHEAD, attribute, get, set};
@@ -22,6 +22,53 @@ impl ProducerStamp {
         Self { producer_id: -1, epoch: -1, base_sequence: -1, transactional: false };
 }
 
+/// The records of a batch in one codec.
+pub(crate) struct CompressedPayload {
+    compression: Compression,
+    /// With room for the batch's header in front. `None` if the codec did not make them smaller.
+    bytes: Option<Vec<u8>>,
+}
+
+impl CompressedPayload {
+    pub(crate) fn new(payload: &[u8], compressor: &mut Compressor) -> Self {
+        let bytes = compressor.compress_after(&[0; BATCH_OVERHEAD], payload);
+        Self { compression: compressor.compression(), bytes }
+    }
+}
+
+/// A batch as one attempt sends it. Only the header is its own, so a later attempt with another
+/// stamp neither copies the records nor changes bytes that are still being written.
+#[derive(Debug)]
+pub(crate) struct StampedBatch {
+    header: [u8; BATCH_OVERHEAD],
+    payload_start: Bytes,
+    pages: Vec<Bytes>,
+}
+
+impl StampedBatch {
+    pub(crate) fn size(&self) -> usize {
+        layout::size(&self.header)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        i32::from_be_bytes(get(&self.header, layout::COUNT)) as usize
+    }
+
+    pub(crate) fn header(&self) -> &[u8] {
+        &self.header
+    }
+
+    /// The pieces that follow the header.
+    pub(crate) fn payload(&self) -> impl Iterator<Item = &Bytes> {
+        [&self.payload_start].into_iter().chain(&self.pages)
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        self.header.iter().chain(self.payload().flatten()).copied().collect()
+    }
+}
+
 /// A batch whose records can no longer change.
 #[derive(Debug)]
 pub(crate) struct SealedBatch {
@@ -32,7 +79,6 @@ pub(crate) struct SealedBatch {
     /// What follows the writer's buffer.
     pages: Vec<Bytes>,
     count: usize,
-    stamp: Option<ProducerStamp>,
 }
 
 impl SealedBatch {
@@ -45,38 +91,35 @@ impl SealedBatch {
         compressor: &mut Compressor,
     ) -> Self {
         let pages = pages.into_iter().map(Bytes::from).collect();
-        let mut batch = Self { wire: buffer.into(), plain: None, pages, count, stamp: None };
+        let mut batch = Self { wire: buffer.into(), plain: None, pages, count };
         batch.compress(compressor);
         batch
     }
 
     /// Takes this codec if it makes the batch smaller than it is.
     pub(crate) fn compress(&mut self, compressor: &mut Compressor) {
-        let compression = compressor.compression();
-        if compression == Compression::None {
-            return;
+        if compressor.compression() != Compression::None {
+            let whole = self.in_one_piece();
+            self.take_if_smaller(CompressedPayload::new(&whole[BATCH_OVERHEAD..], compressor));
         }
-        let whole = self.in_one_piece();
-        let (header, payload) = whole.split_at(BATCH_OVERHEAD);
-        let compressed = compressor.compress_after(header, payload);
-        if let Some(mut compressed) = compressed.filter(|it| it.len() < self.size()) {
+    }
+
+    /// `payload` must be made of this batch's records.
+    pub(crate) fn take_if_smaller(&mut self, payload: CompressedPayload) {
+        let CompressedPayload { compression, bytes } = payload;
+        if let Some(mut compressed) = bytes.filter(|it| it.len() < self.size()) {
+            compressed[..BATCH_OVERHEAD].copy_from_slice(&self.wire[..BATCH_OVERHEAD]);
             let size = compressed.len();
             set(&mut compressed, layout::ATTRIBUTES, codec::id(compression).to_be_bytes());
             layout::set_size(&mut compressed, size);
             let before = std::mem::replace(&mut self.wire, compressed.into());
             self.plain.get_or_insert(before);
-            self.stamp = None;
         }
     }
 
     /// The size on the wire.
     pub(crate) fn size(&self) -> usize {
-        layout::LEADER_EPOCH + i32::from_be_bytes(get(&self.wire, layout::LENGTH)) as usize
-    }
-
-    /// What is sent after the bytes that [`stamp`](Self::stamp) gives.
-    pub(crate) fn pages(&self) -> &[Bytes] {
-        if self.plain.is_some() { &[] } else { &self.pages }
+        layout::size(&self.wire)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -91,31 +134,28 @@ impl SealedBatch {
     /// Drops the compressed copy, if there is one, so that the records are sent as they are.
     pub(crate) fn drop_compressed_copy(&mut self) {
         if let Some(plain) = self.plain.take() {
-            (self.wire, self.stamp) = (plain, None);
+            self.wire = plain;
         }
     }
 
-    /// Writes `stamp` into the header, and returns the bytes that go before [`pages`](Self::pages).
-    /// Repeating a stamp is free. A new one costs a checksum, and also a copy if bytes from an
-    /// earlier call are still in use.
-    pub(crate) fn stamp(&mut self, stamp: ProducerStamp) -> Bytes {
-        if self.stamp.replace(stamp) != Some(stamp) {
-            let mut wire = BytesMut::from(std::mem::take(&mut self.wire));
-            let mut attributes = u16::from_be_bytes(get(&wire, layout::ATTRIBUTES));
-            attributes &= attribute::CODEC;
-            if stamp.transactional {
-                attributes |= attribute::TRANSACTIONAL;
-            }
-            set(&mut wire, layout::ATTRIBUTES, attributes.to_be_bytes());
-            set(&mut wire, layout::PRODUCER_ID, stamp.producer_id.to_be_bytes());
-            set(&mut wire, layout::PRODUCER_EPOCH, stamp.epoch.to_be_bytes());
-            set(&mut wire, layout::BASE_SEQUENCE, stamp.base_sequence.to_be_bytes());
-            let add = |checksum, page: &Bytes| crc32c::crc32c_append(checksum, page);
-            let checksum = self.pages().iter().fold(layout::checksum(&wire), add);
-            set(&mut wire, layout::CRC, checksum.to_be_bytes());
-            self.wire = wire.freeze();
+    /// The batch with `stamp` in its header, and the checksum that goes with it.
+    pub(crate) fn stamp(&self, stamp: ProducerStamp) -> StampedBatch {
+        let mut header: [u8; BATCH_OVERHEAD] = get(&self.wire, 0);
+        let mut attributes = u16::from_be_bytes(get(&header, layout::ATTRIBUTES));
+        if stamp.transactional {
+            attributes |= attribute::TRANSACTIONAL;
         }
-        self.wire.clone()
+        set(&mut header, layout::ATTRIBUTES, attributes.to_be_bytes());
+        set(&mut header, layout::PRODUCER_ID, stamp.producer_id.to_be_bytes());
+        set(&mut header, layout::PRODUCER_EPOCH, stamp.epoch.to_be_bytes());
+        set(&mut header, layout::BASE_SEQUENCE, stamp.base_sequence.to_be_bytes());
+        let pages = if self.plain.is_some() { Vec::new() } else { self.pages.clone() };
+        let payload_start = self.wire.slice(BATCH_OVERHEAD..);
+        let mut batch = StampedBatch { header, payload_start, pages };
+        let add = |checksum, piece: &Bytes| crc32c::crc32c_append(checksum, piece);
+        let checksum = batch.payload().fold(layout::checksum(&header), add);
+        set(&mut batch.header, layout::CRC, checksum.to_be_bytes());
+        batch
     }
 
     /// The records, which are copied only out of pages. Their offsets count from zero.

@@ -27,7 +27,7 @@ pub(crate) struct NewRecord<'a, H> {
 }
 
 impl<'a, H: Iterator<Item = Header<'a>> + Clone> NewRecord<'a, H> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         timestamp: i64,
         key: Option<&'a [u8]>,
@@ -46,6 +46,13 @@ impl<'a, H: Iterator<Item = Header<'a>> + Clone> NewRecord<'a, H> {
         // and keeps later sums from overflowing.
         let fixed_size = size.min(i32::MAX as usize) + 1 + varint::size(header_count as i64);
         Self { timestamp, key, value, headers, header_count, fixed_size }
+    }
+
+    /// At least its [`size_alone`](Self::size_alone), and cheaper to work out.
+    #[inline]
+    pub(crate) fn size_bound(&self) -> usize {
+        // Two deltas of zero, and a length of up to five bytes.
+        BATCH_OVERHEAD + self.fixed_size + 7
     }
 
     /// The size of an uncompressed batch that holds only this record.
@@ -143,6 +150,11 @@ impl BatchWriter {
         self.count
     }
 
+    /// The size to which it can grow without more memory.
+    pub(crate) fn room(&self) -> usize {
+        self.buffer.capacity() + self.pages.len() * PAGE_SIZE
+    }
+
     /// The capacity of its first buffer, and the number of pages with which it can hold `size` bytes.
     #[inline]
     pub(crate) fn room_for(&self, size: usize) -> (usize, usize) {
@@ -164,7 +176,7 @@ impl BatchWriter {
     }
 
     /// Measures `record` as the next record of this batch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fit<'a, H>(&self, record: &NewRecord<'a, H>) -> Fit
     where
         H: Iterator<Item = Header<'a>> + Clone,
@@ -237,6 +249,15 @@ impl BatchWriter {
                 break;
             }
         }
+    }
+
+    /// Replaces what `copy` holds with the encoded records.
+    pub(crate) fn copy_payload(&self, copy: &mut Vec<u8>) {
+        let first = &self.buffer[BATCH_OVERHEAD..self.size.min(self.buffer.len())];
+        copy.clear();
+        copy.extend_from_slice(first);
+        self.pages.iter().for_each(|page| copy.extend_from_slice(page));
+        copy.truncate(self.size - BATCH_OVERHEAD);
     }
 
     /// Cuts off the zeros beyond the last record.

@@ -7,7 +7,6 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
 use super::frame::Frame;
-use super::produce;
 use super::shape::Shaped;
 use super::share_offsets::{DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse};
 use crate::error::Result;
@@ -54,16 +53,9 @@ const fn decoder<R: Request>() -> (RangeInclusive<i16>, Decoder) {
 }
 
 macro_rules! apis {
-    (@write $request:ident, $frame:ident, $version:ident) => {
-        $frame.put_message($request, $version)
-    };
-    (@write $request:ident, $frame:ident, $version:ident, $write:path) => {
-        $write($request, $frame, $version)
-    };
     ($(
         $key:ident: $request:ty => $response:ty, $versions:expr
-        $(, throttled from $throttled:literal)? $(, waits for $wait:ident)?
-        $(, written by $write:path)?;
+        $(, throttled from $throttled:literal)? $(, waits for $wait:ident)?;
     )*) => {
         $(impl Request for $request {
             const KEY: ApiKey = ApiKey::$key;
@@ -81,7 +73,7 @@ macro_rules! apis {
             })?
 
             fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
-                apis!(@write self, frame, version $(, $write)?)
+                frame.put_message(self, version)
             }
         })*
 
@@ -112,7 +104,7 @@ apis! {
     Metadata: MetadataRequest => MetadataResponse, 4..=13, throttled from 6;
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse, 1..=6, throttled from 2;
 
-    Produce: ProduceRequest => ProduceResponse, 3..=13, throttled from 6, written by produce::write;
+    Produce: ProduceRequest => ProduceResponse, 3..=13, throttled from 6;
     Fetch: FetchRequest => FetchResponse, 4..=18, throttled from 8, waits for max_wait_ms;
     ListOffsets: ListOffsetsRequest => ListOffsetsResponse, 2..=10, throttled from 3;
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, 2..=4,

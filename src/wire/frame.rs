@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
@@ -14,25 +14,24 @@ use crate::error::{Error, ErrorCode, ErrorKind, Result};
 const MAX_DECODED_SIZE: usize = 256 << 20;
 
 const SIZE_LEN: usize = 4;
+/// Most requests fit in this, and so does a Produce request with a few small records.
+const USUAL_SIZE: usize = 512;
+/// A shorter chunk costs less to copy than to give a place of its own in a vectored write.
+const WORTH_SPLICING: usize = 512;
 
-/// Encodes a frame, size included, as chunks for a vectored write. None of them is empty.
+/// Encodes a frame, size included.
 pub(crate) fn encode<R: Request>(
     request: &R,
     version: i16,
     correlation_id: i32,
     client_id: &str,
-) -> Result<Vec<Bytes>> {
+) -> Result<Frame> {
     let build = || {
         if !R::VERSIONS.contains(&version) {
             return Err(Error::new(ErrorKind::Unsupported, "the client lacks this version"));
         }
-        let mut frame = Frame::new();
-        frame.buffer.put_i16(R::KEY as i16);
-        frame.buffer.put_i16(version);
-        frame.buffer.put_i32(correlation_id);
-        // The client id keeps the old layout in flexible headers too.
-        frame.put_string(Some(client_id), false)?;
-        frame.put_no_tags(R::header_version(version) >= 2);
+        let has_tags = R::header_version(version) >= 2;
+        let mut frame = Frame::with_header(R::KEY, version, correlation_id, client_id, has_tags)?;
         request.write_body(&mut frame, version)?;
         frame.finish()
     };
@@ -69,18 +68,47 @@ fn decode_checked<M: Decodable + shape::Shaped>(body: Bytes, version: i16) -> Re
     shape::decode(body, version, MAX_DECODED_SIZE)
 }
 
-/// A request being written: its own bytes, with shared chunks to be spliced in between them.
+/// A request: its own bytes, with shared chunks to be spliced in between them.
+#[derive(Debug, Default)]
 pub(crate) struct Frame {
-    pub(super) buffer: BytesMut,
+    pub(super) buffer: Vec<u8>,
     /// Each shared chunk, with the place in `buffer` where it belongs.
     splices: Vec<(usize, Bytes)>,
+    spliced_size: usize,
 }
 
 impl Frame {
-    fn new() -> Self {
-        let mut buffer = BytesMut::with_capacity(256);
-        buffer.put_bytes(0, SIZE_LEN);
-        Self { buffer, splices: Vec::new() }
+    fn with_header(
+        key: ApiKey,
+        version: i16,
+        correlation_id: i32,
+        client_id: &str,
+        has_tags: bool,
+    ) -> Result<Self> {
+        let mut frame = Self { buffer: Vec::with_capacity(USUAL_SIZE), ..Self::default() };
+        frame.buffer.put_bytes(0, SIZE_LEN);
+        frame.buffer.put_i16(key as i16);
+        frame.buffer.put_i16(version);
+        frame.buffer.put_i32(correlation_id);
+        // The client id keeps the old layout in flexible headers too.
+        frame.put_string(Some(client_id), false)?;
+        frame.put_no_tags(has_tags);
+        Ok(frame)
+    }
+
+    /// The bytes that it takes on the wire.
+    pub(crate) fn size(&self) -> usize {
+        self.buffer.len().saturating_add(self.spliced_size)
+    }
+
+    /// Those bytes in order, for a vectored write. No piece is empty.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let last = self.splices.last().map_or(0, |(position, _)| *position);
+        let mut taken = 0;
+        let up_to_last = self.splices.iter().flat_map(move |(position, chunk)| {
+            [&self.buffer[std::mem::replace(&mut taken, *position)..*position], chunk]
+        });
+        up_to_last.chain([&self.buffer[last..]]).filter(|piece| !piece.is_empty())
     }
 
     pub(super) fn put_message(&mut self, message: &impl Encodable, version: i16) -> Result<()> {
@@ -119,9 +147,13 @@ impl Frame {
         }
     }
 
-    /// Appends `chunk` without copying it.
-    pub(super) fn splice(&mut self, chunk: Bytes) {
-        self.splices.push((self.buffer.len(), chunk));
+    /// Appends `chunk`, which it shares unless that is short.
+    pub(super) fn put_shared(&mut self, chunk: &Bytes) {
+        if chunk.len() < WORTH_SPLICING {
+            return self.buffer.put_slice(chunk);
+        }
+        self.spliced_size = self.spliced_size.saturating_add(chunk.len());
+        self.splices.push((self.buffer.len(), chunk.clone()));
     }
 
     fn put_compact_len(&mut self, len: i32) {
@@ -133,23 +165,11 @@ impl Frame {
         self.buffer.put_u8(rest as u8);
     }
 
-    fn finish(mut self) -> Result<Vec<Bytes>> {
-        let size = (self.splices.iter()).fold(self.buffer.len() - SIZE_LEN, |size, (_, chunk)| {
-            size.saturating_add(chunk.len())
-        });
+    fn finish(mut self) -> Result<Self> {
+        let size = self.size() - SIZE_LEN;
         let size = i32::try_from(size).map_err(|_| too_long("a request", size))?;
         self.buffer[..SIZE_LEN].copy_from_slice(&size.to_be_bytes());
-
-        let mut own = self.buffer.freeze();
-        let mut chunks = Vec::with_capacity(2 * self.splices.len() + 1);
-        let mut taken = 0;
-        for (position, chunk) in self.splices {
-            chunks.extend([own.split_to(position - taken), chunk]);
-            taken = position;
-        }
-        chunks.push(own);
-        chunks.retain(|chunk| !chunk.is_empty());
-        Ok(chunks)
+        Ok(self)
     }
 }
 

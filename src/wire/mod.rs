@@ -24,10 +24,10 @@ use kafka_protocol::protocol::StrBytes;
 pub(crate) use api::DECODERS;
 pub(crate) use api::Request;
 pub(crate) use embedded::{decode_embedded, encode_embedded};
-pub(crate) use frame::{decode, encode};
+pub(crate) use frame::{Frame, decode, encode};
 pub(crate) use identity::IdentityRequest;
 pub(crate) use offset_commit::OffsetCommitById;
-pub(crate) use produce::PagedProduce;
+pub(crate) use produce::Produce;
 pub(crate) use share::{
     FIRST_WITH_RENEWAL, ShareAcknowledge, ShareAcknowledgeResponse, ShareFetch,
 };

@@ -3,35 +3,46 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::HeaderVersion;
 
 use super::Request;
 use super::frame::Frame;
 use crate::error::Result;
+use crate::record::StampedBatch;
+use crate::topic::TopicPartition;
 
 const FIRST_FLEXIBLE: i16 = 9;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Later versions name topics by id, which some services offer without having ids.
+const LAST_WITH_NAMES: i16 = 12;
 
-/// A request whose batches need not be in one piece.
-pub(crate) struct PagedProduce {
-    /// Each partition's `records` is the start of its batch.
-    pub(crate) request: ProduceRequest,
-    /// The rest of each batch, in the order of the request's partitions.
-    pub(crate) pages: Vec<Vec<Bytes>>,
+pub(crate) struct Produce<'a> {
+    pub(crate) transactional_id: Option<&'a str>,
+    pub(crate) acks: i16,
+    pub(crate) timeout_ms: i32,
+    /// Those of one topic must be next to one another.
+    pub(crate) batches: &'a [(TopicPartition, StampedBatch)],
 }
 
-impl HeaderVersion for PagedProduce {
+impl Produce<'_> {
+    /// The topic, if all the batches have the same.
+    pub(crate) fn sole_topic(&self) -> Option<&str> {
+        let (first, last) = (&self.batches.first()?.0, &self.batches.last()?.0);
+        Some(first.topic()).filter(|&topic| topic == last.topic())
+    }
+}
+
+impl HeaderVersion for Produce<'_> {
     fn header_version(version: i16) -> i16 {
         ProduceRequest::header_version(version)
     }
 }
 
-impl Request for PagedProduce {
+impl Request for Produce<'_> {
     const KEY: ApiKey = ApiKey::Produce;
     const NAME: &'static str = ProduceRequest::NAME;
-    const VERSIONS: RangeInclusive<i16> = ProduceRequest::VERSIONS;
+    const VERSIONS: RangeInclusive<i16> = *ProduceRequest::VERSIONS.start()..=LAST_WITH_NAMES;
 
     type Response = ProduceResponse;
 
@@ -40,43 +51,25 @@ impl Request for PagedProduce {
     }
 
     fn write_body(&self, frame: &mut Frame, version: i16) -> Result<()> {
-        write_paged(&self.request, &self.pages, frame, version)
-    }
-}
-
-pub(super) fn write(request: &ProduceRequest, frame: &mut Frame, version: i16) -> Result<()> {
-    write_paged(request, &[], frame, version)
-}
-
-fn write_paged(
-    request: &ProduceRequest,
-    pages: &[Vec<Bytes>],
-    frame: &mut Frame,
-    version: i16,
-) -> Result<()> {
-    let mut pages = pages.iter();
-    let flexible = version >= FIRST_FLEXIBLE;
-    frame.put_string(request.transactional_id.as_ref().map(|id| id.as_str()), flexible)?;
-    frame.buffer.put_i16(request.acks);
-    frame.buffer.put_i32(request.timeout_ms);
-    frame.put_len(Some(request.topic_data.len()), flexible)?;
-    for topic in &request.topic_data {
-        if version >= FIRST_WITH_TOPIC_IDS {
-            frame.buffer.put_slice(topic.topic_id.as_bytes());
-        } else {
-            frame.put_string(Some(topic.name.as_str()), flexible)?;
-        }
-        frame.put_len(Some(topic.partition_data.len()), flexible)?;
-        for partition in &topic.partition_data {
-            frame.buffer.put_i32(partition.index);
-            let pieces = partition.records.iter().chain(pages.next().into_iter().flatten());
-            let size = pieces.clone().map(Bytes::len).sum();
-            frame.put_len(partition.records.is_some().then_some(size), flexible)?;
-            pieces.for_each(|piece| frame.splice(piece.clone()));
+        let flexible = version >= FIRST_FLEXIBLE;
+        let topics = || self.batches.chunk_by(|(a, _), (b, _)| a.topic() == b.topic());
+        frame.put_string(self.transactional_id, flexible)?;
+        frame.buffer.put_i16(self.acks);
+        frame.buffer.put_i32(self.timeout_ms);
+        frame.put_len(Some(topics().count()), flexible)?;
+        for batches in topics() {
+            frame.put_string(Some(batches[0].0.topic()), flexible)?;
+            frame.put_len(Some(batches.len()), flexible)?;
+            for (partition, batch) in batches {
+                frame.buffer.put_i32(partition.partition());
+                frame.put_len(Some(batch.size()), flexible)?;
+                frame.buffer.put_slice(batch.header());
+                batch.payload().for_each(|piece| frame.put_shared(piece));
+                frame.put_no_tags(flexible);
+            }
             frame.put_no_tags(flexible);
         }
         frame.put_no_tags(flexible);
+        Ok(())
     }
-    frame.put_no_tags(flexible);
-    Ok(())
 }

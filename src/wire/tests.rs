@@ -10,11 +10,12 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use uuid::Uuid;
 
 use super::api::for_each_api;
 use super::*;
 use crate::error::ErrorKind;
+use crate::record::{BatchWriter, Compressor, NewRecord, ProducerStamp, StampedBatch};
+use crate::topic::TopicPartition;
 
 /// A test to run for each API.
 pub(super) trait ApiCheck {
@@ -49,6 +50,10 @@ fn response_frame<M: Encodable + HeaderVersion>(response: &M, version: i16) -> B
     frame.into()
 }
 
+fn bytes_of(frame: &Frame) -> Vec<u8> {
+    frame.pieces().flatten().copied().collect()
+}
+
 fn lies_within(part: &[u8], whole: &[u8]) -> bool {
     whole.as_ptr_range().contains(&part.as_ptr())
 }
@@ -61,9 +66,9 @@ fn every_listed_version_can_be_sent_and_answered() {
             assert!(std::any::type_name::<R>().ends_with(&format!("::{}Request", R::NAME)));
             assert!(std::any::type_name::<R::Response>().contains(&format!("::{}Resp", R::NAME)));
             for version in R::VERSIONS {
-                let chunks = encode(&R::default(), version, 7, "tester").unwrap();
+                let written = bytes_of(&encode(&R::default(), version, 7, "tester").unwrap());
                 let case = format!("{} v{version}", R::NAME);
-                assert_eq!(chunks.concat(), reference_frame(&R::default(), version), "{case}");
+                assert_eq!(written, reference_frame(&R::default(), version), "{case}");
 
                 let frame = response_frame(&R::Response::default(), version);
                 let response = decode::<R>(frame.clone(), version).unwrap();
@@ -74,55 +79,60 @@ fn every_listed_version_can_be_sent_and_answered() {
     for_each_api::<Exchange>();
 }
 
-fn produce_request() -> impl Strategy<Value = ProduceRequest> {
-    let size = prop_oneof![0..3usize, 125..130usize, 16_380..16_386usize];
-    let partition = (any::<i32>(), option::of(size)).prop_map(|(index, size)| {
-        let records = size.map(|size| Bytes::from(vec![index as u8; size]));
-        PartitionProduceData::default().with_index(index).with_records(records)
-    });
-    let topic = ("[a-z]{1,200}", any::<u128>(), vec(partition, 0..4));
-    let topic = topic.prop_map(|(name, id, partitions)| {
-        TopicProduceData::default()
-            .with_name(topic_name(&name))
-            .with_topic_id(Uuid::from_u128(id))
-            .with_partition_data(partitions)
-    });
-    let fields = (option::of("[a-zé]{0,9}"), -1..=1i16, any::<i32>(), vec(topic, 0..4));
-    fields.prop_map(|(transactional_id, acks, timeout, topics)| {
-        ProduceRequest::default()
-            .with_transactional_id(transactional_id.map(|id| str_bytes(&id).into()))
-            .with_acks(acks)
-            .with_timeout_ms(timeout)
-            .with_topic_data(topics)
+/// Batches of a few topics, with sizes around those at which a length grows or a piece is shared.
+fn produced_batches() -> impl Strategy<Value = Vec<(TopicPartition, StampedBatch)>> {
+    let size = prop_oneof![0..3usize, 55..65usize, 495..520usize, 16_300..16_330usize];
+    let topic = ("[a-z]{1,200}", vec((any::<i32>(), size, any::<bool>()), 1..4));
+    vec(topic, 0..4).prop_map(|topics| {
+        let batches = topics.into_iter().enumerate().flat_map(|(number, (name, partitions))| {
+            partitions.into_iter().map(move |(index, size, is_paged)| {
+                let value = vec![index as u8; size];
+                let record = NewRecord::new(0, None, Some(&value), std::iter::empty());
+                let mut writer = BatchWriter::new(Vec::with_capacity(128));
+                if is_paged {
+                    writer.add_pages(writer.fit(&record).batch_size, Vec::new);
+                }
+                writer.append(&record);
+                let batch = writer.seal(&mut Compressor::default()).stamp(ProducerStamp::NONE);
+                (TopicPartition::new(format!("{name}{number}"), index), batch)
+            })
+        });
+        batches.collect()
     })
 }
 
 proptest! {
     #[test]
-    fn produce_has_the_reference_bytes_and_shares_its_batches(request in produce_request()) {
-        for version in <ProduceRequest as Request>::VERSIONS {
-            let chunks = encode(&request, version, 7, "tester").unwrap();
-            prop_assert!(chunks.concat() == reference_frame(&request, version), "v{version}");
-            prop_assert!(chunks.iter().all(|chunk| !chunk.is_empty()));
-            let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-            for batch in partitions.flat_map(|p| &p.records).filter(|batch| !batch.is_empty()) {
-                prop_assert!(chunks.iter().any(|chunk| chunk.as_ptr() == batch.as_ptr()));
-            }
-        }
-    }
-
-    #[test]
-    fn a_batch_in_pages_is_written_as_if_it_were_in_one_piece(whole in produce_request()) {
-        let mut request = whole.clone();
-        let partitions = request.topic_data.iter_mut().flat_map(|topic| &mut topic.partition_data);
-        let pages = partitions.map(|partition| {
-            let rest = partition.records.as_mut().map(|batch| batch.split_off(batch.len() / 3));
-            rest.unwrap_or_default().chunks(100).map(Bytes::copy_from_slice).collect()
+    fn produce_has_the_reference_bytes_and_shares_its_batches(
+        batches in produced_batches(),
+        transactional_id in option::of("[a-zé]{0,9}"),
+        acks in -1..=1i16,
+        timeout_ms in any::<i32>(),
+    ) {
+        let topics = batches.chunk_by(|(a, _), (b, _)| a.topic() == b.topic()).map(|batches| {
+            let partitions = batches.iter().map(|(name, batch)| {
+                let data = PartitionProduceData::default().with_index(name.partition());
+                data.with_records(Some(batch.to_vec().into()))
+            });
+            let topic = TopicProduceData::default().with_name(topic_name(batches[0].0.topic()));
+            topic.with_partition_data(partitions.collect())
         });
-        let paged = PagedProduce { pages: pages.collect(), request };
-        for version in PagedProduce::VERSIONS {
-            let chunks = encode(&paged, version, 7, "tester").unwrap();
-            prop_assert!(chunks.concat() == reference_frame(&whole, version), "v{version}");
+        let transactional_id = transactional_id.as_deref();
+        let reference = ProduceRequest::default()
+            .with_transactional_id(transactional_id.map(|id| str_bytes(id).into()))
+            .with_acks(acks)
+            .with_timeout_ms(timeout_ms)
+            .with_topic_data(topics.collect());
+        let request = Produce { transactional_id, acks, timeout_ms, batches: &batches };
+        for version in Produce::VERSIONS {
+            let frame = encode(&request, version, 7, "tester").unwrap();
+            prop_assert!(bytes_of(&frame) == reference_frame(&reference, version), "v{version}");
+            prop_assert_eq!(frame.size(), bytes_of(&frame).len());
+            prop_assert!(frame.pieces().all(|piece| !piece.is_empty()));
+            let payloads = batches.iter().flat_map(|(_, batch)| batch.payload());
+            for large in payloads.filter(|piece| piece.len() >= 1000) {
+                prop_assert!(frame.pieces().any(|piece| piece.as_ptr() == large.as_ptr()));
+            }
         }
     }
 }

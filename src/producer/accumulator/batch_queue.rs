@@ -5,25 +5,31 @@
 //! sizes that the allocator's holes between them took as much memory again.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::compressors::EarlyCompression;
 use super::cost::{self, BatchExtras};
 use super::deadlines::Deadlines;
 use super::pool::contiguous_capacity;
 use super::{Accumulator, AppendError, BatchContext, Buffered, MemorySource, Permit};
-use crate::producer::delivery::{PendingRecord, Promise};
+use crate::producer::delivery::{Appended, Promise};
 use crate::producer::owner::OwnerId;
 use crate::producer::record::SendOptions;
 use crate::record::{BatchWriter, Header, NewRecord, PAGE_SIZE};
-use crate::sync::{AtomicBool, AtomicUsize, lock};
+use crate::sync::{AtomicBool, AtomicUsize, MutexGuard, lock};
 use crate::topic::TopicPartition;
 
-/// With this many batches waiting, the partitioner avoids a partition for records without a key.
+/// With this many batches waiting, a partition is *backed up*. The partitioner avoids it for
+/// records without a key, its batches may grow, and other threads may compress them.
 const BACKED_UP: usize = 3;
+/// A smaller batch takes less time to compress than to pass to another thread and back.
+const WORTH_A_THREAD: usize = 8 << 10;
+/// How far into a queue those threads look for a batch.
+const COMPRESSED_AHEAD: usize = 8;
 /// A forwarded record of this size is compressed, whatever the producer's own setting.
 const LARGE_FORWARDED_RECORD: usize = 16 << 10;
 /// An empty queue shrinks to this capacity.
@@ -54,9 +60,19 @@ struct State {
     batches: VecDeque<Box<OpenBatch>>,
     /// What the driver has taken and has no outcome yet, for `Producer::buffered`.
     taken: Buffered,
+    /// A limit on batches that the broker's refusals have shown.
     limit: usize,
+    /// The queue is on the compressors' list.
+    is_offered: bool,
     /// The size of the largest recent batch, which the next one is given room for.
     usual_size: usize,
+}
+
+impl State {
+    fn next_to_compress(&mut self) -> Option<&mut OpenBatch> {
+        let mut first = self.batches.iter_mut().take(COMPRESSED_AHEAD).map(Box::as_mut);
+        first.find(|batch| batch.can_be_compressed_early())
+    }
 }
 
 pub(crate) struct OpenBatch {
@@ -65,19 +81,46 @@ pub(crate) struct OpenBatch {
     /// The partitions that the records asked for, while the batch has no partition itself.
     pub(crate) explicit: Vec<Option<i32>>,
     pub(crate) deadlines: Option<Box<Deadlines>>,
+    pub(crate) compression: Option<Arc<EarlyCompression>>,
+    /// The size at which it is full.
+    limit: usize,
+    /// Up to this size it is not full, and the budget has been charged for all that it needs.
+    paid_room: usize,
     closed: bool,
     /// The sticky partitioner is filling this batch.
     sticky: bool,
 }
 
 impl OpenBatch {
+    fn new(writer: BatchWriter, context: BatchContext, limit: usize) -> Self {
+        Self {
+            writer,
+            context,
+            explicit: Vec::new(),
+            deadlines: None,
+            compression: None,
+            limit,
+            paid_room: 0,
+            closed: false,
+            sticky: false,
+        }
+    }
+
     /// A batch that takes no more records.
     pub(super) fn closed(
         writer: BatchWriter,
         context: BatchContext,
         explicit: Vec<Option<i32>>,
     ) -> Self {
-        Self { writer, context, explicit, deadlines: None, closed: true, sticky: false }
+        Self { explicit, closed: true, ..Self::new(writer, context, 0) }
+    }
+
+    /// A record's deadline can still take it out of a closed batch.
+    fn can_be_compressed_early(&self) -> bool {
+        self.closed
+            && self.compression.is_none()
+            && self.deadlines.is_none()
+            && self.writer.size() >= WORTH_A_THREAD
     }
 
     /// Returns the record's deadline, if it is the batch's earliest.
@@ -107,44 +150,71 @@ pub(super) enum Stick {
 }
 
 impl BatchQueue {
-    pub(super) fn new(partition: Option<(usize, TopicPartition)>, limit: usize) -> Self {
-        let state =
-            State { batches: VecDeque::new(), taken: Buffered::default(), limit, usual_size: 0 };
+    pub(super) fn new(partition: Option<(usize, TopicPartition)>) -> Self {
+        let (batches, taken) = (VecDeque::new(), Buffered::default());
+        let state = State { batches, taken, limit: usize::MAX, is_offered: false, usual_size: 0 };
         Self { partition, state: Mutex::new(state), available: false.into(), backlog: 0.into() }
     }
 
     /// Encodes the record into the open batch, or into a new one. Returns `None` only for
     /// [`Stick::Continue`], when the partitioner must move to another partition.
-    #[inline]
-    pub(super) fn append<'a, H: Iterator<Item = Header<'a>> + Clone>(
+    #[inline(always)]
+    pub(super) fn append<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
         &self,
         accumulator: &Accumulator,
         incoming: &IncomingRecord<'a, H>,
         memory: &mut MemorySource<'_>,
         stick: Stick,
-    ) -> Result<Option<PendingRecord>, AppendError> {
+    ) -> Result<Option<T>, AppendError> {
         let mut state = lock(&self.state);
-        let limit = state.limit;
+        // Most records change nothing about their batch but its bytes.
+        if let Some(batch) = state.batches.back_mut()
+            && let (index, fit) = (batch.writer.count(), batch.writer.fit(&incoming.record))
+            && fit.batch_size <= batch.paid_room
+            && index + 1 < accumulator.batch_records
+            && !batch.closed
+            && (stick == Stick::No || batch.sticky)
+            && incoming.token == 0
+            && incoming.options.is_none()
+            && matches!(memory, MemorySource::Budget)
+            && batch.context.promise.owners().last() == incoming.owner
+        {
+            batch.writer.append_as(&incoming.record, fit);
+            return Ok(Some(T::at(&batch.context.promise, index)));
+        }
+        self.append_and_account(state, accumulator, incoming, memory, stick)
+    }
+
+    /// For a record that may need memory, open or fill a batch, or add to its lists.
+    #[inline(never)]
+    fn append_and_account<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        accumulator: &Accumulator,
+        incoming: &IncomingRecord<'a, H>,
+        memory: &mut MemorySource<'_>,
+        stick: Stick,
+    ) -> Result<Option<T>, AppendError> {
         let open = state.batches.back_mut().map(Box::as_mut).filter(|batch| !batch.closed);
         let fitted = open.map(|batch| (batch.writer.fit(&incoming.record), batch));
-        let (fit, batch, mut notify_full) = match fitted.filter(|(fit, _)| fit.batch_size <= limit)
-        {
-            Some((_, batch)) if stick == Stick::Continue && !batch.sticky => return Ok(None),
-            None if stick == Stick::Continue => return Ok(None),
-            Some((fit, batch)) => {
-                let extras = self.extras_with(incoming, Some(batch));
-                let cost = cost::of_batch(batch.writer.room_for(fit.batch_size), extras);
-                memory.charge(&mut batch.context.permit, cost)?;
-                (fit, batch, None)
-            }
-            None => {
-                let follows_full = !state.batches.is_empty();
-                let (size, extras) =
-                    (incoming.record.size_alone(), self.extras_with(incoming, None));
-                let batch = self.open(&mut state, accumulator, size, extras, memory)?;
-                (batch.writer.fit(&incoming.record), batch, Some(follows_full))
-            }
-        };
+        let (fit, batch, mut notify_full) =
+            match fitted.filter(|(fit, it)| fit.batch_size <= it.limit) {
+                Some((_, batch)) if stick == Stick::Continue && !batch.sticky => return Ok(None),
+                None if stick == Stick::Continue => return Ok(None),
+                Some((fit, batch)) => {
+                    let extras = self.extras_with(incoming, Some(batch));
+                    let cost = cost::of_batch(batch.writer.room_for(fit.batch_size), extras);
+                    memory.charge(&mut batch.context.permit, cost)?;
+                    (fit, batch, None)
+                }
+                None => {
+                    let follows_full = !state.batches.is_empty();
+                    let (size, extras) =
+                        (incoming.record.size_alone(), self.extras_with(incoming, None));
+                    let batch = self.open(&mut state, accumulator, size, extras, memory)?;
+                    (batch.writer.fit(&incoming.record), batch, Some(follows_full))
+                }
+            };
 
         let index = batch.writer.count();
         batch.writer.add_pages(fit.batch_size, || accumulator.pool.take(PAGE_SIZE));
@@ -162,20 +232,22 @@ impl BatchQueue {
         if let MemorySource::Moved(from) = memory {
             batch.context.inherit(from);
         }
-        if index + 1 >= accumulator.batch_records || batch.writer.size() >= limit {
+        if index + 1 >= accumulator.batch_records || batch.writer.size() >= batch.limit {
             batch.closed = true;
             notify_full = Some(true);
+        }
+        if self.partition.is_some() && !accumulator.budget.counts_records() {
+            batch.paid_room = batch.writer.room().min(batch.limit.saturating_sub(1));
         }
         let pending = batch.context.promise.add(index, incoming.owner);
         let generation = batch.context.flush_guard.generation();
         drop(state);
 
-        let sender_index = || self.partition.as_ref().map(|(sender_index, _)| *sender_index);
         if let Some(deadline) = earliest_deadline {
-            accumulator.commands.note_deadline(sender_index(), deadline);
+            accumulator.commands.note_deadline(self.sender_index(), deadline);
         } else if let Some(full) = notify_full {
             let is_due = || full || generation < accumulator.flush_tracker.generation();
-            accumulator.commands.note_batch(sender_index(), is_due);
+            accumulator.commands.note_batch(self.sender_index(), is_due);
         }
         Ok(Some(pending))
     }
@@ -220,8 +292,14 @@ impl BatchQueue {
         // those partitions' batches reuse the same pages.
         let has_waited = self.partition.is_none() || matches!(memory, MemorySource::Moved(_));
         let is_contiguous = !has_waited && accumulator.has_few_partitions();
-        let expected = if usual_size == 0 { state.limit } else { usual_size };
-        let capacity = Some(contiguous_capacity(size, expected, state.limit))
+        let is_backed_up = self.partition.is_some() && state.batches.len() + 1 >= BACKED_UP;
+        let limit = state.limit.min(match is_backed_up {
+            true => accumulator.backed_up_batch_bytes(),
+            false => accumulator.batch_bytes,
+        });
+        let has_grown = limit > accumulator.batch_bytes && last_size > accumulator.batch_bytes / 2;
+        let expected = if usual_size == 0 || has_grown { limit } else { usual_size };
+        let capacity = Some(contiguous_capacity(size, expected, limit))
             .filter(|&capacity| is_contiguous && capacity <= accumulator.budget.max_preallocation())
             .unwrap_or(contiguous_capacity(size, size, PAGE_SIZE).min(PAGE_SIZE));
         let pages = size.saturating_sub(capacity).div_ceil(PAGE_SIZE);
@@ -235,30 +313,27 @@ impl BatchQueue {
         if let Some(last) = state.batches.back_mut() {
             last.closed = true;
         }
-        let promise = Promise::new(accumulator);
-        let index = state.batches.len();
-        state.batches.push_back(Box::new(OpenBatch {
-            writer: BatchWriter::new(accumulator.pool.take(capacity)),
-            context: BatchContext {
-                promise,
-                permit,
-                flush_guard,
-                opened: Instant::now(),
-                tokens: Vec::new(),
-                must_compress: false,
-            },
-            explicit: Vec::new(),
-            deadlines: None,
-            closed: false,
-            sticky: false,
-        }));
+        let context = BatchContext {
+            promise: Promise::new(accumulator),
+            permit,
+            flush_guard,
+            opened: Instant::now(),
+            tokens: Vec::new(),
+            must_compress: false,
+        };
+        let (index, writer) =
+            (state.batches.len(), BatchWriter::new(accumulator.pool.take(capacity)));
+        state.batches.push_back(Box::new(OpenBatch::new(writer, context, limit)));
         self.backlog.store(index + 1, Relaxed);
         Ok(&mut state.batches[index])
     }
 
-    /// When the first batch should leave.
+    /// When the first batch should leave. There is no such time while another thread compresses it,
+    /// and that thread tells the driver when it is done.
     pub(crate) fn due(&self, linger: Duration) -> Option<Instant> {
-        lock(&self.state).batches.front().map(|batch| {
+        let state = lock(&self.state);
+        let first = state.batches.front();
+        first.filter(|it| !it.compression.as_ref().is_some_and(|it| it.is_running())).map(|batch| {
             let ready = batch.closed || batch.context.flush_guard.is_flushing();
             let opened = batch.context.opened;
             // Lingering must leave a record time to be sent before its deadline.
@@ -324,6 +399,37 @@ impl BatchQueue {
     pub(crate) fn lower_limit(&self, limit: usize) {
         let mut state = lock(&self.state);
         state.limit = state.limit.min(limit);
+        if let Some(last) = state.batches.back_mut() {
+            (last.limit, last.paid_room) = (last.limit.min(limit), 0);
+        }
+    }
+
+    /// Whether the queue should now go on the compressors' list. It stays there until
+    /// [`begin_compression`](Self::begin_compression) finds nothing.
+    pub(super) fn offer_for_compression(&self) -> bool {
+        if self.backlog.load(Relaxed) < BACKED_UP {
+            return false;
+        }
+        let mut state = lock(&self.state);
+        let has_work = state.next_to_compress().is_some();
+        has_work && !std::mem::replace(&mut state.is_offered, true)
+    }
+
+    /// Gives `compression` to the first batch that can use it, and copies that batch's records to
+    /// `payload`. Returns whether there was one.
+    pub(super) fn begin_compression(
+        &self,
+        compression: &Arc<EarlyCompression>,
+        payload: &mut Vec<u8>,
+    ) -> bool {
+        let mut state = lock(&self.state);
+        let Some(batch) = state.next_to_compress() else {
+            state.is_offered = false;
+            return false;
+        };
+        batch.writer.copy_payload(payload);
+        batch.compression = Some(compression.clone());
+        true
     }
 
     pub(crate) fn set_taken(&self, taken: Buffered) {
@@ -336,6 +442,10 @@ impl BatchQueue {
         // The driver takes a topic's unrouted batches only to pass them on to its partitions.
         let taken = if self.partition().is_some() { state.taken.all_sent() } else { state.taken };
         writers.fold(taken, |sum, writer| sum.plus(writer.count(), writer.size()))
+    }
+
+    pub(super) fn sender_index(&self) -> Option<usize> {
+        self.partition.as_ref().map(|(sender_index, _)| *sender_index)
     }
 
     pub(super) fn partition(&self) -> Option<&TopicPartition> {

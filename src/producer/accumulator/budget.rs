@@ -33,6 +33,10 @@ impl Budget {
         self.capacity
     }
 
+    pub(super) fn counts_records(&self) -> bool {
+        self.records.is_some()
+    }
+
     /// The most memory to allocate ahead of need: for one batch, or for spare buffers while the
     /// budget is full.
     pub(super) fn max_preallocation(&self) -> usize {

@@ -154,7 +154,7 @@ impl Drop for FlushGuard {
                 // woken, because this guard may belong to a thread that registered a batch and then
                 // found the buffer full.
                 if drained {
-                    self.flush_tracker.commands.wake_driver.notify_one();
+                    self.flush_tracker.commands.wake_driver();
                 }
             }
         }

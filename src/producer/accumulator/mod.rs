@@ -5,11 +5,13 @@
 
 mod batch_queue;
 mod budget;
+mod compressors;
 mod context;
 pub(super) mod cost;
 mod deadlines;
 mod flush_tracker;
 mod pool;
+mod routes;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -17,23 +19,25 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use arc_swap::ArcSwap;
+use tokio::runtime::Handle;
 
 use batch_queue::Stick;
 pub(super) use batch_queue::{BatchQueue, IncomingRecord, OpenBatch};
 use budget::Budget;
 pub(super) use budget::Permit;
+use compressors::Compressors;
 pub(super) use context::{AppendError, BatchContext, MemorySource};
 use cost::BatchExtras;
 pub(super) use deadlines::deadline_passed;
 pub(super) use flush_tracker::FlushGuard;
 use flush_tracker::FlushTracker;
 use pool::{BufferPool, contiguous_capacity};
+use routes::Routes;
 
 use super::commands::{Command, DriverCommands};
-use super::delivery::PendingRecord;
+use super::delivery::Appended;
 use super::partitioner::{Choice, PartitionRules, Partitioner, Partitions};
-use super::sequencer::ProducerIdAndEpoch;
+use super::sequencer::{ProducerIdAndEpoch, REMEMBERED_BATCHES};
 use super::unreported::UnreportedFailures;
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,6 +51,10 @@ use crate::topic::{self, MAX_NAME_LEN, TopicPartition};
 /// besides its topic's name.
 const REQUEST_OVERHEAD: usize = 40;
 pub(super) const PARTITION_OVERHEAD: usize = 16;
+/// The size of a full batch without `batch.size`, unless its partition is backed up.
+const USUAL_BATCH_BYTES: usize = 256 << 10;
+/// The largest that such a batch grows to. Brokers and the hosted services take this by default.
+const LARGEST_BATCH_BYTES: usize = 1_000_000;
 /// The longest topic name that librdkafka asks a broker about.
 const LONGEST_UNCHECKED_NAME: usize = 512;
 
@@ -119,8 +127,11 @@ pub(crate) struct Accumulator {
     pub(super) request_room: usize,
     leaves_names_to_brokers: bool,
     batch_bytes: usize,
+    /// No `batch.size` is set, so a backed-up partition may have larger batches.
+    grows_batches: bool,
     batch_records: usize,
-    routes: ArcSwap<BTreeMap<Arc<str>, Arc<Partitions>>>,
+    compressors: Option<Arc<Compressors>>,
+    routes: Routes,
     /// The records of topics whose partitions are not known yet. Routes change only under this
     /// lock.
     unrouted: Mutex<BTreeMap<Arc<str>, Arc<BatchQueue>>>,
@@ -134,6 +145,7 @@ impl Accumulator {
         settings: &ProducerSettings,
         client_id: &str,
         partitioner: Option<Arc<dyn Partitioner>>,
+        runtime: &Handle,
     ) -> Self {
         let ids = client_id.len() + settings.transactional_id.as_ref().map_or(0, String::len);
         let request_room = settings.max_request_bytes.saturating_sub(REQUEST_OVERHEAD + ids);
@@ -144,37 +156,47 @@ impl Accumulator {
             pool: BufferPool::new(budget.clone()),
             budget,
             flush_tracker: Arc::new(FlushTracker::new(commands.clone())),
+            compressors: Compressors::new(settings, runtime, &commands),
             commands,
             rules: PartitionRules::new(settings, partitioner),
             unreported: Arc::default(),
             id_and_epoch: Mutex::default(),
             request_room,
             leaves_names_to_brokers: settings.librdkafka_rules,
-            batch_bytes: settings.batch_bytes.min(batch_room),
+            batch_bytes: settings.batch_bytes.unwrap_or(USUAL_BATCH_BYTES).min(batch_room),
+            grows_batches: settings.batch_bytes.is_none(),
             batch_records: settings.batch_records,
-            routes: ArcSwap::default(),
+            routes: Routes::default(),
             unrouted: Mutex::default(),
             queues: Mutex::default(),
             partition_count: 0.into(),
         }
     }
 
-    #[inline]
-    pub(super) fn append<'a, H: Iterator<Item = Header<'a>> + Clone>(
+    #[inline(always)]
+    pub(super) fn append<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
         &self,
         topic: &str,
         incoming: &IncomingRecord<'a, H>,
         mut memory: MemorySource<'_>,
-    ) -> Result<PendingRecord, AppendError> {
+    ) -> Result<T, AppendError> {
         self.flush_tracker.check_accepting()?;
-        let size = incoming.record.size_alone();
-        let is_too_large = size + PARTITION_OVERHEAD + topic.len() > self.request_room
-            || size > self.budget.capacity();
-        if is_too_large && !incoming.options.is_some_and(|options| options.is_forwarded) {
-            return Err(self.too_large(topic, size).into());
+        let is_too_large = |size: usize| {
+            size + PARTITION_OVERHEAD + topic.len() > self.request_room
+                || size > self.budget.capacity()
+        };
+        if is_too_large(incoming.record.size_bound())
+            && is_too_large(incoming.record.size_alone())
+            && !incoming.options.is_some_and(|options| options.is_forwarded)
+        {
+            return Err(self.too_large(topic, incoming.record.size_alone()).into());
         }
         loop {
-            if let Some(partitions) = self.routes.load().get(topic) {
+            let mut all = None;
+            let kept = self.routes.kept(topic);
+            if let Some(partitions) =
+                kept.or_else(|| all.insert(self.routes.all()).get(topic).map(Arc::as_ref))
+            {
                 return self.append_routed(partitions, incoming, memory);
             }
             if let Some(pending) = self.append_unrouted(topic, incoming, &mut memory)? {
@@ -183,13 +205,13 @@ impl Accumulator {
         }
     }
 
-    #[inline]
-    pub(super) fn append_routed<'a, H: Iterator<Item = Header<'a>> + Clone>(
+    #[inline(always)]
+    pub(super) fn append_routed<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
         &self,
         partitions: &Partitions,
         incoming: &IncomingRecord<'a, H>,
         mut memory: MemorySource<'_>,
-    ) -> Result<PendingRecord, AppendError> {
+    ) -> Result<T, AppendError> {
         let (index, mut stick) =
             match self.rules.choose(partitions, incoming.partition, incoming.key)? {
                 Choice::Fixed(index) => (index, Stick::No),
@@ -207,14 +229,14 @@ impl Accumulator {
     /// Appends to the topic's unrouted queue, and asks the driver for metadata if that queue is
     /// new. `None` means that the topic has just been routed, so the caller should look again.
     #[cold]
-    fn append_unrouted<'a, H: Iterator<Item = Header<'a>> + Clone>(
+    fn append_unrouted<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
         &self,
         topic: &str,
         incoming: &IncomingRecord<'a, H>,
         memory: &mut MemorySource<'_>,
-    ) -> Result<Option<PendingRecord>, AppendError> {
+    ) -> Result<Option<T>, AppendError> {
         let mut unrouted = lock(&self.unrouted);
-        if self.routes.load().contains_key(topic) {
+        if self.routes.all().contains_key(topic) {
             return Ok(None);
         }
         if let Some(queue) = unrouted.get(topic) {
@@ -225,7 +247,7 @@ impl Accumulator {
         if !(self.leaves_names_to_brokers && can_be_asked_for) {
             topic::check_name(topic)?;
         }
-        let (topic, queue) = (Arc::<str>::from(topic), BatchQueue::new(None, self.batch_bytes));
+        let (topic, queue) = (Arc::<str>::from(topic), BatchQueue::new(None));
         let pending = queue.append(self, incoming, memory, Stick::No)?;
         unrouted.insert(topic.clone(), Arc::new(queue));
         self.commands.submit(Command::LoadTopic { topic, reply: None });
@@ -251,6 +273,42 @@ impl Accumulator {
     fn has_few_partitions(&self) -> bool {
         let all_full = self.partition_count.load(Relaxed).saturating_mul(self.batch_bytes);
         all_full <= self.budget.capacity() / 4 * 3
+    }
+
+    /// The size at which a backed-up partition's batches are full.
+    ///
+    /// Only five batches of a partition can be in flight, so on a long link their size sets its
+    /// throughput. They grow only as far as the budget has room for five of every partition, and to
+    /// a size of which a whole number fills a request.
+    fn backed_up_batch_bytes(&self) -> usize {
+        if !self.grows_batches {
+            return self.batch_bytes;
+        }
+        let in_flight = self.partition_count.load(Relaxed).saturating_mul(REMEMBERED_BATCHES);
+        let share = (self.budget.capacity() / in_flight.max(1)).max(1);
+        let room = self.request_room.min(LARGEST_BATCH_BYTES);
+        let size = room / room.div_ceil(share).max(1);
+        size.saturating_sub(PARTITION_OVERHEAD + MAX_NAME_LEN).max(self.batch_bytes)
+    }
+
+    /// Has other threads compress the partition's waiting batches, if it is backed up.
+    pub(super) fn compress_ahead(&self, queue: &Arc<BatchQueue>) {
+        if let Some(compressors) = &self.compressors
+            && queue.offer_for_compression()
+        {
+            compressors.add(queue.clone());
+        }
+    }
+
+    /// The driver has taken a batch, which may have made room for another compressed copy.
+    pub(super) fn resume_compressing(&self) {
+        self.compressors.iter().for_each(Compressors::resume);
+    }
+
+    /// Frees the memory that is kept only for later batches.
+    pub(super) fn release_spare(&self) {
+        self.pool.clear();
+        self.compressors.iter().for_each(|compressors| compressors.release_spare());
     }
 
     /// Waits for enough memory for one record. `None` once the producer is closed.
@@ -286,7 +344,7 @@ impl Accumulator {
         sender_index: usize,
         partition: TopicPartition,
     ) -> Arc<BatchQueue> {
-        let queue = Arc::new(BatchQueue::new(Some((sender_index, partition)), self.batch_bytes));
+        let queue = Arc::new(BatchQueue::new(Some((sender_index, partition))));
         lock(&self.queues).push(queue.clone());
         self.partition_count.fetch_add(1, Relaxed);
         queue
@@ -308,12 +366,7 @@ impl Accumulator {
             return false;
         }
         unrouted.remove(topic);
-        let mut routes = BTreeMap::clone(&self.routes.load());
-        match route {
-            Some(route) => routes.insert(topic.clone(), route.clone()),
-            None => routes.remove(topic),
-        };
-        self.routes.store(Arc::new(routes));
+        self.routes.set(topic, route);
         true
     }
 

@@ -69,7 +69,7 @@ impl BufferPool {
         self.trim(&mut free_lists);
     }
 
-    pub(crate) fn clear(&self) {
+    pub(super) fn clear(&self) {
         *lock(&self.free_lists) = FreeLists::default();
     }
 

@@ -6,6 +6,7 @@ mod broker_sender;
 mod complete;
 mod expiry;
 mod partition_sender;
+mod requests;
 mod responses;
 mod topics;
 
@@ -25,6 +26,7 @@ use tokio::time::{Instant, sleep_until};
 use broker_sender::{BrokerSender, CompletedRequest};
 use complete::CompletedBatch;
 use partition_sender::PartitionSender;
+use requests::Lists;
 use topics::Topic;
 
 use super::accumulator::Accumulator;
@@ -33,13 +35,14 @@ use super::handle::closed;
 use super::report::{Handlers, Purge};
 use super::sequencer::ProducerIdAndEpoch;
 use super::transaction::{TransactionManager, TxnResponse, init_idempotent};
-use crate::cluster::{Backoff, Cluster, switched_cluster};
+use crate::cluster::{Backoff, Cluster, Metadata, switched_cluster};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
 use crate::record::Compressor;
 use crate::sync::lock;
 use crate::warning_limit::WarningLimit;
+use crate::watch;
 
 /// While new batches keep arriving, the driver checks for them this often instead of being woken
 /// for each.
@@ -68,13 +71,15 @@ pub(super) struct Driver {
     accumulator: Arc<Accumulator>,
     handlers: Handlers,
     compressor: Compressor,
+    lists: Lists,
     /// Read once for each round.
     now: Instant,
     topics: BTreeMap<Arc<str>, Topic>,
     /// Never shrinks: a partition's sequence numbers must outlive any metadata.
     senders: Vec<PartitionSender>,
     brokers: BTreeMap<i32, BrokerSender>,
-    /// Dials, and requests other than Produce, that are under way.
+    /// Dials, requests other than Produce, and the wait for new metadata. Each is polled only when
+    /// it has been woken.
     pending_io: FuturesUnordered<BoxFuture<'static, Event>>,
     producer_id: ProducerIdState,
     transactions: Option<TransactionManager>,
@@ -103,7 +108,10 @@ struct Closing {
     waiters: Vec<oneshot::Sender<()>>,
 }
 
+type MetadataWatch = watch::Receiver<Arc<Metadata>>;
+
 enum Event {
+    NewMetadata(MetadataWatch),
     Connected(i32, Result<Connection>),
     CompletedRequest(CompletedRequest),
     /// With the cluster epoch under which it was asked for.
@@ -129,6 +137,7 @@ impl Driver {
                 failure: None,
                 backoff: cluster.backoff(),
             },
+            lists: Lists::default(),
             now,
             topics: BTreeMap::new(),
             senders: Vec::new(),
@@ -153,6 +162,7 @@ impl Driver {
         let commands = self.accumulator.commands.clone();
         let recheck_interval = self.settings.max_linger().min(MAX_RECHECK_INTERVAL);
         let mut metadata = self.cluster.watch();
+        self.wake_for_metadata(metadata.clone());
         metadata.mark_changed();
         let mut work = PendingWork::default();
         let mut timer = pin!(sleep_until(Instant::now()));
@@ -192,14 +202,20 @@ impl Driver {
                 biased;
                 event = poll_fn(|cx| self.poll_event(cx)) => self.handle(event),
                 () = tokio::task::yield_now(), if at_once => {}
-                () = commands.wake_driver.notified() => {}
-                () = metadata.changed() => metadata.mark_changed(),
+                () = poll_fn(|cx| commands.poll_woken(cx)) => {}
                 () = &mut timer, if !at_once => {
                     self.cluster.timer_watch().note(timer.deadline());
                 }
             }
         }
         self.end(closed());
+    }
+
+    fn wake_for_metadata(&mut self, mut metadata: MetadataWatch) {
+        self.pending_io.push(Box::pin(async move {
+            metadata.changed().await;
+            Event::NewMetadata(metadata)
+        }));
     }
 
     fn handle_pending(&mut self, work: &mut PendingWork) {
@@ -259,6 +275,7 @@ impl Driver {
     fn handle(&mut self, event: Event) {
         self.now = Instant::now();
         match event {
+            Event::NewMetadata(metadata) => self.wake_for_metadata(metadata),
             Event::Connected(broker, outcome) => self.connected(broker, outcome),
             Event::CompletedRequest(completed) => self.request_completed(completed),
             Event::ProducerIdResponse(outcome, epoch) if epoch == self.cluster_epoch => {
@@ -382,6 +399,6 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.end(Error::task_ended(std::thread::panicking()));
-        self.accumulator.pool.clear();
+        self.accumulator.release_spare();
     }
 }

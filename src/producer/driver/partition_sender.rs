@@ -39,8 +39,6 @@ impl RecordCount for Batch {
 ///   broker.
 pub(super) struct PartitionSender {
     pub(super) partition: TopicPartition,
-    /// The same for all partitions of a topic, and cheaper to compare than its name.
-    pub(super) topic_number: usize,
     pub(super) queue: Arc<BatchQueue>,
     pub(super) sequencer: Sequencer<Batch>,
     pub(super) leader: Option<i32>,
@@ -70,11 +68,7 @@ impl PartitionSender {
 }
 
 impl Driver {
-    pub(super) fn add_partition(
-        &mut self,
-        partition: TopicPartition,
-        topic_number: usize,
-    ) -> usize {
+    pub(super) fn add_partition(&mut self, partition: TopicPartition) -> usize {
         let mode = match &self.settings {
             _ if self.transactions.is_some() => Mode::Transactional,
             settings if settings.is_idempotent() => Mode::Idempotent,
@@ -88,7 +82,6 @@ impl Driver {
                 .seeking_leader_freely(self.settings.librdkafka_rules),
             backoff: self.cluster.backoff(),
             partition,
-            topic_number,
             leader: None,
             leader_epoch: None,
             sent_to: None,
@@ -106,6 +99,7 @@ impl Driver {
             self.discard_partition(index, Purge::Queued, &reason);
         }
         self.publish_availability(index);
+        self.accumulator.compress_ahead(&self.senders[index].queue);
         let Some((broker, due)) = self.next_send(index) else { return };
         let broker_sender =
             self.brokers.entry(broker).or_insert_with(|| BrokerSender::new(&self.cluster, broker));

@@ -32,7 +32,7 @@ const AFTER_APPEND: [ErrorCode; 6] = [
 impl Driver {
     pub(super) fn request_completed(
         &mut self,
-        CompletedRequest { outcome, connection, attempts }: CompletedRequest,
+        CompletedRequest { outcome, connection, mut attempts }: CompletedRequest,
     ) {
         match outcome {
             Ok(Some(response)) => self.read_response(&response, &connection, &attempts),
@@ -47,10 +47,11 @@ impl Driver {
                 }
             }
         }
-        for (sender_index, _) in attempts {
+        for (sender_index, _) in attempts.drain(..) {
             self.senders[sender_index].publish_count();
             self.schedule(sender_index);
         }
+        self.lists.attempts.push(attempts);
     }
 
     fn read_response(
@@ -59,27 +60,30 @@ impl Driver {
         connection: &Connection,
         attempts: &[(usize, Attempt)],
     ) {
-        let mut results = vec![None; attempts.len()];
-        for topic in &response.responses {
+        // Where in the response each attempt has its result.
+        let mut results = std::mem::take(&mut self.lists.results);
+        results.resize(attempts.len(), None);
+        for (topic_place, topic) in response.responses.iter().enumerate() {
             let Some(known) = self.topics.get(topic.name.as_str()) else { continue };
-            for result in &topic.partition_responses {
+            for (place, result) in topic.partition_responses.iter().enumerate() {
                 let sender_index =
                     usize::try_from(result.index).ok().and_then(|i| known.senders.get(i));
                 let position = sender_index.and_then(|sender_index| {
                     attempts.binary_search_by_key(sender_index, |a| a.0).ok()
                 });
                 if let Some(position) = position {
-                    results[position] = Some(result);
+                    results[position] = Some((topic_place, place));
                 }
             }
         }
-        for (&(sender_index, attempt), result) in attempts.iter().zip(results) {
-            let Some(result) = result else {
+        for (&(sender_index, attempt), result) in attempts.iter().zip(results.drain(..)) {
+            let Some((topic_place, place)) = result else {
                 let error = Error::protocol("the answer leaves out this partition");
                 let error = error.retriable(true).maybe_written(true);
                 self.failed(sender_index, attempt, error.at_broker(connection.endpoint()), &[]);
                 continue;
             };
+            let result = &response.responses[topic_place].partition_responses[place];
             match ErrorCode::new(result.error_code) {
                 ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => {
                     self.succeeded(
@@ -98,6 +102,7 @@ impl Driver {
                 }
             }
         }
+        self.lists.results = results;
     }
 
     fn apply_leader_hint(
@@ -199,7 +204,7 @@ impl Driver {
             |driver: &mut Self, members: &mut dyn Iterator<Item = (usize, RecordView)>| {
                 let (writer, context) =
                     batch.context.split_off(&driver.accumulator, members, &mut moved);
-                driver.seal(writer, context, driver.senders[index].sent_to)
+                driver.seal(writer, None, context, driver.senders[index].sent_to)
             };
 
         let all = || records.iter().enumerate();

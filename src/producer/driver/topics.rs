@@ -36,6 +36,8 @@ pub(super) struct Topic {
     /// The number of partitions that records were last spread over.
     count: Option<i32>,
     routed: bool,
+    /// The last route, which is used again if the topic comes back into use with the same count.
+    partitions: Option<Arc<Partitions>>,
     /// It has been asked for since the last idle check.
     wanted: bool,
     waiters: Vec<oneshot::Sender<Result<i32>>>,
@@ -122,8 +124,7 @@ impl Driver {
         }
         while topic.senders.len() < view.partitions.len() {
             let partition = TopicPartition::new(view.name.clone(), topic.senders.len() as i32);
-            let number = topic.senders.first().copied().unwrap_or(self.senders.len());
-            topic.senders.push(self.add_partition(partition, number));
+            topic.senders.push(self.add_partition(partition));
         }
         let count = view.partitions.len() as i32;
         let before = topic.count.replace(count).filter(|&before| before != count);
@@ -188,10 +189,13 @@ impl Driver {
     /// Moves the topic's unrouted records to their partitions, and then publishes the route so that
     /// new records go there directly.
     fn route(&mut self, name: &Arc<str>, senders: &[usize]) {
-        let queues =
-            senders.iter().map(|&sender_index| self.senders[sender_index].queue.clone()).collect();
-        let cursor = self.accumulator.rules.first_cursor(&mut self.cluster.rng());
-        let partitions = Arc::new(Partitions::new(name.clone(), queues, cursor));
+        let Some(topic) = self.topics.get_mut(name) else { return };
+        topic.partitions.take_if(|known| known.queues().len() != senders.len());
+        let partitions = Arc::clone(topic.partitions.get_or_insert_with(|| {
+            let queues = senders.iter().map(|&index| self.senders[index].queue.clone()).collect();
+            let cursor = self.accumulator.rules.first_cursor(&mut self.cluster.rng());
+            Arc::new(Partitions::new(name.clone(), queues, cursor))
+        }));
         while !self.accumulator.try_route(name, Some(&partitions)) {
             let Some(unrouted) = self.accumulator.unrouted_queue(name) else { continue };
             while let Some(batch) = unrouted.take() {
@@ -313,6 +317,6 @@ impl Driver {
         idle.iter().for_each(|name| _ = self.untrack_topic(name, &unused));
         let leads = |broker: i32| self.senders.iter().any(|sender| sender.leader == Some(broker));
         self.brokers.retain(|broker, broker_sender| !broker_sender.is_idle() || leads(*broker));
-        self.accumulator.pool.clear();
+        self.accumulator.release_spare();
     }
 }

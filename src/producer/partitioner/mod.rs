@@ -147,7 +147,7 @@ impl PartitionRules {
         if self.unkeyed == Unkeyed::RoundRobin { 0 } else { rng.u32(..) as usize }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(
         &self,
         partitions: &Partitions,
@@ -157,7 +157,9 @@ impl PartitionRules {
         if let Some(partition) = explicit {
             return partitions.exactly(partition);
         }
-        if let Some(partition) = self.ask_custom(partitions, key)? {
+        if let Some(custom) = &self.custom
+            && let Some(partition) = ask(&**custom, partitions, key)?
+        {
             return partitions.exactly(partition);
         }
         let key = match key {
@@ -177,13 +179,16 @@ impl PartitionRules {
             }
         })
     }
+}
 
-    #[inline]
-    fn ask_custom(&self, partitions: &Partitions, key: Option<&[u8]>) -> Result<Option<i32>> {
-        let Some(custom) = &self.custom else { return Ok(None) };
-        catch_unwind(AssertUnwindSafe(|| custom.partition(key, partitions))).map_err(|_| {
-            Error::new(ErrorKind::Handler, "the partitioner panicked")
-                .in_topic(partitions.topic.clone())
-        })
-    }
+#[inline(never)]
+fn ask(
+    custom: &dyn Partitioner,
+    partitions: &Partitions,
+    key: Option<&[u8]>,
+) -> Result<Option<i32>> {
+    catch_unwind(AssertUnwindSafe(|| custom.partition(key, partitions))).map_err(|_| {
+        Error::new(ErrorKind::Handler, "the partitioner panicked")
+            .in_topic(partitions.topic.clone())
+    })
 }

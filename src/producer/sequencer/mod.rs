@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use crate::error::{Error, ErrorCode, ErrorKind};
 
 /// How many of a producer's batches a broker remembers for each partition.
-const REMEMBERED_BATCHES: usize = 5;
+pub(super) const REMEMBERED_BATCHES: usize = 5;
 
 /// A producer id and its epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

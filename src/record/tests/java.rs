@@ -25,9 +25,9 @@ fn reads_every_codec_that_java_writes() {
 #[test]
 fn writes_the_same_bytes_as_java() {
     let stamp = ProducerStamp { producer_id: 7, epoch: 3, base_sequence: 42, transactional: true };
-    let mut batch = seal(&sample(20), Compression::None);
-    assert_eq!(batch.stamp(stamp), TRANSACTIONAL);
-    assert_eq!(batch.stamp(ProducerStamp::NONE), PLAIN);
+    let batch = seal(&sample(20), Compression::None);
+    assert_eq!(batch.stamp(stamp).to_vec(), TRANSACTIONAL);
+    assert_eq!(batch.stamp(ProducerStamp::NONE).to_vec(), PLAIN);
 }
 
 #[test]

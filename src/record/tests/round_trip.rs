@@ -40,8 +40,8 @@ proptest! {
 
     #[test]
     fn records_come_back_as_written(records in any_records(), compression in any_compression()) {
-        let mut batch = seal(&records, compression);
-        let read = open(&batch.stamp(ProducerStamp::NONE)).unwrap();
+        let batch = seal(&records, compression);
+        let read = open(&batch.stamp(ProducerStamp::NONE).to_vec()).unwrap();
         prop_assert_eq!(plain(&read), &records[..]);
         prop_assert_eq!(offsets(&read), (0..records.len() as i64).collect::<Vec<_>>());
         prop_assert_eq!(plain(&batch.records()), records);
@@ -80,8 +80,8 @@ proptest! {
             writer
         });
         prop_assert_eq!(plain(&unsent.into_records()), &records[..]);
-        let mut batch = paged.seal(&mut Compressor::new(compression, None).unwrap());
-        let sent = [&[batch.stamp(ProducerStamp::NONE)], batch.pages()].concat().concat();
+        let batch = paged.seal(&mut Compressor::new(compression, None).unwrap());
+        let sent = batch.stamp(ProducerStamp::NONE).to_vec();
         prop_assert_eq!(batch.size(), sent.len());
         prop_assert_eq!(sent, encode(&records, compression));
         prop_assert_eq!(plain(&batch.records()), records);
@@ -92,11 +92,12 @@ proptest! {
 
     #[test]
     fn records_that_are_read_back_make_the_same_batch(records in any_records()) {
-        let mut batch = seal(&records, Compression::None);
+        let batch = seal(&records, Compression::None);
         let mut copy = BatchWriter::new(Vec::new());
         batch.records().iter().for_each(|record| copy.append(&record.into()));
-        let mut copy = copy.seal(&mut Compressor::default());
-        prop_assert_eq!(copy.stamp(ProducerStamp::NONE), batch.stamp(ProducerStamp::NONE));
+        let copy = copy.seal(&mut Compressor::default());
+        let [copy, batch] = [copy, batch].map(|it| it.stamp(ProducerStamp::NONE).to_vec());
+        prop_assert_eq!(copy, batch);
     }
 
     #[test]
@@ -139,12 +140,12 @@ fn a_header_key_that_is_not_text_keeps_its_bytes() {
 
 #[test]
 fn a_new_stamp_leaves_bytes_in_flight_alone() {
-    let mut batch = seal(&sample(100), Compression::Zstd);
+    let batch = seal(&sample(100), Compression::Zstd);
     let stamp = ProducerStamp { producer_id: 1, epoch: 0, base_sequence: 5, transactional: false };
     let in_flight = batch.stamp(stamp);
     let copy = in_flight.to_vec();
-    let again = batch.stamp(ProducerStamp { producer_id: 2, ..stamp });
-    assert_eq!(in_flight, copy);
+    let again = batch.stamp(ProducerStamp { producer_id: 2, ..stamp }).to_vec();
+    assert_eq!(in_flight.to_vec(), copy);
     assert_eq!(first_batch(&again).unwrap().producer_id(), 2);
     assert_eq!(plain(&open(&again).unwrap()), sample(100));
 }
@@ -155,9 +156,12 @@ fn one_buffer_serves_from_the_first_append_to_the_next_batch() {
     let address = buffer.as_ptr();
     let mut writer = BatchWriter::new(buffer);
     writer.append(&sample(1)[0].to_new());
-    let mut batch = writer.seal(&mut Compressor::default());
-    assert_eq!(batch.stamp(ProducerStamp::NONE).as_ptr(), address);
-    assert_eq!(batch.stamp(ProducerStamp { epoch: 1, ..ProducerStamp::NONE }).as_ptr(), address);
+    let batch = writer.seal(&mut Compressor::default());
+    for epoch in [0, 1] {
+        let stamped = batch.stamp(ProducerStamp { epoch, ..ProducerStamp::NONE });
+        let payload = stamped.payload().next().unwrap();
+        assert_eq!(payload.as_ptr(), address.wrapping_add(BATCH_OVERHEAD));
+    }
     let buffer = batch.into_buffers().next().unwrap();
     assert_eq!((buffer.as_ptr(), buffer.capacity()), (address, 4096));
 }

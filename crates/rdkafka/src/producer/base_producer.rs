@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::iter::once;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
@@ -85,8 +86,8 @@ where
     {
         let (message, opaque) = record.split();
         let token = opaque.into_ptr().expose_provenance() as u64;
-        match self.enqueue(&message.raw(), token) {
-            Ok(_) => Ok(()),
+        match self.enqueue_with_token(&message.raw(), token) {
+            Ok(()) => Ok(()),
             Err(error) => Err((error, BaseRecord::joined(message, Self::opaque_from_token(token)))),
         }
     }
@@ -150,8 +151,12 @@ where
         })
     }
 
-    pub(super) fn enqueue(&self, message: &RawMessage<'_>, token: u64) -> KafkaResult<Delivery> {
-        self.deliveries.send(&self.native, message, token)
+    pub(super) fn enqueue(&self, message: &RawMessage<'_>) -> KafkaResult<Delivery> {
+        self.deliveries.send(message, 0, |record| self.native.try_enqueue(record))
+    }
+
+    fn enqueue_with_token(&self, message: &RawMessage<'_>, token: u64) -> KafkaResult<()> {
+        self.deliveries.send(message, token, |record| self.native.try_enqueue_all(once(record)))
     }
 
     /// `should_stop` is told whether any callback has just run.

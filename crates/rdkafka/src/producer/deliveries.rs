@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use milena::ErrorKind;
-use milena::producer::{Delivery, Failed, Producer, Record, Written};
+use milena::producer::{Failed, Producer, Record, Rejected, Written};
 use tokio::sync::Notify;
 
 use super::record::RawMessage;
@@ -104,12 +104,13 @@ impl DeliveryTracker {
         self.messages.load(SeqCst) + self.reporting_now.load(SeqCst)
     }
 
-    pub(super) fn send(
+    /// Counts the message, and has `enqueue` give it to milena if the queue has room.
+    pub(super) fn send<'a, T>(
         &self,
-        producer: &Producer,
-        message: &RawMessage<'_>,
+        message: &RawMessage<'a>,
         token: u64,
-    ) -> KafkaResult<Delivery> {
+        enqueue: impl FnOnce(Record<'a>) -> Result<T, Rejected<'a>>,
+    ) -> KafkaResult<T> {
         let refuse = |code| Err(KafkaError::MessageProduction(code));
         if self.events.fatal().is_some() {
             return refuse(Code::Fatal);
@@ -144,7 +145,7 @@ impl DeliveryTracker {
             | (self.bytes.fetch_add(size, SeqCst).saturating_add(size) > self.max_bytes);
         let outcome = match is_full {
             true => refuse(Code::QueueFull),
-            false => producer.try_enqueue(record).map_err(|it| refusal(it.error(), message)),
+            false => enqueue(record).map_err(|it| refusal(it.error(), message)),
         };
         outcome.inspect_err(|_| self.release(1, size))
     }

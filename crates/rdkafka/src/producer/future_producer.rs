@@ -105,7 +105,7 @@ where
         K: ToBytes + ?Sized,
         P: ToBytes + ?Sized,
     {
-        match self.base().enqueue(&record.raw(), 0) {
+        match self.base().enqueue(&record.raw()) {
             Ok(delivery) => Ok(DeliveryFuture(Some(delivery))),
             Err(error) => Err((error, record)),
         }

@@ -8,6 +8,8 @@ mod failover;
 mod flushing;
 mod hooks;
 mod idempotence;
+mod long_links;
+mod many;
 mod memory;
 mod metadata;
 mod panics;

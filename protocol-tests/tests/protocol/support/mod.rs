@@ -1,6 +1,7 @@
 //! What the tests share. Most run on a paused clock against an in-memory mock cluster.
 
 pub(crate) mod logs;
+pub(crate) mod long_link;
 pub(crate) mod peer;
 
 use std::sync::Arc;

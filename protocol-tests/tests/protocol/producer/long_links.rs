@@ -1,0 +1,85 @@
+//! How much a producer has in flight when each answer takes long to come.
+
+use milena::ClientBuilder;
+use tokio::time::Instant;
+
+use super::*;
+use crate::support::long_link::{far_from, round_trips_since};
+use crate::support::{client_builder, mock};
+
+/// 24 MB, in records of 10 KB.
+const COUNT: u32 = 2400;
+
+/// Returns the round trips that it took, from a producer that is connected.
+async fn write_backlog(cluster: &MockCluster, client: ClientBuilder, partitions: u32) -> u32 {
+    let producer = client.build().unwrap().producer().build().unwrap();
+    let record = |number: u32| {
+        Record::to("t").partition((number % partitions) as i32).value(format!("{number:10000}"))
+    };
+    producer.enqueue_all((0..partitions).map(record)).await.unwrap();
+    producer.flush().await.unwrap();
+    let started = Instant::now();
+    producer.enqueue_all((partitions..COUNT).map(record)).await.unwrap();
+    in_time("the flush", producer.flush()).await.unwrap();
+    for partition in 0..partitions {
+        let expected = Vec::from_iter((partition..COUNT).step_by(partitions as usize));
+        assert_eq!(log(cluster, partition as i32), expected);
+    }
+    round_trips_since(started)
+}
+
+fn largest_batch(cluster: &MockCluster) -> usize {
+    cluster.batches("t", 0).unwrap().iter().map(|batch| batch.bytes().len()).max().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_partitions_backlog_goes_in_larger_batches_unless_their_size_is_set() {
+    let cluster = mock(1, &[("t", 1)]);
+    assert!(write_backlog(&cluster, far_from(&cluster), 1).await <= 6);
+    assert!((900_000..1_000_000).contains(&largest_batch(&cluster)));
+
+    let cluster = mock(1, &[("t", 1)]);
+    assert!(write_backlog(&cluster, far_from(&cluster).set("batch.size", "262144"), 1).await > 15);
+    assert!(largest_batch(&cluster) <= 262_144);
+}
+
+#[tokio::test(start_paused = true)]
+async fn full_requests_go_beyond_five_unless_their_number_is_set() {
+    let cluster = mock(1, &[("t", 12)]);
+    assert!(write_backlog(&cluster, far_from(&cluster), 12).await <= 2);
+
+    let cluster = mock(1, &[("t", 12)]);
+    assert!(write_backlog(&cluster, far_from(&cluster).set("max.in.flight", "5"), 12).await >= 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trickle_keeps_to_five_requests_in_flight() {
+    let cluster = mock(1, &[("t", 40)]);
+    let kafka = far_from(&cluster).build().unwrap();
+    let producer = kafka.producer().linger(Duration::ZERO).build().unwrap();
+    producer.send(numbered(0)).await.unwrap();
+    let mut most = 0;
+    for partition in 0..40 {
+        enqueue(&producer, partition, 0..1);
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        most = most.max(kafka.metrics().brokers()[0].requests_in_flight());
+    }
+    assert_eq!(most, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
+    let cluster = mock(1, &[]);
+    let topic =
+        milena::admin::NewTopic::new("t").partitions(1).config("max.message.bytes", "300000");
+    client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+    write_backlog(&cluster, far_from(&cluster), 1).await;
+    assert!(largest_batch(&cluster) <= 300_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_stay_small_where_the_buffer_has_no_room_for_five_large_ones_of_each_partition() {
+    let cluster = mock(1, &[("t", 2)]);
+    write_backlog(&cluster, client_builder(&cluster).set("buffer.memory", "2500000"), 2).await;
+    assert!(largest_batch(&cluster) <= 262_144);
+}
