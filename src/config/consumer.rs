@@ -72,6 +72,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) fetch_min_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) partition_fetch_bytes: usize,
+    /// Whether the application has chosen that size, which then holds on a long link too.
+    pub(crate) has_own_partition_fetch_bytes: bool,
     pub(crate) fetch_max_wait: Duration,
     pub(crate) max_decompressed_bytes: usize,
     pub(crate) check_crcs: bool,
@@ -100,6 +102,7 @@ impl Default for ConsumerSettings {
             fetch_min_bytes: 1,
             fetch_max_bytes: 50 << 20,
             partition_fetch_bytes: 1 << 20,
+            has_own_partition_fetch_bytes: false,
             fetch_max_wait: Duration::from_millis(500),
             max_decompressed_bytes: 128 << 20,
             check_crcs: true,
@@ -248,8 +251,10 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
     Key {
         names: &["max.partition.fetch.bytes", "fetch.message.max.bytes"],
         default: "1048576",
-        about: "The most data asked of one partition in one fetch. A larger batch still arrives.",
+        about: "The most data asked of one partition in one fetch. A larger batch still arrives. \
+                Unless it is set, a backlog is fetched in larger pieces over a long link.",
         apply: |settings, value| {
+            settings.has_own_partition_fetch_bytes = true;
             value.number(1..=MAX_SIZE).map(|n| settings.partition_fetch_bytes = n)
         },
     },

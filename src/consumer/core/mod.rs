@@ -41,7 +41,7 @@ use self::delivery::Delivery;
 pub(super) use self::delivery::{DecompressionJob, Output, ReadKind, WaiterId, Yield};
 use self::fetch::Scheduler;
 pub(super) use self::fetch::{
-    Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
+    Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, Link, PartitionFetch, Plan, SessionEntry,
     has_raised_sizes,
 };
 pub(super) use self::group_requests::{CommitRequest, GroupRequest, Offsets, SentCommit};
@@ -478,13 +478,12 @@ impl Core {
 
 /// A fetcher's calls.
 impl Core {
-    /// `link_limit` is the largest response that the connection carries in good time.
-    pub(super) fn plan_fetch(&mut self, broker: i32, link_limit: usize, waker: &Waker) -> Plan {
+    pub(super) fn plan_fetch(&mut self, broker: i32, link: Link, waker: &Waker) -> Plan {
         if self.ended.is_some() {
             return Plan::Stop;
         }
         self.review();
-        self.scheduler.plan(&mut self.cx, broker, link_limit, waker)
+        self.scheduler.plan(&mut self.cx, broker, link, waker)
     }
 
     /// Returns whether any partition moved on.

@@ -66,7 +66,7 @@ impl Fetcher {
     async fn next_plan(&self) -> Plan {
         let mut timer = pin!(sleep(Duration::ZERO));
         poll_fn(|cx| {
-            let plan = self.shared.lock().plan_fetch(self.broker, self.speed.limit(), cx.waker());
+            let plan = self.shared.lock().plan_fetch(self.broker, self.speed.link(), cx.waker());
             match plan {
                 Plan::Wait(None) => Poll::Pending,
                 Plan::Wait(Some(until)) => {
@@ -137,6 +137,7 @@ impl Fetcher {
         asked: usize,
         response: Option<&FetchResponse>,
     ) {
+        self.speed.set_round_trip(connection.round_trip());
         let in_one_read = |response| Transfer {
             bytes: messages::record_bytes(response),
             time: Duration::ZERO,

@@ -1,4 +1,4 @@
-//! Keeps fetches small enough for a slow link.
+//! Keeps fetches small enough for a slow link, and large enough for a long one.
 //!
 //! No record or watermark of a response can be read until all of it has arrived, and all of it is
 //! fetched again if the connection breaks. The time that counts runs from a response's first byte,
@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use crate::consumer::core::Link;
 use crate::net::Transfer;
 
 /// A response should take about this long at most.
@@ -15,9 +16,15 @@ const SMALLEST_LIMIT: usize = 16 << 10;
 const PROBE: usize = 256 << 10;
 /// A probe on a long link is held back by TCP's slow start, which is no reason for a warning.
 const WARN_BELOW_AFTER_PROBE: usize = 384 << 10;
+/// A fast link takes about four round trips to carry a response of this many bytes for each
+/// microsecond of its round trip, so it is idle for only a fifth of the time.
+const BYTES_PER_MICROSECOND: usize = 4000;
 
 pub(super) struct LinkSpeed {
     limit: Option<usize>,
+    round_trip: Duration,
+    /// As the last response that was large enough to tell has shown it.
+    bytes_per_second: usize,
     is_probing: bool,
     has_warned: bool,
 }
@@ -26,7 +33,8 @@ impl LinkSpeed {
     /// An application that has asked for large fetches gets them from the start.
     pub(super) fn new(wants_large_fetches: bool) -> Self {
         let is_probing = !wants_large_fetches;
-        Self { limit: is_probing.then_some(PROBE), is_probing, has_warned: false }
+        let (limit, round_trip) = (is_probing.then_some(PROBE), Duration::ZERO);
+        Self { limit, round_trip, bytes_per_second: usize::MAX, is_probing, has_warned: false }
     }
 
     /// The most that the next fetch should ask for.
@@ -34,9 +42,22 @@ impl LinkSpeed {
         self.limit.unwrap_or(usize::MAX)
     }
 
+    pub(super) fn link(&self) -> Link {
+        let micros = usize::try_from(self.round_trip.as_micros()).unwrap_or(usize::MAX);
+        let to_fill = micros.saturating_mul(BYTES_PER_MICROSECOND).min(self.bytes_per_second);
+        Link { limit: self.limit(), to_fill, round_trip: self.round_trip }
+    }
+
+    pub(super) fn set_round_trip(&mut self, round_trip: Duration) {
+        self.round_trip = round_trip;
+    }
+
     /// Takes the last response, whole or cut off, to a fetch of `asked` bytes. Returns whether to
     /// warn, which it does once for each spell of slowness.
     pub(super) fn note(&mut self, transfer: Transfer, asked: usize) -> bool {
+        if transfer.bytes >= PROBE / 2 {
+            self.bytes_per_second = (transfer.bytes as f64 / transfer.time.as_secs_f64()) as usize;
+        }
         let was_probing = std::mem::take(&mut self.is_probing);
         let tolerated = match transfer.is_whole {
             true if was_probing => TARGET / 8,

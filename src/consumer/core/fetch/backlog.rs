@@ -1,6 +1,7 @@
 //! What the scheduler has learnt about each partition, and the status and size that follow from it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::candidates::Status;
 use super::memory::Memory;
@@ -115,19 +116,20 @@ impl Backlogs {
         self.describe(cx, id, size, false)
     }
 
-    /// What to ask of a partition with a backlog, in about `limit` bytes at most, and how much of
-    /// that it is likely to send.
+    /// What to ask of a partition with a backlog, roughly within `bounds`, and how much of that
+    /// it is likely to send.
     pub(super) fn take_turn(
         &self,
         cx: &Context,
         id: PartitionId,
-        limit: usize,
+        bounds: &RangeInclusive<usize>,
         is_awaited: bool,
     ) -> Option<(PartitionFetch, usize)> {
         let record_sizes = self.entries.get(&id)?.record_sizes;
         let size = self.sizes.when_behind(cx.partitions.len(), self.busy);
         let size = if is_awaited { size.max(self.sizes.one_poll(record_sizes)) } else { size };
-        let size = self.sizes.in_batches(size.min(limit), record_sizes);
+        let size = self.sizes.in_batches(size.min(*bounds.end()), record_sizes);
+        let size = size.max(self.sizes.on_long_link(*bounds.start(), record_sizes));
         let expected = self.sizes.expected(size, lag(cx.partitions.get(id)?), record_sizes);
         Some((PartitionFetch { is_awaited, ..self.describe(cx, id, size, true)? }, expected))
     }

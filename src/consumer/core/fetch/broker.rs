@@ -21,6 +21,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// connection.
 const LONGEST_PARTIAL_WAIT: Duration = Duration::from_secs(2);
 
+/// A shorter wait for readers would be lost in the timer's millisecond.
+const SHORTEST_WAIT_FOR_READERS: Duration = Duration::from_millis(2);
+
 /// The fetcher has at most one request under way. A partition that is not in `outdated` is in the
 /// fetcher's session exactly as the scheduler would put it there now.
 pub(super) struct BrokerState {
@@ -115,6 +118,21 @@ impl BrokerState {
         let active = self.candidates.held_active_at().max(backlog).map(|at| now - at);
         let retry = self.candidates.next_retry().map(|(at, _)| at - now);
         active.into_iter().chain(retry).fold(LONGEST_PARTIAL_WAIT, Duration::min).max(SHORTEST_WAIT)
+    }
+
+    /// Until when the next fetch of a backlog should wait, unless a reader runs out of records first.
+    ///
+    /// The last response still takes up most of the budget when it arrives, so a fetch that left at
+    /// once would spend a whole round trip on little. A quick reader frees the room in much less.
+    pub(super) fn wait_for_readers(&self, round_trip: Duration) -> Option<Instant> {
+        let (candidates, wait) = (&self.candidates, round_trip / 3);
+        let has_backlog = candidates.behind().len() > 0 || candidates.waits_for_readers();
+        let has_just_answered = self.answered_at == Some(self.backlog_sent_at);
+        (wait >= SHORTEST_WAIT_FOR_READERS
+            && has_backlog
+            && has_just_answered
+            && candidates.starving_queues() == 0)
+            .then(|| self.backlog_sent_at + wait)
     }
 
     pub(super) fn on_fetch_sent(&mut self, reservation: Reservation, now: Instant) {

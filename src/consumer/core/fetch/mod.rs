@@ -4,6 +4,9 @@
 //! fill it. These take turns, and the ones that a reader waits for go first. So each gets a useful
 //! amount however many there are, and planning a fetch costs only the partitions that have changed.
 //!
+//! A broker has one fetch at a time, so over a long link a backlog comes at one fetch for each round
+//! trip. There the fetches are as large as the budget allows.
+//!
 //! A queue is *starving* once a reader has found it empty, and its partitions with a backlog are then
 //! *awaited*.
 
@@ -32,7 +35,7 @@ pub(super) use self::end_offsets::{END_OFFSETS_INTERVAL, on_end_offsets};
 use self::eviction::Evictor;
 use self::memory::Memory;
 pub(crate) use self::request::{
-    Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, PartitionFetch, Plan, SessionEntry,
+    Answer, EndOffset, EndOffsetQuery, Fetch, Fetched, Link, PartitionFetch, Plan, SessionEntry,
 };
 use self::response::{Effect, Response};
 use self::sizes::Sizes;
@@ -183,12 +186,11 @@ impl Scheduler {
         }
     }
 
-    /// `link_limit` is the largest response that the connection carries in good time.
     pub(super) fn plan(
         &mut self,
         cx: &mut Context,
         broker: i32,
-        link_limit: usize,
+        link: Link,
         waker: &Waker,
     ) -> Plan {
         self.brokers.get_mut(&broker).into_iter().for_each(|state| state.set_waker(None));
@@ -198,7 +200,7 @@ impl Scheduler {
         {
             self.on_partition_changed(cx, id);
         }
-        let plan = self.choose(cx, broker, link_limit).unwrap_or(Plan::Stop);
+        let plan = self.choose(cx, broker, link).unwrap_or(Plan::Stop);
         if let (Plan::Wait(_), Some(state)) = (&plan, self.brokers.get_mut(&broker)) {
             state.set_waker(Some(waker.clone()));
         }
@@ -294,7 +296,7 @@ impl Scheduler {
     }
 
     /// Returns nothing for a fetcher that is to stop.
-    fn choose(&mut self, cx: &mut Context, broker: i32, link_limit: usize) -> Option<Plan> {
+    fn choose(&mut self, cx: &mut Context, broker: i32, link: Link) -> Option<Plan> {
         let state = self.brokers.get_mut(&broker)?;
         let queries = end_offsets::queries(cx, broker, state.take_end_offsets_due());
         let candidates = &state.candidates;
@@ -303,8 +305,12 @@ impl Scheduler {
             || candidates.starving_queues() > 0
             || !candidates.caught_up().is_empty();
         if queries.is_empty() && wants_fetch {
+            if let Some(until) = state.wait_for_readers(link.round_trip).filter(|&at| at > cx.now) {
+                self.memory.stop_waiting(broker);
+                return Some(Plan::Wait(Some(until)));
+            }
             return Some(match self.memory.room(broker, cx.now) {
-                Ok(room) => Plan::Fetch(self.fetch(cx, broker, room.min(link_limit), prefetch)?),
+                Ok(room) => Plan::Fetch(self.fetch(cx, broker, room, link, prefetch)?),
                 Err(since) => self.make_room(cx, broker, since),
             });
         }
@@ -325,16 +331,23 @@ impl Scheduler {
         cx: &Context,
         broker: i32,
         room: usize,
+        link: Link,
         prefetch: Option<usize>,
     ) -> Option<Fetch> {
         let (brokers, sizes) = (self.brokers.len(), self.backlogs.sizes());
-        let turns = self.take_turns(cx, broker, room.min(sizes.fetch(brokers, true)), prefetch)?;
+        let to_fill = link.to_fill.min(sizes.largest_fetch(brokers));
+        let room = room.min(link.limit);
+        let for_backlog = room.min(sizes.fetch(brokers, true).max(to_fill));
+        let turns = self.take_turns(cx, broker, for_backlog, to_fill, prefetch)?;
         let state = self.brokers.get_mut(&broker)?;
         let (caught_up, behind) =
             (state.candidates.caught_up().len(), state.candidates.behind().len());
         let caught_up_bytes =
             caught_up.saturating_mul(sizes.when_caught_up(cx.partitions.len(), None));
-        let room = room.min(sizes.fetch(brokers, !turns.chosen.is_empty()));
+        let room = match turns.chosen.is_empty() {
+            true => room.min(sizes.fetch(brokers, false)),
+            false => for_backlog,
+        };
         let max_bytes = room.min(turns.asked.saturating_add(caught_up_bytes));
 
         let settings = &cx.settings.consumer;
@@ -368,21 +381,29 @@ impl Scheduler {
         Some(Fetch { removed, updated, min_bytes, max_bytes, max_wait, accepts_follower })
     }
 
-    /// Chooses partitions with a backlog until they are likely to fill `room`.
+    /// Chooses partitions with a backlog until they are likely to fill `room`. They get more than
+    /// their usual sizes if those would not add up to `to_fill`.
     fn take_turns(
         &self,
         cx: &Context,
         broker: i32,
         room: usize,
+        to_fill: usize,
         prefetch: Option<usize>,
     ) -> Option<Turns> {
         let candidates = &self.brokers.get(&broker)?.candidates;
-        let room = room.min(prefetch.unwrap_or(self.memory.smallest_fetch()));
+        let behind = candidates.behind().len();
+        let mut allowed = prefetch.unwrap_or(self.memory.smallest_fetch());
+        if to_fill > allowed && prefetch.is_some() && candidates.awaited().count() == behind {
+            allowed = allowed.max(self.memory.room_for_waiting_readers());
+        }
+        let room = room.min(allowed);
         let limit = match prefetch {
             Some(_) => room,
             None => room
                 .min(self.memory.room_for_waiting_readers() / candidates.starving_queues().max(1)),
         };
+        let sizes = to_fill.min(limit) / behind.max(1)..=limit;
         let ahead_of_readers = candidates.behind().take_while(|_| prefetch.is_some());
         let mut turns = Turns::default();
         let awaited = candidates.awaited().map(|id| (id, true));
@@ -391,7 +412,7 @@ impl Scheduler {
                 break;
             }
             if !turns.chosen.contains_key(&id)
-                && let Some((fetch, expected)) = self.backlogs.take_turn(cx, id, limit, is_awaited)
+                && let Some((fetch, expected)) = self.backlogs.take_turn(cx, id, &sizes, is_awaited)
             {
                 turns.asked = turns.asked.saturating_add(fetch.entry.max_bytes);
                 turns.expected += expected;

@@ -26,6 +26,16 @@ pub(crate) enum Plan {
     Stop,
 }
 
+/// What a fetcher has learnt about the link to its broker.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Link {
+    /// The largest response that it carries in good time.
+    pub(crate) limit: usize,
+    /// The size of a response that keeps it busy, for which the usual sizes may be too small.
+    pub(crate) to_fill: usize,
+    pub(crate) round_trip: Duration,
+}
+
 /// A fetch, as a change to the last one. So neither side visits the partitions that stay idle.
 pub(crate) struct Fetch {
     /// These are applied first, since a partition may have gone and come back.

@@ -33,6 +33,8 @@ pub(super) struct Sizes {
     budget: usize,
     max_fetch: usize,
     max_partition: usize,
+    /// The application has set `max_partition`, so it holds on a long link too.
+    has_own_max_partition: bool,
     max_poll_records: usize,
     /// What is worth asking of a partition even when its share of the budget is less.
     min_turn: usize,
@@ -50,6 +52,7 @@ impl Sizes {
             budget,
             max_fetch: consumer.fetch_max_bytes.min(largest_response(settings)),
             max_partition,
+            has_own_max_partition: consumer.has_own_partition_fetch_bytes,
             max_poll_records: consumer.max_poll_records,
             min_turn: if is_partition_raised { max_partition } else { budget / 128 },
             is_raised: has_raised_sizes(consumer),
@@ -67,6 +70,12 @@ impl Sizes {
     pub(super) fn fetch(&self, brokers: usize, expects_records: bool) -> usize {
         let parts = if self.is_raised && expects_records { 4 } else { (2 * brokers).max(4) };
         (self.budget / parts).min(self.max_fetch).max(1)
+    }
+
+    /// The most for one fetch of a backlog, however long the link: the broker's part of what
+    /// waiting readers may be given.
+    pub(super) fn largest_fetch(&self, brokers: usize) -> usize {
+        (self.budget / 8 * 6 / brokers.max(1)).min(self.max_fetch)
     }
 
     /// A size at which this many partitions can each hold two fetches, with a quarter of the budget
@@ -104,11 +113,23 @@ impl Sizes {
     pub(super) fn in_batches(&self, size: usize, record_sizes: Option<RecordSizes>) -> usize {
         let rounded = match record_sizes.or(self.latest) {
             Some(RecordSizes { largest_batch: batch @ 1.., .. }) if size < self.max_partition => {
-                (size / batch).max(1) * batch + batch / 8
+                whole_batches(size, batch)
             }
             _ => size.max(self.one_batch(record_sizes)),
         };
         rounded.clamp(1, self.max_partition)
+    }
+
+    /// A partition's part of a fetch that is to fill a link, or nothing if that is under a batch.
+    pub(super) fn on_long_link(&self, size: usize, record_sizes: Option<RecordSizes>) -> usize {
+        match record_sizes.or(self.latest) {
+            _ if self.has_own_max_partition && size >= self.max_partition => self.max_partition,
+            Some(RecordSizes { largest_batch: batch @ 1.., .. }) if size < batch => 0,
+            Some(RecordSizes { largest_batch: batch @ 1.., .. }) if !self.has_own_max_partition => {
+                whole_batches(size, batch)
+            }
+            _ => size,
+        }
     }
 
     /// How much of `size` a partition that is `lag` offsets behind is likely to send.
@@ -137,6 +158,10 @@ impl Sizes {
     fn one_batch(&self, record_sizes: Option<RecordSizes>) -> usize {
         record_sizes.or(self.latest).map_or(0, |it| it.largest_batch + it.largest_batch / 8)
     }
+}
+
+fn whole_batches(size: usize, batch: usize) -> usize {
+    (size / batch).max(1) * batch + batch / 8
 }
 
 /// A warning for each limit that keeps fetches below a size that the application has raised.

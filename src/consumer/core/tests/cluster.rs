@@ -15,7 +15,7 @@ use crate::cluster::{Backoff, Metadata, OffsetQuery};
 use crate::config::{ClientSettings, Config, ConsumerSettings};
 use crate::consumer::batch::{AbortedTransactions, scan};
 use crate::consumer::core::{
-    Answer, Core, EndOffset, Fetch, Fetched, Lookup, Need, PartitionFetch, Plan, Settings,
+    Answer, Core, EndOffset, Fetch, Fetched, Link, Lookup, Need, PartitionFetch, Plan, Settings,
 };
 use crate::consumer::offset::Offset;
 use crate::consumer::status::Watermarks;
@@ -170,7 +170,10 @@ impl Cluster {
         }
         let was_asleep = fetcher.asleep.take().as_ref().is_some_and(is_asleep);
         let woken = Arc::new(Woken::default());
-        match self.core.plan_fetch(broker, usize::MAX, &woken.clone().into()) {
+        // The odd brokers are at the end of a link that no fetch can fill.
+        let to_fill = if broker % 2 == 0 { 0 } else { usize::MAX };
+        let link = Link { limit: usize::MAX, to_fill, round_trip: Duration::ZERO };
+        match self.core.plan_fetch(broker, link, &woken.clone().into()) {
             Plan::Fetch(fetch) => {
                 assert!(!was_asleep, "a fetcher's wake-up was lost");
                 fetch.removed.iter().for_each(|name| _ = fetcher.session.remove(name).unwrap());
