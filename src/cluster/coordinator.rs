@@ -13,7 +13,7 @@ use super::watchdog::BrokerRole;
 use super::{Broker, Context, StateTopic};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Connection, Endpoint, first_success};
-use crate::sync::lock;
+use crate::sync::{AbortOnDrop, lock};
 use crate::wire;
 
 /// From this version on, a request carries a list of keys.
@@ -38,29 +38,71 @@ struct Inner {
     /// Once it has closed, the coordinator may be someone else, so it is looked up again.
     found: Mutex<Option<Connection>>,
     lazy_connection: LazyConnection,
+    /// Another connection to the same coordinator, which is dialled along with this one.
+    companion: Option<Coordinator>,
+    companions_dial: Mutex<Option<AbortOnDrop<()>>>,
 }
 
 impl Coordinator {
-    pub(super) fn new(context: Arc<Context>, kind: CoordinatorKind, key: &str) -> Self {
-        let key = Arc::<str>::from(key);
+    pub(super) fn new(
+        context: Arc<Context>,
+        kind: CoordinatorKind,
+        key: Arc<str>,
+        companion: Option<Self>,
+    ) -> Self {
         let lazy_connection =
             LazyConnection::new(&context, BrokerRole::Coordinator(kind, key.clone()));
-        Self(Arc::new(Inner { context, kind, key, found: Mutex::default(), lazy_connection }))
+        let (found, companions_dial) = Default::default();
+        Self(Arc::new(Inner {
+            context,
+            kind,
+            key,
+            found,
+            lazy_connection,
+            companion,
+            companions_dial,
+        }))
+    }
+
+    /// Another connection to this coordinator. Whenever that is dialled, so is this one unless it is
+    /// open, which saves its first request a look-up and a handshake.
+    pub(crate) fn dialled_along_with_another(&self) -> Self {
+        let Inner { context, kind, key, .. } = &*self.0;
+        Self::new(context.clone(), *kind, key.clone(), Some(self.clone()))
     }
 
     /// The open connection, or the outcome of one attempt to find the coordinator and dial it.
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        let Inner { context, kind, key, found, lazy_connection } = &*self.0;
-        let known = lock(found).clone();
-        if let Some(connection) = known.filter(|connection| context.can_use(connection)) {
+        let Inner { context, kind, key, found, lazy_connection, .. } = &*self.0;
+        if let Some(connection) = self.open_connection() {
             return Ok(connection);
         }
         let endpoint = find(context, *kind, key).await?.endpoint();
+        self.dial_companion(&endpoint);
         let connection = lazy_connection.advertised(context, endpoint).await;
         *lock(found) = connection.as_ref().ok().cloned();
         // The broker that answered FindCoordinator may have stale metadata, so ask another next
         // time.
         connection.inspect_err(|_| context.pool.switch_broker())
+    }
+
+    fn open_connection(&self) -> Option<Connection> {
+        self.last_connection().filter(|connection| self.0.context.can_use(connection))
+    }
+
+    /// A failure is left for the companion's own first request to meet.
+    fn dial_companion(&self, endpoint: &Endpoint) {
+        let companion = self.0.companion.clone().filter(|it| it.open_connection().is_none());
+        let (Some(Self(companion)), endpoint) = (companion, endpoint.clone()) else { return };
+        let dial = self.0.context.dialer.runtime().spawn(async move {
+            let Inner { context, found, lazy_connection, .. } = &*companion;
+            if let Ok(connection) = lazy_connection.connection(context, endpoint).await {
+                let mut found = lock(found);
+                found.take_if(|known| !known.is_open());
+                found.get_or_insert(connection);
+            }
+        });
+        let _earlier = lock(&self.0.companions_dial).replace(AbortOnDrop(dial));
     }
 
     /// The connection that was last used, without dialling.

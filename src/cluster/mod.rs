@@ -351,6 +351,6 @@ impl Cluster {
     }
 
     pub(crate) fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Coordinator {
-        Coordinator::new(self.context.clone(), kind, key)
+        Coordinator::new(self.context.clone(), kind, key.into(), None)
     }
 }

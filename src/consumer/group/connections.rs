@@ -28,10 +28,12 @@ pub(super) struct CoordinatorConnections {
 
 impl CoordinatorConnections {
     pub(super) fn new(cluster: Cluster, config: Arc<GroupConfig>) -> Self {
-        let (membership, offsets) = (
-            CoordinatorConnection::new(&cluster, &config),
-            CoordinatorConnection::new(&cluster, &config),
-        );
+        let offsets = CoordinatorConnection::new(&cluster, &config);
+        // A new member asks for its offsets as soon as it has joined, unless it is in a share group.
+        let membership = match config.is_share_group {
+            true => CoordinatorConnection::new(&cluster, &config),
+            false => CoordinatorConnection(offsets.0.dialled_along_with_another()),
+        };
         Self { cluster, config, membership, offsets }
     }
 

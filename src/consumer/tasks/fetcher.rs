@@ -46,6 +46,9 @@ impl Fetcher {
     }
 
     pub(super) async fn run(mut self) {
+        // Its partitions' positions are still being looked up, so the handshake costs no time now.
+        // After a failure, the first fetch tries again and reports what it meets.
+        let _early = self.link.connection().await;
         loop {
             match self.next_plan().await {
                 Plan::Fetch(fetch) => self.fetch(fetch).await,

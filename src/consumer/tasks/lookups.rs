@@ -1,9 +1,10 @@
 //! The requests that find and validate positions: committed offsets, offsets at an end or a time,
 //! and the ends of leader epochs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::{join, join_all};
 use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -26,6 +27,18 @@ type Questions = BTreeMap<TopicPartition, Question>;
 
 /// Makes one attempt. The core decides what a failure means.
 pub(super) async fn run(shared: Arc<Shared>, lookup: Lookup) {
+    // The leaders are asked next, whether to check a committed offset or to find one in its place.
+    // So their connections are opened while the coordinator answers.
+    let (cluster, mut leaders) = (shared.cluster(), BTreeSet::new());
+    if matches!(lookup.kind, LookupKind::CommittedOffsets) && shared.member().is_some() {
+        let metadata = cluster.metadata();
+        leaders.extend(lookup.questions.keys().filter_map(|name| metadata.leader(name).ok()));
+    }
+    let dial = |leader| async move { drop(cluster.shared_link(leader).connection().await) };
+    join(answer(&shared, lookup), join_all(leaders.into_iter().map(dial))).await;
+}
+
+async fn answer(shared: &Shared, lookup: Lookup) {
     let (cluster, questions) = (shared.cluster(), &lookup.questions);
     let answers = match lookup.kind {
         LookupKind::CommittedOffsets => committed_offsets(shared.member(), questions).await,

@@ -8,6 +8,7 @@ mod fetching;
 mod formats;
 mod lag;
 mod lifecycle;
+mod long_links;
 mod positions;
 mod reading;
 mod rebalances;
