@@ -63,15 +63,20 @@ impl Distribution {
     }
 
     pub(crate) fn record(&mut self, value: u64) {
+        self.record_times(value, 1);
+    }
+
+    /// `times` must not be zero.
+    pub(crate) fn record_times(&mut self, value: u64, times: u64) {
         self.min = if self.count == 0 { value } else { self.min.min(value) };
         self.max = self.max.max(value);
-        self.count += 1;
-        self.sum = self.sum.saturating_add(value);
+        self.count += times;
+        self.sum = self.sum.saturating_add(value.saturating_mul(times));
         let bucket = bucket_of(value) as usize;
         if bucket >= self.buckets.len() {
             self.buckets.resize(bucket + 1, 0);
         }
-        self.buckets[bucket] += 1;
+        self.buckets[bucket] += times;
     }
 }
 

@@ -158,7 +158,7 @@ impl Records {
     /// Moves `cursor`, from which `left` records remain, past `count` of them.
     pub(crate) fn skip(&self, cursor: &mut Cursor, left: usize, mut count: usize) {
         let mark = (left - count).div_ceil(RECORDS_PER_MARK);
-        if let Some(jumped) = left.checked_sub(mark * RECORDS_PER_MARK)
+        if let Some(jumped @ 1..) = left.checked_sub(mark * RECORDS_PER_MARK)
             && let Some(&size) = self.marks.as_ref().and_then(|marks| marks.get(mark))
         {
             (cursor.0, count) = (self.size() as u32 - size, count - jumped);

@@ -16,6 +16,16 @@ impl Engine {
         if self.control.limiter.has_rate() {
             caller.release();
         }
+        // Within a burst there is seldom anything to wait for, or to drop.
+        if let [slice] = &slices[..]
+            && caller.has_permit()
+            && !slice.partition().is_paused()
+            && !self.turns.is_slice_used()
+            && self.may_start(slice)
+        {
+            slices.pop_if(|slice| !slice.try_start());
+            return !slices.is_empty();
+        }
         let mut has_had_turn = false;
         loop {
             let changed = self.control.changed();

@@ -329,7 +329,7 @@ impl RecordSlice {
     }
 
     pub(super) fn first_offset(&self) -> i64 {
-        self.records.first().map_or(0, |record| record.offset())
+        self.records.first_offset().unwrap_or(0)
     }
 
     fn with(&self, records: consumer::Batch) -> Self {

@@ -1,7 +1,7 @@
 //! What a handler of batches is given.
 
 use std::fmt;
-use std::iter::{Flatten, FusedIterator};
+use std::iter::FusedIterator;
 
 use super::{Context, Failure};
 use crate::consumer::{self, RecordRef};
@@ -29,7 +29,8 @@ impl Batch {
 
     /// The records.
     pub fn iter(&self) -> Iter<'_> {
-        Iter { records: self.slices.iter().flatten(), left: self.len() }
+        let mut later = self.slices.iter();
+        Iter { current: later.next().map(consumer::Batch::iter), later, left: self.len() }
     }
 
     /// The worker's id, the signals to finish or give up, and the consumer's handle.
@@ -78,17 +79,23 @@ impl fmt::Debug for Batch {
 /// The records of a [`Batch`].
 #[derive(Debug, Clone)]
 pub struct Iter<'a> {
-    records: Flatten<std::slice::Iter<'a, consumer::Batch>>,
+    // `Flatten` would do, but the compiler leaves its step out of the handler's loop.
+    current: Option<consumer::Iter<'a>>,
+    later: std::slice::Iter<'a, consumer::Batch>,
     left: usize,
 }
 
 impl<'a> Iterator for Iter<'a> {
     type Item = RecordRef<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<RecordRef<'a>> {
-        self.left = self.left.saturating_sub(1);
-        self.records.next()
+        self.left = self.left.checked_sub(1)?;
+        let current = self.current.as_mut()?;
+        while current.len() == 0 {
+            *current = self.later.next()?.iter();
+        }
+        current.next()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -77,6 +77,10 @@ impl Engine {
             slices.retain(|slice| slice.phase() != Phase::Ended && self.control.error().is_none());
             return None;
         };
+        if result.is_ok() && record_results.is_none() {
+            return Some(Outcome { finished: std::mem::take(slices), ..Outcome::default() });
+        }
+        let record_results = record_results.unwrap_or_default();
         if result.is_err() || !record_results.failed.is_empty() {
             span.record("otel.status_code", "ERROR");
             let mut failures =
@@ -179,10 +183,6 @@ fn split_by_outcome(
     mut record_results: RecordResults,
 ) -> Outcome {
     let mut outcome = Outcome { failed_whole: result.is_err(), ..Outcome::default() };
-    if result.is_ok() && record_results.failed.is_empty() && record_results.kept.is_none() {
-        return Outcome { finished: slices, ..outcome };
-    }
-
     let mut room = record_results.kept.unwrap_or(usize::MAX);
     for mut rest in slices {
         let mut slice = rest.take_front(room);

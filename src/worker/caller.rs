@@ -35,7 +35,7 @@ pub(super) struct Caller<'a> {
 }
 
 struct Burst {
-    began: Instant,
+    ends_at: Instant,
     last_call_ended: Instant,
     calls: usize,
     is_over: bool,
@@ -44,8 +44,8 @@ struct Burst {
 /// Metrics that the engine has not been given yet.
 #[derive(Default)]
 pub(super) struct Unreported {
-    /// The number of records in each call, and its time.
-    calls: Vec<(usize, Duration)>,
+    /// The number of records in a call and its microseconds, with how many such calls came in a row.
+    calls: Vec<((u64, u64), u64)>,
     handled: usize,
     /// How long the handler has kept its thread.
     busy: Duration,
@@ -54,12 +54,20 @@ pub(super) struct Unreported {
 }
 
 impl Unreported {
+    fn add_call(&mut self, records: usize, time: Duration) {
+        let call = (records as u64, time.as_micros() as u64);
+        match self.calls.last_mut() {
+            Some((last, times)) if *last == call => *times += 1,
+            _ => self.calls.push((call, 1)),
+        }
+    }
+
     pub(super) fn report(&mut self, engine: &Engine) {
         if !self.calls.is_empty() || self.handled > 0 {
             let mut metrics = lock(&engine.control.metrics);
-            for (records, time) in self.calls.drain(..) {
-                metrics.records_per_call.record(records as u64);
-                metrics.handler_micros.record(time.as_micros() as u64);
+            for ((records, micros), times) in self.calls.drain(..) {
+                metrics.records_per_call.record_times(records, times);
+                metrics.handler_micros.record_times(micros, times);
             }
             let handled = std::mem::take(&mut self.handled) as u64;
             metrics.add(Summary { handled, ..Summary::default() });
@@ -114,7 +122,7 @@ impl<'a> Caller<'a> {
         (instance, context, &mut self.unreported)
     }
 
-    /// Returns what the handler said about single records. A call that has waited was not quick,
+    /// Returns what the handler said about single records, if anything. A call that has waited was not quick,
     /// whatever the clock says.
     pub(super) fn end_call(
         &mut self,
@@ -122,19 +130,22 @@ impl<'a> Caller<'a> {
         started: Instant,
         last_poll: Option<Instant>,
         has_waited: bool,
-    ) -> RecordResults {
+    ) -> Option<RecordResults> {
         let now = Instant::now();
-        self.unreported.calls.push((records, now - started));
-        self.unreported.busy += now - last_poll.unwrap_or(now);
-        let burst = self.burst.get_or_insert(Burst {
-            began: started,
+        let time = now - started;
+        self.unreported.add_call(records, time);
+        self.unreported.busy += match last_poll {
+            Some(last_poll) if last_poll == started => time,
+            last_poll => now - last_poll.unwrap_or(now),
+        };
+        let burst = self.burst.get_or_insert_with(|| Burst {
+            ends_at: started + BURST_TIME,
             last_call_ended: now,
             calls: 0,
             is_over: false,
         });
         (burst.last_call_ended, burst.calls) = (now, burst.calls + 1);
-        burst.is_over |=
-            has_waited || now >= burst.began + BURST_TIME || burst.calls >= BURST_CALLS;
+        burst.is_over |= has_waited || now >= burst.ends_at || burst.calls >= BURST_CALLS;
 
         let (results, reusable) = self.context.take().map(Context::end).unwrap_or_default();
         self.context = reusable;

@@ -33,6 +33,12 @@ pub(super) struct RecordResults {
     pub(super) kept: Option<usize>,
 }
 
+impl RecordResults {
+    fn is_empty(&self) -> bool {
+        self.failed.is_empty() && self.kept.is_none()
+    }
+}
+
 impl Context {
     /// Tells apart the calls that run at once: the member's number in a batch consumer, and the
     /// lane's in the others. They are counted from 0.
@@ -102,13 +108,13 @@ impl Context {
 
     /// Takes what the handler said about single records. The context comes back if another call can
     /// use it: it was not cancelled, and the handler has kept no clone.
-    pub(super) fn end(mut self) -> (RecordResults, Option<Self>) {
+    pub(super) fn end(mut self) -> (Option<RecordResults>, Option<Self>) {
         if let Some(state) = Arc::get_mut(&mut self.0).filter(|state| !state.cancelled.is_raised())
             && let Ok(results) = state.record_results.get_mut()
         {
-            return (std::mem::take(results), Some(self));
+            return ((!results.is_empty()).then(|| std::mem::take(results)), Some(self));
         }
-        (self.record_results(), None)
+        (Some(self.record_results()).filter(|results| !results.is_empty()), None)
     }
 
     pub(super) fn record_results(&self) -> RecordResults {

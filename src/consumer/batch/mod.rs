@@ -59,11 +59,13 @@ impl Batch {
     }
 
     /// The number of records.
+    #[inline]
     pub fn len(&self) -> usize {
         self.end.records - self.start.index
     }
 
     /// Whether all records have been taken out.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -80,8 +82,20 @@ impl Batch {
     }
 
     /// The first record.
+    #[inline]
     pub fn first(&self) -> Option<RecordRef<'_>> {
-        self.iter().next()
+        let mut cursor = Some(self.start).filter(|_| !self.is_empty())?;
+        let (location, view) = cursor.read(&self.run)?;
+        Some(RecordRef { run: &self.run, location, view })
+    }
+
+    /// The offset of the first record, which seldom needs that record to be read.
+    #[inline]
+    pub(crate) fn first_offset(&self) -> Option<i64> {
+        match self.run.consecutive_from {
+            Some(first) => (!self.is_empty()).then(|| first + self.start.index as i64),
+            None => self.first().map(|record| record.offset()),
+        }
     }
 
     /// The last record. Finding it may walk the records before it.
@@ -132,7 +146,7 @@ impl Batch {
 
     /// The offset to commit if the first record is to be read again.
     pub(crate) fn start_offset(&self) -> Option<Offset> {
-        Some(self.run.offset_after(self.first()?.offset() - 1))
+        Some(self.run.offset_after(self.first_offset()? - 1))
     }
 
     /// Moves the records to memory of their own, so that they keep nothing else alive.
@@ -161,7 +175,7 @@ impl Batch {
 
     /// The offset of the first record.
     pub(super) fn start(&self) -> Option<OffsetAndEpoch> {
-        Some(OffsetAndEpoch { offset: self.first()?.offset(), epoch: self.run.leader_epoch })
+        Some(OffsetAndEpoch { offset: self.first_offset()?, epoch: self.run.leader_epoch })
     }
 
     /// How many records have this offset or a lower one, but no more than `most`.
@@ -188,7 +202,7 @@ impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch")
             .field("partition", &self.run.partition)
-            .field("first_offset", &self.first().map(|record| record.offset()))
+            .field("first_offset", &self.first_offset())
             .field("len", &self.len())
             .finish()
     }

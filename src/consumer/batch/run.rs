@@ -18,6 +18,8 @@ pub(super) struct Run {
     pub(super) leader_epoch: Option<i32>,
     /// One for each record batch. None of them is empty.
     pub(super) parts: Vec<Records>,
+    /// The offset of the first record, if the others follow it without a gap.
+    pub(super) consecutive_from: Option<i64>,
     pub(super) done_bits: Option<Arc<DoneBits>>,
     /// The done bit of the first record. A copy of some records shares the bits of the original.
     first_bit: usize,
@@ -45,9 +47,19 @@ impl Run {
         parts: Vec<Records>,
         with_done_bits: bool,
     ) -> Self {
-        let done_bits = with_done_bits.then(|| done_bits_for(&parts)).flatten().map(Arc::new);
-        let (read_at, memory) = (ReadStamp::now(), [None, None]);
-        Self { partition, origin, leader_epoch, parts, done_bits, first_bit: 0, read_at, memory }
+        let consecutive_from = consecutive_from(&parts);
+        let has_done_bits = with_done_bits && !parts.is_empty();
+        Self {
+            partition,
+            origin,
+            leader_epoch,
+            done_bits: has_done_bits.then(|| Arc::new(done_bits_for(&parts, consecutive_from))),
+            parts,
+            consecutive_from,
+            first_bit: 0,
+            read_at: ReadStamp::now(),
+            memory: [None, None],
+        }
     }
 
     pub(super) fn holding(self, memory: [Option<Memory>; 2]) -> Self {
@@ -66,6 +78,7 @@ impl Run {
         Self {
             partition: self.partition.clone(),
             parts,
+            consecutive_from: self.consecutive_from.map(|first| first + start.index as i64),
             done_bits: self.done_bits.clone(),
             first_bit: self.first_bit + start.index,
             memory: [None, None],
@@ -104,14 +117,19 @@ impl Run {
     }
 }
 
-fn done_bits_for(parts: &[Records]) -> Option<DoneBits> {
+fn consecutive_from(parts: &[Records]) -> Option<i64> {
     let count: usize = parts.iter().map(Records::len).sum();
     let (first, last) = (parts.first()?.first_offset()?, parts.last()?.last_offset()?);
-    Some(if usize::try_from(last - first) == Ok(count - 1) {
-        DoneBits::consecutive(first, count)
-    } else {
-        DoneBits::listed(parts.iter().flat_map(Records::iter).map(|record| record.offset).collect())
-    })
+    (usize::try_from(last - first) == Ok(count - 1)).then_some(first)
+}
+
+fn done_bits_for(parts: &[Records], consecutive_from: Option<i64>) -> DoneBits {
+    match consecutive_from {
+        Some(first) => DoneBits::consecutive(first, parts.iter().map(Records::len).sum()),
+        None => {
+            DoneBits::listed(parts.iter().flat_map(Records::iter).map(|it| it.offset).collect())
+        }
+    }
 }
 
 /// Where one record is in the memory of its run.

@@ -204,3 +204,22 @@ async fn a_batch_that_expands_past_the_limit_is_refused() {
     assert_says(&error, "raise max.decompressed.batch.bytes");
     assert!(recv(&reader(&cluster, 0..1)).await.size() > 500_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_record_batch_can_be_cut_anywhere_also_after_a_seek_into_it() {
+    let cluster = cluster(1, 1);
+    append(&cluster, 0, 0..1500);
+    for from in [0, 7, 64, 1400] {
+        let start = [((TOPIC, 0), Position::Offset(from))];
+        let consumer = client(&cluster).consumer().assign(start).set("max.poll.records", "2000");
+        let whole = recv(&consumer.build().unwrap()).await;
+        for count in 0..whole.len() {
+            let mut rest = whole.clone();
+            let front = rest.take_front(count);
+            assert_eq!((front.len(), front.size() + rest.size()), (count, whole.size()));
+            let (next, offset) = (rest.pop_front().unwrap(), from + count as i64);
+            assert_eq!((next.offset(), next.key()), (offset, None));
+            assert_eq!(next.value(), Some(offset.to_string().as_bytes()));
+        }
+    }
+}
