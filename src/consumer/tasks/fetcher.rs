@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::link_speed::LinkSpeed;
-use super::messages;
+use super::messages::{self, LAST_VERSION_WITH_NAMES};
 use super::session::Session;
 use super::shared::Shared;
 use crate::cluster::{Backoff, BrokerLink, OffsetQuery};
@@ -23,7 +23,6 @@ use crate::error::{Error, Result};
 use crate::net::{Connection, Transfer};
 use crate::topic::TopicPartition;
 
-const LAST_VERSION_WITH_NAMES: i16 = 12;
 /// A broker may answer early with only a new watermark, but not many times in a row.
 const MAX_EARLY_ANSWERS: u32 = 8;
 
@@ -67,14 +66,19 @@ impl Fetcher {
 
     /// Gives [`Plan::Wait`] only once its time has come.
     async fn next_plan(&self) -> Plan {
-        let mut timer = pin!(sleep(Duration::ZERO));
+        // Most plans come at once, and need no timer.
+        let mut timer = pin!(None);
         poll_fn(|cx| {
             let plan = self.shared.lock().plan_fetch(self.broker, self.speed.link(), cx.waker());
             match plan {
                 Plan::Wait(None) => Poll::Pending,
                 Plan::Wait(Some(until)) => {
-                    timer.as_mut().reset(until);
-                    timer.as_mut().poll(cx).map(|()| plan)
+                    timer.set(Some(sleep_until(until)));
+                    timer
+                        .as_mut()
+                        .as_pin_mut()
+                        .map_or(Poll::Pending, |it| it.poll(cx))
+                        .map(|()| plan)
                 }
                 plan => Poll::Ready(plan),
             }
@@ -113,7 +117,8 @@ impl Fetcher {
         let version = connection.versions().pick_in::<FetchRequest>(..=newest)?;
         let client = self.shared.cluster().settings();
         let (isolation, rack) = (self.shared.settings().isolation, client.rack.as_deref());
-        let request = messages::request(fetch, &self.session.next(version), isolation, rack);
+        let request =
+            messages::request(fetch, &self.session.next(version), version, isolation, rack);
 
         let span = tracing::debug_span!(
             "poll",

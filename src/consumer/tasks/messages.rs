@@ -1,11 +1,9 @@
 //! Fetch on the wire: the request for a plan, and the answers in a response.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 
 use super::session::{Delta, Session};
 use crate::cluster::Broker;
@@ -17,16 +15,22 @@ use crate::error::ErrorCode;
 use crate::topic::TopicPartition;
 use crate::wire;
 
+pub(super) const LAST_VERSION_WITH_NAMES: i16 = 12;
 /// What a response and each partition in it take in memory, besides the records.
 const OVERHEAD: usize = 128;
 
 pub(super) fn request(
     fetch: &Fetch,
     delta: &Delta,
+    version: i16,
     isolation: Isolation,
     rack: Option<&str>,
 ) -> FetchRequest {
     let size = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
+    let name_of = |partition: &TopicPartition| match version {
+        ..=LAST_VERSION_WITH_NAMES => wire::topic_name(partition.topic()),
+        _ => TopicName::default(),
+    };
     let partition = |(name, entry): &(TopicPartition, SessionEntry)| {
         FetchPartition::default()
             .with_partition(name.partition())
@@ -36,13 +40,13 @@ pub(super) fn request(
     };
     let topics = by_adjacent_topic(&delta.changed).map(|run| {
         FetchTopic::default()
-            .with_topic(wire::topic_name(run[0].0.topic()))
+            .with_topic(name_of(&run[0].0))
             .with_topic_id(run[0].1.topic_id.unwrap_or_default())
             .with_partitions(run.iter().map(partition).collect())
     });
     let forgotten = by_adjacent_topic(&delta.forgotten).map(|run| {
         ForgottenTopic::default()
-            .with_topic(wire::topic_name(run[0].0.topic()))
+            .with_topic(name_of(&run[0].0))
             .with_topic_id(run[0].1.topic_id.unwrap_or_default())
             .with_partitions(run.iter().map(|(name, _)| name.partition()).collect())
     });
@@ -76,8 +80,7 @@ pub(super) fn read_response(
         brokers: brokers.collect(),
         ..Fetched::default()
     };
-    // By name, so that a partition which the broker lists twice is taken once.
-    let mut answers = BTreeMap::new();
+    let answers = &mut fetched.answers;
     for topic in response.responses {
         let name = session.topic_name(topic.topic_id).cloned();
         let name = name.unwrap_or_else(|| topic.topic.as_str().into());
@@ -86,13 +89,19 @@ pub(super) fn read_response(
             if let Some(asked) =
                 session.get(&TopicPartition::new(name.clone(), data.partition_index))
             {
-                answers.insert(&asked.name, (asked.clone(), read_partition(data, asked, settings)));
+                answers.push((asked.clone(), read_partition(data, asked, settings)));
             }
         }
     }
-    let unchanged = updated.into_iter().filter(|asked| !answers.contains_key(&asked.name));
-    fetched.answers.extend(unchanged.map(|asked| (asked, Answer::Unchanged)));
-    fetched.answers.extend(answers.into_values());
+    // A partition that the broker lists twice is taken once.
+    answers.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+    answers.dedup_by(|(a, _), (b, _)| a.name == b.name);
+    let answered = answers.len();
+    for asked in updated {
+        if answers[..answered].binary_search_by(|(it, _)| it.name.cmp(&asked.name)).is_err() {
+            answers.push((asked, Answer::Unchanged));
+        }
+    }
     fetched
 }
 
