@@ -132,7 +132,7 @@ impl<'a> Record<'a> {
 
     /// A record that has been in a batch. It is built in place, since a `Record` is large and each
     /// setter would move it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn from_view(
         topic: &'a str,
         partition: Option<i32>,

@@ -42,11 +42,12 @@ impl Contents {
         (0..self.records.len()).map(|index| self.token(index))
     }
 
+    #[inline]
     fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
         self.records.iter().enumerate().map(|(index, view)| self.rebuild(index, view))
     }
 
-    #[inline]
+    #[inline(always)]
     fn rebuild<'a>(&'a self, index: usize, view: RecordView<'a>) -> Record<'a> {
         let partition = self.partition.or_else(|| self.explicit.get(index).copied().flatten());
         Record::from_view(&self.topic, partition, self.token(index), view)

@@ -185,6 +185,17 @@ impl BatchQueue {
         self.append_and_account(state, accumulator, incoming, memory, stick)
     }
 
+    /// Does the same as [`append`](Self::append), without a copy of its short cut in the caller.
+    pub(super) fn append_rarely<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
+        &self,
+        accumulator: &Accumulator,
+        incoming: &IncomingRecord<'a, H>,
+        memory: &mut MemorySource<'_>,
+        stick: Stick,
+    ) -> Result<Option<T>, AppendError> {
+        self.append_and_account(lock(&self.state), accumulator, incoming, memory, stick)
+    }
+
     /// For a record that may need memory, open or fill a batch, or add to its lists.
     #[inline(never)]
     fn append_and_account<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(

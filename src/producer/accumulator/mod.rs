@@ -178,7 +178,7 @@ impl Accumulator {
         &self,
         topic: &str,
         incoming: &IncomingRecord<'a, H>,
-        mut memory: MemorySource<'_>,
+        memory: MemorySource<'_>,
     ) -> Result<T, AppendError> {
         self.flush_tracker.check_accepting()?;
         let is_too_large = |size: usize| {
@@ -191,18 +191,32 @@ impl Accumulator {
         {
             return Err(self.too_large(topic, incoming.record.size_alone()).into());
         }
-        loop {
-            let mut all = None;
-            let kept = self.routes.kept(topic);
-            if let Some(partitions) =
-                kept.or_else(|| all.insert(self.routes.all()).get(topic).map(Arc::as_ref))
-            {
-                return self.append_routed(partitions, incoming, memory);
+        match self.routes.kept(topic) {
+            Some(partitions) => self.append_routed(partitions, incoming, memory),
+            None => self.append_by_name(topic, incoming, memory),
+        }
+    }
+
+    // `append` and `append_routed` have no loop. The compiler would prepare for a second round, which
+    // hardly ever comes, at a cost to every record.
+    #[inline(never)]
+    fn append_by_name<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
+        &self,
+        topic: &str,
+        incoming: &IncomingRecord<'a, H>,
+        mut memory: MemorySource<'_>,
+    ) -> Result<T, AppendError> {
+        let mut routes;
+        let partitions = loop {
+            routes = self.routes.all();
+            if let Some(partitions) = routes.get(topic) {
+                break partitions;
             }
             if let Some(pending) = self.append_unrouted(topic, incoming, &mut memory)? {
                 return Ok(pending);
             }
-        }
+        };
+        self.append_routed(partitions, incoming, memory)
     }
 
     #[inline(always)]
@@ -212,16 +226,30 @@ impl Accumulator {
         incoming: &IncomingRecord<'a, H>,
         mut memory: MemorySource<'_>,
     ) -> Result<T, AppendError> {
-        let (index, mut stick) =
+        let (index, stick) =
             match self.rules.choose(partitions, incoming.partition, incoming.key)? {
                 Choice::Fixed(index) => (index, Stick::No),
                 Choice::Sticky(index) => (index, Stick::Continue),
             };
-        let mut queue = &*partitions.queues()[index];
+        match partitions.queues()[index].append(self, incoming, &mut memory, stick)? {
+            Some(pending) => Ok(pending),
+            None => self.append_unstuck(partitions, index, incoming, memory),
+        }
+    }
+
+    /// Moves on from the sticky partition at `index`, whose batch is full or gone.
+    #[cold]
+    fn append_unstuck<'a, H: Iterator<Item = Header<'a>> + Clone, T: Appended>(
+        &self,
+        partitions: &Partitions,
+        index: usize,
+        incoming: &IncomingRecord<'a, H>,
+        mut memory: MemorySource<'_>,
+    ) -> Result<T, AppendError> {
         loop {
-            match queue.append(self, incoming, &mut memory, stick)? {
-                Some(pending) => return Ok(pending),
-                None => (queue, stick) = (partitions.unstick(index), Stick::Start),
+            let queue = partitions.unstick(index);
+            if let Some(pending) = queue.append_rarely(self, incoming, &mut memory, Stick::Start)? {
+                return Ok(pending);
             }
         }
     }
@@ -240,7 +268,7 @@ impl Accumulator {
             return Ok(None);
         }
         if let Some(queue) = unrouted.get(topic) {
-            return queue.append(self, incoming, memory, Stick::No);
+            return queue.append_rarely(self, incoming, memory, Stick::No);
         }
         let can_be_asked_for =
             (1..=LONGEST_UNCHECKED_NAME).contains(&topic.len()) && !topic.contains('\0');
@@ -248,7 +276,7 @@ impl Accumulator {
             topic::check_name(topic)?;
         }
         let (topic, queue) = (Arc::<str>::from(topic), BatchQueue::new(None));
-        let pending = queue.append(self, incoming, memory, Stick::No)?;
+        let pending = queue.append_rarely(self, incoming, memory, Stick::No)?;
         unrouted.insert(topic.clone(), Arc::new(queue));
         self.commands.submit(Command::LoadTopic { topic, reply: None });
         Ok(pending)

@@ -30,7 +30,7 @@ struct KeptRoute {
 
 impl Routes {
     /// If this finds nothing, [`all`](Self::all) may still have the topic.
-    #[inline]
+    #[inline(always)]
     pub(super) fn kept(&self, topic: &str) -> Option<&Partitions> {
         let current = self.kept.iter().filter(|route| route.is_current.load(Acquire));
         let mut current = current.filter_map(|route| route.partitions.get());

@@ -105,6 +105,7 @@ impl DeliveryTracker {
     }
 
     /// Counts the message, and has `enqueue` give it to milena if the queue has room.
+    #[inline]
     pub(super) fn send<'a, T>(
         &self,
         message: &RawMessage<'a>,
