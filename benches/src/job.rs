@@ -66,7 +66,7 @@ impl bench_harness::Client for Milena {
             for _ in (0..job.records).step_by(CHUNK_RECORDS) {
                 let chunk = records.by_ref().take(CHUNK_RECORDS);
                 let chunk = chunk.map(|(key, value)| Record::to(&job.topic).key(key).value(value));
-                enqueue_all(&producer, chunk).await?;
+                producer.enqueue_all(chunk).await?;
             }
         } else {
             for (key, value) in records {
@@ -92,13 +92,6 @@ impl bench_harness::Client for Milena {
     async fn share_group(job: &Job, meter: Meter) -> Result<Report> {
         crate::share::Member::join(job)?.accept_all(job, meter).await
     }
-}
-
-async fn enqueue_all(producer: &Producer, records: impl Iterator<Item = Record<'_>>) -> Result<()> {
-    for record in records {
-        producer.enqueue(record).await?;
-    }
-    Ok(())
 }
 
 pub(crate) struct Futures {
