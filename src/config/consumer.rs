@@ -245,7 +245,8 @@ pub(super) const KEYS: &[Key<ConsumerSettings>] = &[
         names: &["fetch.max.bytes"],
         default: "52428800",
         about: "The most data asked for in one fetch, which also takes at most a sixth of \
-                `consumer.buffer.bytes`. A larger first batch still arrives.",
+                `consumer.buffer.bytes`, or half on a long link. A larger first batch still \
+                arrives.",
         apply: |settings, value| value.number(1..=MAX_SIZE).map(|n| settings.fetch_max_bytes = n),
     },
     Key {

@@ -137,6 +137,14 @@ impl ProducerSettings {
         self.idempotence != Some(false) && self.obstacle_to_idempotence().is_none()
     }
 
+    /// Whether a backed-up partition may have larger batches. A topic may refuse those, so the
+    /// producer must hear of that, and be able to send the halves in their place in the order.
+    pub(crate) fn grows_batches(&self) -> bool {
+        self.batch_bytes.is_none()
+            && self.acks != Acks::None
+            && (self.is_idempotent() || !self.allow_reordering)
+    }
+
     pub(crate) fn level(&self) -> Option<i32> {
         self.compression_level.or(match self.compression {
             Compression::Gzip => self.gzip_level,

@@ -101,6 +101,22 @@ async fn a_batch_over_the_topics_limit_is_split_and_only_an_oversized_record_fai
 }
 
 #[tokio::test]
+async fn a_backlog_in_grown_batches_arrives_in_order_whether_or_not_the_topic_takes_their_size() {
+    let kafka = Kafka::shared();
+    for (codec, limit) in [("none", "1048588"), ("none", "300000"), ("gzip", "1048588")] {
+        let topic = kafka.topic_with("backlog", 1, &[("max.message.bytes", limit)]).await;
+        let client = kafka.client();
+        let producer = client.producer().set("compression.type", codec).build().unwrap();
+        let records = (0..500).map(|n| Record::to(&topic).value(format!("{n:10000}")));
+        producer.enqueue_all(records).await.unwrap();
+        in_time("the flush", producer.flush()).await.unwrap();
+        let fullest = client.metrics().batch_records().max();
+        assert_eq!(fullest > 90, limit != "300000", "{fullest} records in a batch of {codec}");
+        assert_eq!(numbers(&java::read_all(&kafka, &topic, &[]).await), Vec::from_iter(0..500));
+    }
+}
+
+#[tokio::test]
 async fn records_that_the_broker_refuses_fail_without_their_neighbours() {
     let kafka = Kafka::shared();
     let topic = kafka.topic_with("culprits", 2, &[("cleanup.policy", "compact")]).await;

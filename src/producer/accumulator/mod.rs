@@ -127,7 +127,6 @@ pub(crate) struct Accumulator {
     pub(super) request_room: usize,
     leaves_names_to_brokers: bool,
     batch_bytes: usize,
-    /// No `batch.size` is set, so a backed-up partition may have larger batches.
     grows_batches: bool,
     batch_records: usize,
     compressors: Option<Arc<Compressors>>,
@@ -164,7 +163,7 @@ impl Accumulator {
             request_room,
             leaves_names_to_brokers: settings.librdkafka_rules,
             batch_bytes: settings.batch_bytes.unwrap_or(USUAL_BATCH_BYTES).min(batch_room),
-            grows_batches: settings.batch_bytes.is_none(),
+            grows_batches: settings.grows_batches(),
             batch_records: settings.batch_records,
             routes: Routes::default(),
             unrouted: Mutex::default(),

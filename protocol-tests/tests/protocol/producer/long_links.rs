@@ -1,21 +1,33 @@
 //! How much a producer has in flight when each answer takes long to come.
 
+use futures_util::future::OptionFuture;
 use milena::ClientBuilder;
+use milena::admin::NewTopic;
 use tokio::time::Instant;
 
 use super::*;
-use crate::support::long_link::{far_from, round_trips_since};
+use crate::support::long_link::{ROUND_TRIP, far_from, round_trips_since};
 use crate::support::{client_builder, mock};
 
 /// 24 MB, in records of 10 KB.
 const COUNT: u32 = 2400;
 
+fn padded(number: u32, partition: u32) -> Record<'static> {
+    let mut value = number.to_be_bytes().to_vec();
+    value.resize(10_000, 0);
+    Record::to("t").partition(partition as i32).value(value)
+}
+
+/// The numbers of the [`padded`] records in a partition.
+fn log(cluster: &MockCluster, partition: i32) -> Vec<u32> {
+    let number = |value: &[u8]| u32::from_be_bytes(*value.first_chunk().unwrap());
+    cluster.records("t", partition).unwrap().iter().map(|it| number(it.value().unwrap())).collect()
+}
+
 /// Returns the round trips that it took, from a producer that is connected.
 async fn write_backlog(cluster: &MockCluster, client: ClientBuilder, partitions: u32) -> u32 {
     let producer = client.build().unwrap().producer().build().unwrap();
-    let record = |number: u32| {
-        Record::to("t").partition((number % partitions) as i32).value(format!("{number:10000}"))
-    };
+    let record = |number| padded(number, number % partitions);
     producer.enqueue_all((0..partitions).map(record)).await.unwrap();
     producer.flush().await.unwrap();
     let started = Instant::now();
@@ -69,12 +81,29 @@ async fn a_trickle_keeps_to_five_requests_in_flight() {
 
 #[tokio::test(start_paused = true)]
 async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
-    let cluster = mock(1, &[]);
-    let topic =
-        milena::admin::NewTopic::new("t").partitions(1).config("max.message.bytes", "300000");
-    client(&cluster).admin().create_topics([topic]).await.all().unwrap();
-    write_backlog(&cluster, far_from(&cluster), 1).await;
-    assert!(largest_batch(&cluster) <= 300_000);
+    let cases: [&[_]; _] = [
+        &[],
+        &[("transactional.id", "writer")],
+        &[("acks", "1")],
+        &[("acks", "1"), ("allow.reordering", "true")],
+        &[("acks", "0")],
+    ];
+    for properties in cases {
+        let cluster = mock(1, &[]);
+        let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", "300000");
+        client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+        let kafka = far_from(&cluster).set_all(properties.iter().copied()).build().unwrap();
+        let producer = kafka.producer().build().unwrap();
+        let transaction = OptionFuture::from(producer.is_transactional().then(|| producer.begin()));
+        let transaction = transaction.await.transpose().unwrap();
+        producer.enqueue_all((0..360).map(|number| padded(number, 0))).await.unwrap();
+        if let Some(transaction) = transaction {
+            transaction.commit().await.unwrap();
+        }
+        producer.flush().await.unwrap();
+        tokio::time::sleep(ROUND_TRIP).await;
+        assert_eq!(log(&cluster, 0), upto(360), "{properties:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
