@@ -91,9 +91,17 @@ impl Error {
 
     /// Connection failures and timeouts start out retriable; the other kinds do not.
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self::with_message(kind, message.into())
+    }
+
+    /// Errors are made in hundreds of places, so the work is kept out of line, here and in
+    /// [`details_mut`](Self::details_mut).
+    #[cold]
+    #[inline(never)]
+    fn with_message(kind: ErrorKind, message: Cow<'static, str>) -> Self {
         Self(Arc::new(Details {
             kind,
-            message: message.into(),
+            message,
             code: None,
             broker: None,
             topic: None,
@@ -163,12 +171,12 @@ impl Error {
 
     /// Puts `context` in front of the message, as in "committing offsets: ...".
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
-        self.edit(|details| details.message = format!("{context}: {}", details.message).into())
+        self.reworded(&|message| format!("{context}: {message}"))
     }
 
     /// Adds what to change, after the message.
     pub(crate) fn advise(self, advice: impl fmt::Display) -> Self {
-        self.edit(|details| details.message = format!("{}; {advice}", details.message).into())
+        self.reworded(&|message| format!("{message}; {advice}"))
     }
 
     /// Names the release that has share groups, if this says that a broker lacks something. One
@@ -252,8 +260,19 @@ impl Error {
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
-        change(Arc::make_mut(&mut self.0));
+        change(self.details_mut());
         self
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn details_mut(&mut self) -> &mut Details {
+        Arc::make_mut(&mut self.0)
+    }
+
+    #[inline(never)]
+    fn reworded(self, reword: &dyn Fn(&str) -> String) -> Self {
+        self.edit(|details| details.message = reword(&details.message).into())
     }
 }
 
