@@ -1,8 +1,8 @@
 //! The password-based encryption that OpenSSL and keytool use for keys and stores.
 
 use aes::{Aes128, Aes192, Aes256};
-use cbc::cipher::block_padding::Pkcs7;
-use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, InnerIvInit, KeyInit};
+use cbc::cipher::block_padding::{Padding, Pkcs7};
+use cbc::cipher::{Block, BlockCipherDecrypt, BlockModeDecrypt, InnerIvInit, KeyInit};
 use des::TdesEde3;
 use hmac::{EagerHash, Hmac, Mac};
 use md5::{Digest, Md5};
@@ -225,9 +225,13 @@ impl Cipher {
         where
             C: BlockCipherDecrypt + KeyInit,
         {
-            let mode =
+            let mut mode =
                 cbc::Decryptor::inner_iv_slice_init(C::new_from_slice(key).ok()?, iv).ok()?;
-            mode.decrypt_padded_vec::<Pkcs7>(data).ok()
+            let (blocks, []) = Block::<C>::slice_as_chunks(data) else { return None };
+            let mut blocks = blocks.to_vec();
+            // One at a time, since the code that takes many at once is large, and a key is short.
+            blocks.iter_mut().for_each(|block| mode.decrypt_block(block));
+            Pkcs7::unpad_blocks(&blocks).ok().map(<[u8]>::to_vec)
         }
         let plain = match self {
             Self::Aes128 => cbc::<Aes128>(key, iv, data),
