@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Client;
 use crate::cluster::Cluster;
-use crate::config::{Config, bounded};
+use crate::config::{Config, Value, bounded};
 use crate::error::{Error, Result};
 use crate::net::{Connector, Dialer, DynConnector, SecurityChoices, Tcp};
 use crate::sync::RuntimeThread;
@@ -54,7 +54,7 @@ impl From<Config> for ClientBuilder {
 impl ClientBuilder {
     /// The brokers to ask for the rest of the cluster: a comma-separated list of `host:port`.
     pub fn brokers(self, brokers: impl AsRef<str>) -> Self {
-        self.set("bootstrap.servers", brokers)
+        self.configure(|config| config.client.set_brokers(brokers.as_ref()))
     }
 
     /// The name that brokers use in logs, metrics and quotas. The default is `milena`.
@@ -64,8 +64,9 @@ impl ClientBuilder {
     }
 
     /// Where this client runs, so that its consumers can fetch from the nearest replica.
-    pub fn rack(self, rack: impl AsRef<str>) -> Self {
-        self.set("client.rack", rack)
+    pub fn rack(mut self, rack: impl AsRef<str>) -> Self {
+        self.config.client.rack = Value::new(rack.as_ref()).optional();
+        self
     }
 
     /// The time for DNS, TCP, TLS and SASL together. The default is 10 seconds.

@@ -62,6 +62,13 @@ impl Default for ClientSettings {
 }
 
 impl ClientSettings {
+    /// Does what `bootstrap.servers` does.
+    pub(crate) fn set_brokers(&mut self, list: &str) -> Result<()> {
+        self.bootstrap = BrokerList::parse(list.trim())
+            .map_err(|problem| Error::config(format!("bootstrap.servers: {problem}")))?;
+        Ok(())
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if self.bootstrap.addresses.is_empty() {
             return Err(Error::config("no brokers are given; set bootstrap.servers to host:port"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Consumer, Handle};
 use crate::client::Client;
-use crate::config::{Config, GroupProtocol, Guarantee, Isolation, ResetPolicy, bounded};
+use crate::config::{Config, GroupProtocol, Guarantee, Isolation, ResetPolicy, Value, bounded};
 use crate::consumer::assignor::Assignor;
 use crate::consumer::group::{Subscription, whole_name};
 use crate::consumer::position::Position;
@@ -44,8 +44,9 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     /// The consumer group. Subscribing and committing need one.
-    pub fn group(self, id: impl AsRef<str>) -> Self {
-        self.set("group.id", id)
+    pub fn group(mut self, id: impl AsRef<str>) -> Self {
+        self.config.group.id = Value::new(id.as_ref()).optional();
+        self
     }
 
     /// Subscribes to these topics.
@@ -156,8 +157,9 @@ impl ConsumerBuilder {
     }
 
     /// Makes the consumer a static member, which keeps its partitions over a quick restart.
-    pub fn instance_id(self, id: impl AsRef<str>) -> Self {
-        self.set("group.instance.id", id)
+    pub fn instance_id(mut self, id: impl AsRef<str>) -> Self {
+        self.config.group.instance_id = Value::new(id.as_ref()).optional();
+        self
     }
 
     /// How the group agrees on who reads what. The default is the classic protocol.
