@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use kafka_protocol::messages::find_coordinator_response::Coordinator as Answer;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -94,14 +95,15 @@ impl Coordinator {
     fn dial_companion(&self, endpoint: &Endpoint) {
         let companion = self.0.companion.clone().filter(|it| it.open_connection().is_none());
         let (Some(Self(companion)), endpoint) = (companion, endpoint.clone()) else { return };
-        let dial = self.0.context.dialer.runtime().spawn(async move {
+        let dial = async move {
             let Inner { context, found, lazy_connection, .. } = &*companion;
             if let Ok(connection) = lazy_connection.connection(context, endpoint).await {
                 let mut found = lock(found);
                 found.take_if(|known| !known.is_open());
                 found.get_or_insert(connection);
             }
-        });
+        };
+        let dial = self.0.context.dialer.runtime().spawn(dial.boxed());
         let _earlier = lock(&self.0.companions_dial).replace(AbortOnDrop(dial));
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -123,7 +124,8 @@ impl LazyConnection {
         if state.next_dial > asked {
             tokio::time::sleep_until(state.next_dial).await;
         }
-        let outcome = self.dial(context, endpoint).await;
+        // Boxed, to keep the large future of a dial out of that of every request.
+        let outcome = self.dial(context, endpoint).boxed().await;
         let now = Instant::now();
         if outcome.is_ok() {
             state.backoff.reset();

@@ -19,6 +19,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -120,11 +121,20 @@ impl Context {
     }
 
     /// Sends a quick request that any broker can answer.
-    async fn look_up<T, F: Future<Output = Result<T>>>(
+    async fn look_up<T: Send, F: Future<Output = Result<T>> + Send>(
         self: &Arc<Self>,
-        send_request: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F + Sync,
     ) -> Result<T> {
-        // Until metadata has told which cluster this is, no connection can be checked against it.
+        self.identify_cluster().await?;
+        self.pool.ask(self, send_request).await.inspect_err(|error| {
+            if error.is_wrong_cluster() {
+                self.demand.request_refresh();
+            }
+        })
+    }
+
+    /// Until metadata has told which cluster this is, no connection can be checked against it.
+    async fn identify_cluster(&self) -> Result<()> {
         let known = self.metadata();
         if !known.has_brokers() {
             match self.demand.has_begun_after(known.refresh) {
@@ -132,11 +142,7 @@ impl Context {
                 false => self.refreshed(self.first_attempt_urgency()).await?,
             };
         }
-        self.pool.ask(self, send_request).await.inspect_err(|error| {
-            if error.is_wrong_cluster() {
-                self.demand.request_refresh();
-            }
-        })
+        Ok(())
     }
 }
 
@@ -157,7 +163,7 @@ impl Cluster {
         });
         let runtime = context.dialer.runtime();
         let _clock = runtime.enter();
-        let refresher = AbortOnDrop(runtime.spawn(Refresher::new(context.clone()).run()));
+        let refresher = AbortOnDrop(runtime.spawn(Refresher::new(context.clone()).run().boxed()));
         Self { context: context.clone(), _refresher: Arc::new(refresher) }
     }
 
@@ -185,11 +191,12 @@ impl Cluster {
         &self.context.timer_watch
     }
 
+    /// The task is boxed, because tokio's code for a task is compiled anew for each type of future.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        self.runtime().spawn(task)
+        self.runtime().spawn(task.boxed())
     }
 
     /// Runs `work` on the client's runtime, which its sockets and timers need, for a caller that
@@ -333,9 +340,9 @@ impl Cluster {
 
     /// Sends a quick request that any broker can answer. If one broker is slow, another gets it as
     /// well, so it must be safe to send twice.
-    pub(crate) async fn look_up<T, F: Future<Output = Result<T>>>(
+    pub(crate) async fn look_up<T: Send, F: Future<Output = Result<T>> + Send>(
         &self,
-        send_request: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F + Sync,
     ) -> Result<T> {
         self.context.look_up(send_request).await
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Context;
@@ -63,11 +64,24 @@ impl ConnectionPool {
     /// Sends a request to any broker, keeping to the same one while it answers. If no response
     /// comes within [`OVERDUE_AFTER`], one more broker gets the request, and the first result
     /// counts.
-    pub(super) async fn ask<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn ask<T: Send, F: Future<Output = Result<T>> + Send>(
         &self,
         context: &Arc<Context>,
-        send_request: impl Fn(Connection) -> F,
+        send_request: impl Fn(Connection) -> F + Sync,
     ) -> Result<T> {
+        // The answer is passed on the side, so that all types of request share the rest of the code.
+        let answer = Mutex::new(None);
+        let send =
+            |connection| send_request(connection).map_ok(|it| *lock(&answer) = Some(it)).boxed();
+        self.ask_until_answered(context, &send).await?;
+        Ok(lock(&answer).take().expect("a request that succeeds leaves its answer"))
+    }
+
+    async fn ask_until_answered<'a>(
+        &self,
+        context: &Arc<Context>,
+        send_request: &(dyn Fn(Connection) -> BoxFuture<'a, Result<()>> + Sync),
+    ) -> Result<()> {
         let send = |connection: Connection| {
             let answer = send_request(connection.clone());
             async move { (answer.await, connection) }
@@ -108,7 +122,7 @@ impl ConnectionPool {
         last_chance.map_or(Err(failure), |(answer, from)| self.record_outcome(answer, from))
     }
 
-    fn record_outcome<T>(&self, answer: Result<T>, from: Connection) -> Result<T> {
+    fn record_outcome(&self, answer: Result<()>, from: Connection) -> Result<()> {
         let mut state = lock(&self.0);
         state.previous = Some(from.endpoint().clone());
         state.current = answer.is_ok().then_some(from);

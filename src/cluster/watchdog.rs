@@ -14,6 +14,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -63,7 +64,7 @@ impl Watchdog {
     pub(super) fn watch_connection(self, connection: &Connection) {
         let (monitor, epoch) = (connection.monitor(), connection.cluster_epoch());
         let runtime = self.context.dialer.runtime().clone();
-        runtime.spawn(async move { self.run(&monitor, epoch).await });
+        runtime.spawn(async move { self.run(&monitor, epoch).await }.boxed());
     }
 
     async fn run(&self, monitor: &Monitor, epoch: u32) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use futures_util::TryFutureExt;
+use futures_util::FutureExt;
 
 use super::OVERDUE_AFTER;
 use super::race::{HEAD_START, first_success_after};
@@ -28,11 +28,11 @@ struct FirstAddress {
 
 impl Addresses {
     /// Gives the outcome of the first `attempt` that succeeds at one of the host's `addresses`.
-    pub(super) async fn try_each<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn try_each<T, F: Future<Output = Result<T>> + Send>(
         &self,
         host: &Address,
         mut addresses: Vec<String>,
-        attempt: impl Fn(String) -> F,
+        attempt: impl Fn(String) -> F + Sync,
     ) -> Result<T> {
         let start = lock(&self.0).get(host).cloned();
         let mut head_start = HEAD_START;
@@ -46,8 +46,11 @@ impl Addresses {
 
         let attempts = addresses.iter().enumerate().map(|(index, address)| {
             let attempt = &attempt;
-            let started = async move { attempt(address.clone()).await };
-            started.map_ok(move |ready| (index, ready)).map_err(move |error| (index, error))
+            let numbered = async move {
+                let outcome = attempt(address.clone()).await;
+                outcome.map(|ready| (index, ready)).map_err(|error| (index, error))
+            };
+            numbered.boxed()
         });
         match first_success_after(head_start, attempts.collect()).await {
             Ok((index, ready)) => {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use kafka_protocol::messages::ApiVersionsRequest;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
@@ -300,10 +301,11 @@ impl Dialer {
             reporter,
         );
         let counted_as_open = attempt.meter.connected();
-        self.runtime.spawn(async move {
+        let task = async move {
             driver.run().await;
             drop(counted_as_open);
-        });
+        };
+        self.runtime.spawn(task.boxed());
         request_sender
     }
 

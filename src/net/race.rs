@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 /// How long an attempt runs alone.
 pub(super) const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Starts the attempts in order, each when the one before it fails or has had its head start.
 /// Gives the first success, or every failure in the order that they happened.
-pub(crate) async fn first_success<T, E>(
-    attempts: Vec<impl Future<Output = Result<T, E>>>,
-) -> Result<T, Vec<E>> {
-    first_success_after(HEAD_START, attempts).await
+pub(crate) fn first_success<'a, T, E>(
+    attempts: Vec<impl Future<Output = Result<T, E>> + Send + 'a>,
+) -> impl Future<Output = Result<T, Vec<E>>> {
+    first_success_after(HEAD_START, attempts.into_iter().map(FutureExt::boxed).collect())
 }
 
 /// The same, with another head start for the first attempt.
 pub(super) async fn first_success_after<T, E>(
     mut head_start: Duration,
-    attempts: Vec<impl Future<Output = Result<T, E>>>,
+    attempts: Vec<BoxFuture<'_, Result<T, E>>>,
 ) -> Result<T, Vec<E>> {
     let mut waiting = attempts.into_iter();
     let mut running = FuturesUnordered::new();

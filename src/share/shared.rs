@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::core::{Core, Settings};
+use super::core::{Actions, Core, Settings};
 use super::outcome::Outcome;
 use crate::cluster::Cluster;
 use crate::config::{AcquireMode, Config, ConsumerSettings};
@@ -68,6 +68,11 @@ impl Shared {
             core.set_time(now);
             (step(&mut core), core.take_actions())
         };
+        self.carry_out(actions, now);
+        output
+    }
+
+    fn carry_out(&self, actions: Actions, now: Instant) {
         actions.outcomes.into_iter().for_each(|(outcome, result)| outcome.set(result));
         if actions.wake_driver {
             self.wake_driver.notify_one();
@@ -85,6 +90,5 @@ impl Shared {
                 tracing::warn!(group = self.group, warnings_left_out, "{warning}");
             }
         }
-        output
     }
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
@@ -65,10 +66,10 @@ impl Driver {
     /// Returns when to come back.
     fn start(&mut self, work: DueWork) -> Option<Instant> {
         for broker in work.fetchers {
-            self.tasks.spawn(Fetcher::new(self.shared.clone(), broker).run());
+            self.tasks.spawn(Fetcher::new(self.shared.clone(), broker).run().boxed());
         }
         for lookup in work.lookups {
-            self.tasks.spawn(lookups::run(self.shared.clone(), lookup));
+            self.tasks.spawn(lookups::run(self.shared.clone(), lookup).boxed());
         }
         let offsets_connection = self.shared.member().and_then(Member::offsets_connection);
         let close_at = self.shared.cluster().close_spare_connections(offsets_connection);

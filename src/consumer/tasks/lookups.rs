@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -34,8 +36,9 @@ pub(super) async fn run(shared: Arc<Shared>, lookup: Lookup) {
         let metadata = cluster.metadata();
         leaders.extend(lookup.questions.keys().filter_map(|name| metadata.leader(name).ok()));
     }
-    let dial = |leader| async move { drop(cluster.shared_link(leader).connection().await) };
-    join(answer(&shared, lookup), join_all(leaders.into_iter().map(dial))).await;
+    let dial = |leader| async move { drop(cluster.shared_link(leader).connection().await) }.boxed();
+    let dials = FuturesUnordered::from_iter(leaders.into_iter().map(dial));
+    join(answer(&shared, lookup), dials.count()).await;
 }
 
 async fn answer(shared: &Shared, lookup: Lookup) {
