@@ -72,6 +72,8 @@ enum Task {
     Shapes(shapes::Args),
     /// Check the guarantees against the mock cluster, under faults that a seed decides.
     Simulate(proof::Args),
+    /// Build a minimal TLS consumer from cold, and print its size and the CPU time that took.
+    Size,
     /// Record the public API in `xtask/api/`, and refuse to record a break.
     Snapshot(snapshot::Args),
     /// Run every test, those on real Kafka included.
@@ -104,6 +106,7 @@ fn main() -> ExitCode {
         Task::Platforms => platforms::run(),
         Task::Shapes(args) => shapes::run(&args),
         Task::Simulate(args) => proof::simulate(&args),
+        Task::Size => cross::measure_minimal(),
         Task::Snapshot(args) => snapshot::run(&args),
         Task::Test(args) => test::run(&args),
         Task::TestOn(broker) => test_on::run(&broker),

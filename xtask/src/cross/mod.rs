@@ -10,6 +10,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+pub(crate) use minimal::measure as measure_minimal;
 use target::Target;
 use toolchain::Toolchain;
 use trial::Trial;
