@@ -1,7 +1,7 @@
 //! Settings, as plain data, and the table of property names that sets them.
 //!
-//! A builder's methods assign to the settings directly, so that a program that sets no property by
-//! name does not link the table.
+//! The client's and the consumer's builder methods assign to the settings directly, so that a
+//! program that sets no property by name does not link the table.
 
 mod address;
 mod client;
