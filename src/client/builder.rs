@@ -25,7 +25,6 @@ pub struct ClientBuilder {
     connector: Option<Arc<dyn DynConnector>>,
     runtime: Runtime,
     propagates_traces: bool,
-    seed: Option<u64>,
     first_error: Option<Error>,
 }
 
@@ -45,7 +44,6 @@ impl From<Config> for ClientBuilder {
             connector: None,
             runtime: Runtime::Current,
             propagates_traces: false,
-            seed: None,
             first_error: None,
         }
     }
@@ -152,9 +150,10 @@ impl ClientBuilder {
     }
 
     /// Fixes the client's random choices, such as jitter and member ids, so that a test repeats.
-    /// Clients in one group need different seeds. Cryptography never depends on it.
+    /// Clients in one group need different seeds. Cryptography never depends on it. A seeded
+    /// client's producers also compress on one thread only.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = Some(seed);
+        self.config.client.seed = Some(seed);
         self
     }
 
@@ -179,7 +178,7 @@ impl ClientBuilder {
         };
         let connector = self.connector.unwrap_or_else(|| Arc::new(Tcp::new(settings)));
         let security = self.security.resolve(&self.config)?;
-        let mut rng = Rng::with_seed(self.seed.unwrap_or_else(random_seed));
+        let mut rng = Rng::with_seed(self.config.client.seed.unwrap_or_else(random_seed));
         let dialer = Dialer::new(settings.clone(), security, connector, runtime, rng.fork());
         Ok(Client {
             cluster: Cluster::new(dialer, rng, thread),

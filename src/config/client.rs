@@ -27,6 +27,8 @@ pub(crate) struct ClientSettings {
     pub(crate) send_buffer_bytes: Option<u32>,
     pub(crate) receive_buffer_bytes: Option<u32>,
     pub(crate) address_family: AddressFamily,
+    /// With one, a run must repeat exactly, so nothing may depend on which thread is quicker.
+    pub(crate) seed: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +59,7 @@ impl Default for ClientSettings {
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
             address_family: AddressFamily::Any,
+            seed: None,
         }
     }
 }

@@ -250,8 +250,8 @@ impl ProducerBuilder {
         error.map_or(Ok(()), Err)?;
         let settings = config.producer;
         settings.validate()?;
-        let (client_id, runtime) = (&cluster.settings().client_id, cluster.runtime());
-        let accumulator = Arc::new(Accumulator::new(&settings, client_id, partitioner, runtime));
+        let (client, runtime) = (cluster.settings(), cluster.runtime());
+        let accumulator = Arc::new(Accumulator::new(&settings, client, partitioner, runtime));
         let driver = Driver::new(cluster.clone(), settings.clone(), accumulator.clone(), handlers)?;
         cluster.meters().watch_partitions(Arc::downgrade(&accumulator) as _);
         Ok((Producer::new(cluster, settings, accumulator, hooks), driver))

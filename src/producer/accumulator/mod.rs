@@ -39,7 +39,7 @@ use super::delivery::Appended;
 use super::partitioner::{Choice, PartitionRules, Partitioner, Partitions};
 use super::sequencer::{ProducerIdAndEpoch, REMEMBERED_BATCHES};
 use super::unreported::UnreportedFailures;
-use crate::config::ProducerSettings;
+use crate::config::{ClientSettings, ProducerSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::{PartitionGauges, PartitionMetrics};
 use crate::record::{Header, PAGE_SIZE};
@@ -142,11 +142,12 @@ pub(crate) struct Accumulator {
 impl Accumulator {
     pub(super) fn new(
         settings: &ProducerSettings,
-        client_id: &str,
+        client: &ClientSettings,
         partitioner: Option<Arc<dyn Partitioner>>,
         runtime: &Handle,
     ) -> Self {
-        let ids = client_id.len() + settings.transactional_id.as_ref().map_or(0, String::len);
+        let ids =
+            client.client_id.len() + settings.transactional_id.as_ref().map_or(0, String::len);
         let request_room = settings.max_request_bytes.saturating_sub(REQUEST_OVERHEAD + ids);
         let batch_room = request_room.saturating_sub(PARTITION_OVERHEAD + MAX_NAME_LEN);
         let budget = Budget::new(settings);
@@ -155,7 +156,8 @@ impl Accumulator {
             pool: BufferPool::new(budget.clone()),
             budget,
             flush_tracker: Arc::new(FlushTracker::new(commands.clone())),
-            compressors: Compressors::new(settings, runtime, &commands),
+            compressors: Compressors::new(settings, runtime, &commands)
+                .filter(|_| client.seed.is_none()),
             commands,
             rules: PartitionRules::new(settings, partitioner),
             unreported: Arc::default(),

@@ -1,13 +1,20 @@
 //! Enqueueing many records in one call, and compressing a backlog on several threads.
 
 use milena::producer::Purge;
-use milena::{Compression, ErrorKind};
+use milena::{Client, Compression, ErrorKind};
 
 use super::*;
 use crate::support::mock;
 
 fn kilobyte(number: u32) -> Record<'static> {
     Record::to("t").value(format!("{number:1000}"))
+}
+
+/// A client with a seed keeps to one thread, so that it repeats.
+fn unseeded(cluster: &MockCluster) -> ProducerBuilder {
+    let (client, cluster) = (Client::builder().brokers(cluster.bootstrap()), cluster.clone());
+    let connector = move |host: String, port| std::future::ready(cluster.connect(&host, port));
+    client.connector(connector).build().unwrap().producer()
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,7 +86,7 @@ async fn a_backlog_is_compressed_whole_and_in_order_whichever_thread_does_it() {
     for (compression, partitions) in [(Compression::Gzip, 1), (Compression::Zstd, 3)] {
         let cluster = mock(1, &[("t", partitions as i32)]);
         cluster.inject(refuse(Api::Produce, ErrorCode::NOT_ENOUGH_REPLICAS).skip(9).times(2));
-        let producer = builder(&cluster).compression(compression).batch_bytes(20_000);
+        let producer = unseeded(&cluster).compression(compression).batch_bytes(20_000);
         let producer = producer.build().unwrap();
         let record = |number| kilobyte(number).partition((number % partitions) as i32);
         producer.enqueue_all((0..3000).map(record)).await.unwrap();
@@ -101,7 +108,7 @@ fn a_backlog_is_sent_or_purged_though_every_blocking_thread_is_taken() {
     runtime.spawn_blocking(move || released.recv());
     runtime.block_on(async {
         let cluster = mock(1, &[("t", 1)]);
-        let producer = builder(&cluster).compression(Compression::Gzip).batch_bytes(20_000);
+        let producer = unseeded(&cluster).compression(Compression::Gzip).batch_bytes(20_000);
         let producer = producer.build().unwrap();
         producer.enqueue_all((0..500).map(kilobyte)).await.unwrap();
         producer.flush().await.unwrap();
