@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::*;
-use crate::support::long_link::{far_from, round_trips_since};
+use crate::support::long_link::{ROUND_TRIP, far_from, round_trips_since};
 
 const BATCH: usize = 250_000;
 /// 48 MB.
@@ -27,6 +27,20 @@ async fn a_backlog_comes_in_a_few_fetches_from_one_partition_or_many() {
         read(&consumer, BATCHES - first).await;
         assert!(round_trips_since(started) <= 4, "{partitions}: {:?}", started.elapsed());
     }
+}
+
+/// The paused clock would never move on if the fetcher spun while it waits.
+#[tokio::test(start_paused = true)]
+async fn a_fetch_waits_a_third_of_the_round_trip_for_a_reader_that_does_not_come() {
+    let cluster = cluster(1, 1);
+    append_sized(&cluster, 0, 20, BATCH);
+    // The second fetch is the first that is known to be of a backlog, and it leaves room for more.
+    let kafka = far_from(&cluster).set("fetch.max.bytes", "300000").build().unwrap();
+    let _unread = assigned(&kafka, 0..1).build().unwrap();
+    eventually("three fetches", || cluster.request_count(Api::Fetch) >= 3).await;
+    let fetches = cluster.requests(Api::Fetch);
+    let wait = fetches[2].time() - fetches[1].time() - ROUND_TRIP;
+    assert!((ROUND_TRIP / 3..ROUND_TRIP / 2).contains(&wait), "{wait:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -73,7 +73,7 @@ impl Memory {
     /// How much the broker may fetch ahead. If nothing, it waits in line for that.
     pub(super) fn room_to_prefetch(&mut self, broker: i32, has_backlog: bool) -> Option<usize> {
         if !has_backlog {
-            self.waiting_to_prefetch.retain(|&it| it != broker);
+            self.stop_waiting_to_prefetch(broker);
             return None;
         }
         let ahead =
@@ -108,6 +108,10 @@ impl Memory {
 
     pub(super) fn stop_waiting(&mut self, broker: i32) {
         self.waiting.retain(|(it, _)| *it != broker);
+    }
+
+    pub(super) fn stop_waiting_to_prefetch(&mut self, broker: i32) {
+        self.waiting_to_prefetch.retain(|&it| it != broker);
     }
 
     /// A broker that fetches ahead goes to the back of that line.

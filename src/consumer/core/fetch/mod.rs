@@ -299,16 +299,19 @@ impl Scheduler {
     fn choose(&mut self, cx: &mut Context, broker: i32, link: Link) -> Option<Plan> {
         let state = self.brokers.get_mut(&broker)?;
         let queries = end_offsets::queries(cx, broker, state.take_end_offsets_due());
+        let until = state.wait_for_readers(link.round_trip).filter(|&at| at > cx.now);
+        if until.is_some() && queries.is_empty() {
+            // A broker that stood in line for room would be woken again at once, for having some.
+            self.memory.stop_waiting(broker);
+            self.memory.stop_waiting_to_prefetch(broker);
+            return Some(Plan::Wait(until));
+        }
         let candidates = &state.candidates;
         let prefetch = self.memory.room_to_prefetch(broker, candidates.behind().len() > 0);
         let wants_fetch = prefetch.is_some()
             || candidates.starving_queues() > 0
             || !candidates.caught_up().is_empty();
         if queries.is_empty() && wants_fetch {
-            if let Some(until) = state.wait_for_readers(link.round_trip).filter(|&at| at > cx.now) {
-                self.memory.stop_waiting(broker);
-                return Some(Plan::Wait(Some(until)));
-            }
             return Some(match self.memory.room(broker, cx.now) {
                 Ok(room) => Plan::Fetch(self.fetch(cx, broker, room, link, prefetch)?),
                 Err(since) => self.make_room(cx, broker, since),
