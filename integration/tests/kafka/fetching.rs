@@ -117,7 +117,9 @@ async fn raised_fetch_sizes_bring_a_backlog_in_fewer_requests() {
     let topic = kafka.topic("large-fetches", 1).await;
     fill(&kafka, &topic, 48_000).await;
     let raised = [("max.partition.fetch.bytes", "16000000"), ("consumer.buffer.bytes", "96000000")];
-    for (properties, expected) in [(&[][..], 45..100), (&raised, 0..20)] {
+    // Left unset, the size would follow the round trip, which a busy machine lengthens.
+    let usual = [("max.partition.fetch.bytes", "1048576")];
+    for (properties, expected) in [(&usual[..], 45..100), (&raised, 0..20)] {
         let client = kafka.client_builder().set_all(properties.iter().copied()).build().unwrap();
         let consumer = client.consumer().assign([((&*topic, 0), Position::Offset(0))]);
         read(&consumer.build().unwrap(), 48_000).await;
