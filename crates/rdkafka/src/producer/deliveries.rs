@@ -35,6 +35,7 @@ pub(super) enum Reporting {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(super) enum Outcome {
     Written(Written),
     Failed(Failed),
