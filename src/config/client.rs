@@ -65,7 +65,8 @@ impl Default for ClientSettings {
 }
 
 impl ClientSettings {
-    /// Does what `bootstrap.servers` does.
+    /// Does what `bootstrap.servers` does. A program that sets no property by its name is then
+    /// linked without the table of properties.
     pub(crate) fn set_brokers(&mut self, list: &str) -> Result<()> {
         self.bootstrap = BrokerList::parse(list.trim())
             .map_err(|problem| Error::config(format!("bootstrap.servers: {problem}")))?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::link_speed::LinkSpeed;
@@ -66,19 +66,14 @@ impl Fetcher {
 
     /// Gives [`Plan::Wait`] only once its time has come.
     async fn next_plan(&self) -> Plan {
-        // Most plans come at once, and need no timer.
-        let mut timer = pin!(None);
+        let mut timer = pin!(sleep(Duration::ZERO));
         poll_fn(|cx| {
             let plan = self.shared.lock().plan_fetch(self.broker, self.speed.link(), cx.waker());
             match plan {
                 Plan::Wait(None) => Poll::Pending,
                 Plan::Wait(Some(until)) => {
-                    timer.set(Some(sleep_until(until)));
-                    timer
-                        .as_mut()
-                        .as_pin_mut()
-                        .map_or(Poll::Pending, |it| it.poll(cx))
-                        .map(|()| plan)
+                    timer.as_mut().reset(until);
+                    timer.as_mut().poll(cx).map(|()| plan)
                 }
                 plan => Poll::Ready(plan),
             }

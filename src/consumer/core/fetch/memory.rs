@@ -16,6 +16,9 @@ use tokio::time::Instant;
 
 use crate::consumer::core::budget::{Budget, Charge};
 
+/// How much of the budget may be unread before readers that wait get only one batch each.
+pub(super) const EIGHTHS_FOR_WAITING_READERS: usize = 6;
+
 /// Both kinds of waiting are first come, first served, so that no broker can shut out another.
 pub(super) struct Memory {
     budget: Budget,
@@ -62,7 +65,7 @@ impl Memory {
 
     /// How much unread data must go for the readers that have none to be served.
     pub(super) fn excess(&self) -> usize {
-        self.unread.saturating_sub(self.eighths(6))
+        self.unread.saturating_sub(self.eighths(EIGHTHS_FOR_WAITING_READERS))
     }
 
     /// Less than this is not worth a request, so a broker waits for more.
@@ -86,7 +89,7 @@ impl Memory {
 
     /// What the readers that wait may be given between them, beyond one batch each.
     pub(super) fn room_for_waiting_readers(&self) -> usize {
-        self.eighths(6).saturating_sub(self.unread + self.expected)
+        self.eighths(EIGHTHS_FOR_WAITING_READERS).saturating_sub(self.unread + self.expected)
     }
 
     /// How much of the budget the broker may set aside, or since when it has waited for some.

@@ -1,5 +1,6 @@
 //! How much to ask for, of one partition and in one fetch.
 
+use super::memory::EIGHTHS_FOR_WAITING_READERS;
 use crate::config::ConsumerSettings;
 use crate::consumer::batch::Scan;
 use crate::consumer::core::actions::Log;
@@ -75,7 +76,7 @@ impl Sizes {
     /// The most for one fetch of a backlog, however long the link: the broker's part of what
     /// waiting readers may be given.
     pub(super) fn largest_fetch(&self, brokers: usize) -> usize {
-        (self.budget / 8 * 6 / brokers.max(1)).min(self.max_fetch)
+        (self.budget / 8 * EIGHTHS_FOR_WAITING_READERS / brokers.max(1)).min(self.max_fetch)
     }
 
     /// A size at which this many partitions can each hold two fetches, with a quarter of the budget
