@@ -35,7 +35,9 @@ fn valid_batches() -> Vec<Vec<u8>> {
         writer.append(&NewRecord::new(1 << 40, Some(b"k"), Some(TEXT), headers.into_iter()));
         writer.append(&NewRecord::new(5, None, Some(TEXT), [].into_iter()));
         writer.append(&NewRecord::new(-1, Some(b"\0\0\0\x01"), None, [].into_iter()));
-        writer.seal(&mut compressor(compression)).stamp(ProducerStamp::NONE).to_vec()
+        let mut batch = writer.seal();
+        batch.compress(&mut compressor(compression));
+        batch.stamp(ProducerStamp::NONE).to_vec()
     };
     // Each old log is a seed, and so is each message in it.
     let old_logs = [

@@ -82,18 +82,10 @@ pub(crate) struct SealedBatch {
 }
 
 impl SealedBatch {
-    /// `buffer` starts with a complete header. The batch stays uncompressed if the codec does not
-    /// make it smaller.
-    pub(super) fn new(
-        buffer: Vec<u8>,
-        pages: Vec<Vec<u8>>,
-        count: usize,
-        compressor: &mut Compressor,
-    ) -> Self {
+    /// `buffer` starts with a complete header.
+    pub(super) fn new(buffer: Vec<u8>, pages: Vec<Vec<u8>>, count: usize) -> Self {
         let pages = pages.into_iter().map(Bytes::from).collect();
-        let mut batch = Self { wire: buffer.into(), plain: None, pages, count };
-        batch.compress(compressor);
-        batch
+        Self { wire: buffer.into(), plain: None, pages, count }
     }
 
     /// Takes this codec if it makes the batch smaller than it is.

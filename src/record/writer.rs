@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::layout::{self, BATCH_OVERHEAD, set};
-use super::{Compressor, Header, Headers, RecordView, Records, SealedBatch, varint};
+use super::{Header, Headers, RecordView, Records, SealedBatch, varint};
 
 pub(crate) const PAGE_SIZE: usize = 2 << 10;
 
@@ -266,8 +266,8 @@ impl BatchWriter {
         last.truncate(self.size - self.last_page_start);
     }
 
-    /// Closes the batch. It stays uncompressed if the codec does not make it smaller.
-    pub(crate) fn seal(mut self, compressor: &mut Compressor) -> SealedBatch {
+    /// Closes the batch, and leaves it uncompressed.
+    pub(crate) fn seal(mut self) -> SealedBatch {
         self.trim();
         let header = &mut self.buffer[..];
         layout::set_size(header, self.size);
@@ -277,7 +277,7 @@ impl BatchWriter {
         set(header, layout::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         set(header, layout::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         set(header, layout::COUNT, (self.count as i32).to_be_bytes());
-        SealedBatch::new(self.buffer, self.pages, self.count, compressor)
+        SealedBatch::new(self.buffer, self.pages, self.count)
     }
 
     /// The records of a batch that will not be sent. Their offsets count from zero.

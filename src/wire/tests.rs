@@ -14,7 +14,7 @@ use proptest::prelude::*;
 use super::api::for_each_api;
 use super::*;
 use crate::error::ErrorKind;
-use crate::record::{BatchWriter, Compressor, NewRecord, ProducerStamp, StampedBatch};
+use crate::record::{BatchWriter, NewRecord, ProducerStamp, StampedBatch};
 use crate::topic::TopicPartition;
 
 /// A test to run for each API.
@@ -93,7 +93,7 @@ fn produced_batches() -> impl Strategy<Value = Vec<(TopicPartition, StampedBatch
                     writer.add_pages(writer.fit(&record).batch_size, Vec::new);
                 }
                 writer.append(&record);
-                let batch = writer.seal(&mut Compressor::default()).stamp(ProducerStamp::NONE);
+                let batch = writer.seal().stamp(ProducerStamp::NONE);
                 (TopicPartition::new(format!("{name}{number}"), index), batch)
             })
         });

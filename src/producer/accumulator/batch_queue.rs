@@ -406,12 +406,30 @@ impl BatchQueue {
         }
     }
 
-    /// Makes later batches smaller, after the broker has refused one for its size.
-    pub(crate) fn lower_limit(&self, limit: usize) {
+    /// Makes later batches smaller, after the broker has refused one for its size. Returns the
+    /// limit that now holds, which an earlier refusal may have set lower.
+    pub(crate) fn lower_limit(&self, limit: usize) -> usize {
         let mut state = lock(&self.state);
         state.limit = state.limit.min(limit);
         if let Some(last) = state.batches.back_mut() {
             (last.limit, last.paid_room) = (last.limit.min(limit), 0);
+        }
+        state.limit
+    }
+
+    /// Splits the first batch if it was filled before the limit was lowered. The broker would refuse
+    /// it, and those in flight behind it would have to be sent again.
+    pub(crate) fn fit_first_to_limit(&self, accumulator: &Accumulator) {
+        let mut state = lock(&self.state);
+        let limit = state.limit;
+        let is_over = |it: &OpenBatch| it.writer.size() > limit && it.writer.count() > 1;
+        if state.batches.front().is_some_and(|first| is_over(first))
+            && let Some(first) = state.batches.pop_front()
+        {
+            for part in first.split_by_size(accumulator, limit).into_iter().rev() {
+                state.batches.push_front(Box::new(part));
+            }
+            self.backlog.store(state.batches.len(), Relaxed);
         }
     }
 

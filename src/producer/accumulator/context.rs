@@ -1,5 +1,7 @@
 //! What a batch holds besides its records, and where its memory comes from.
 
+use std::iter::Peekable;
+
 use tokio::time::Instant;
 
 use super::cost::{self, BatchExtras};
@@ -27,18 +29,22 @@ impl BatchContext {
         self.tokens.get(index).copied().unwrap_or(0)
     }
 
-    /// Makes a new batch of some of this one's records, each given with its index. `moved` gets
-    /// their new places under those indexes.
+    /// Makes a new batch of some of this one's records, each given with its index. It takes one, and
+    /// then as many as fit in `limit` bytes. `on_moved` gets each one's index and its new place.
     pub(crate) fn split_off<'a>(
         &mut self,
         accumulator: &Accumulator,
-        members: impl Iterator<Item = (usize, RecordView<'a>)>,
-        moved: &mut [Option<PendingRecord>],
-    ) -> (BatchWriter, Self) {
+        members: &mut Peekable<impl Iterator<Item = (usize, RecordView<'a>)>>,
+        limit: usize,
+        mut on_moved: impl FnMut(usize, PendingRecord),
+    ) -> Option<(BatchWriter, Self)> {
+        members.peek()?;
         let mut promise = Promise::new(accumulator);
         let (mut writer, mut tokens) = (BatchWriter::new(Vec::new()), Vec::new());
-        for (index, record) in members {
-            moved[index] = Some(promise.add(writer.count(), self.promise.owners().of(index)));
+        while let Some((index, record)) = members.next_if(|(_, record)| {
+            writer.count() == 0 || writer.fit(&record.clone().into()).batch_size <= limit
+        }) {
+            on_moved(index, promise.add(writer.count(), self.promise.owners().of(index)));
             tokens.push(self.token(index));
             writer.append(&record.into());
         }
@@ -52,7 +58,7 @@ impl BatchContext {
             promise,
             tokens,
         };
-        (writer, context)
+        Some((writer, context))
     }
 
     pub(super) fn inherit(&mut self, from: &Self) {

@@ -2,9 +2,9 @@
 
 use tokio::time::Instant;
 
+use super::split::Splitter;
 use super::{Accumulator, OpenBatch};
 use crate::error::{Error, ErrorKind};
-use crate::producer::delivery::Outcome;
 
 /// The deadlines within one batch. Most batches have none.
 pub(crate) struct Deadlines {
@@ -53,27 +53,19 @@ impl OpenBatch {
         if self.earliest_deadline().is_none_or(|earliest| earliest > now) {
             return [Some(self), None];
         }
-        let Self { writer, mut context, explicit, deadlines, .. } = self;
-        let records = writer.into_records();
-        let deadline_of = |index| deadlines.as_ref()?.of(index);
-        let mut moved = vec![None; records.len()];
+        let waited = now - self.context.opened;
+        let (mut splitter, records) = Splitter::new(self);
+        let is_late = |index| splitter.deadline_of(index).is_some_and(|at| at <= now);
+        let late = Vec::from_iter((0..records.len()).map(is_late));
         let mut parts = [false, true].map(|has_passed| {
-            let belongs = |index| deadline_of(index).is_some_and(|at| at <= now) == has_passed;
-            let indexes: Vec<usize> = (0..records.len()).filter(|&index| belongs(index)).collect();
-            indexes.first()?;
-            let members = records.iter().enumerate().filter(|(index, _)| belongs(*index));
-            let (writer, context) = context.split_off(accumulator, members, &mut moved);
-            let explicit = indexes.iter().filter_map(|&index| explicit.get(index).copied());
-            let mut part = Self::closed(writer, context, explicit.collect());
-            for (new_index, &index) in indexes.iter().enumerate() {
-                deadline_of(index).map(|deadline| part.add_deadline(new_index, deadline));
-            }
-            Some(part)
+            let members =
+                records.iter().enumerate().filter(|(index, _)| late[*index] == has_passed);
+            splitter.part(accumulator, &mut members.peekable(), usize::MAX)
         });
         if let Some(deadlines) = parts[0].as_mut().and_then(|kept| kept.deadlines.as_mut()) {
-            deadlines.no_split_before = Some(now + (now - context.opened) / 16);
+            deadlines.no_split_before = Some(now + waited / 16);
         }
-        context.promise.complete(Outcome::Moved(moved.into_iter().flatten().collect()));
+        splitter.finish();
         parts
     }
 }

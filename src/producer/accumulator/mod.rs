@@ -12,6 +12,7 @@ mod deadlines;
 mod flush_tracker;
 mod pool;
 mod routes;
+mod split;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -156,8 +157,11 @@ impl Accumulator {
             pool: BufferPool::new(budget.clone()),
             budget,
             flush_tracker: Arc::new(FlushTracker::new(commands.clone())),
-            compressors: Compressors::new(settings, runtime, &commands)
-                .filter(|_| client.seed.is_none()),
+            compressors: match client.seed {
+                // Other threads would keep a seeded run from repeating itself.
+                Some(_) => None,
+                None => Compressors::new(settings, runtime, &commands),
+            },
             commands,
             rules: PartitionRules::new(settings, partitioner),
             unreported: Arc::default(),
@@ -247,12 +251,9 @@ impl Accumulator {
         incoming: &IncomingRecord<'a, H>,
         mut memory: MemorySource<'_>,
     ) -> Result<T, AppendError> {
-        loop {
-            let queue = partitions.unstick(index);
-            if let Some(pending) = queue.append_rarely(self, incoming, &mut memory, Stick::Start)? {
-                return Ok(pending);
-            }
-        }
+        let queue = partitions.unstick(index);
+        let pending = queue.append_rarely(self, incoming, &mut memory, Stick::Start)?;
+        Ok(pending.expect("only `Stick::Continue` declines a record"))
     }
 
     /// Appends to the topic's unrouted queue, and asks the driver for metadata if that queue is

@@ -88,6 +88,7 @@ pub(super) struct Driver {
     /// Batches whose outcome is known and has not been reported yet.
     completed: Vec<CompletedBatch>,
     failure_warnings: WarningLimit,
+    split_warnings: WarningLimit,
     next_expiry: Option<Instant>,
     /// When to look for records that have passed their own deadline.
     next_deadline: Option<Instant>,
@@ -146,6 +147,7 @@ impl Driver {
             discarding: None,
             completed: Vec::new(),
             failure_warnings: complete::warning_limit(),
+            split_warnings: WarningLimit::new(1, Duration::from_secs(60)),
             next_expiry: None,
             next_deadline: None,
             next_idle_check: now,

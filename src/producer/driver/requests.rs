@@ -167,6 +167,7 @@ impl Driver {
             Some(batch) if lacks_codec && batch.size > limit => return NextBatch::TooLarge,
             Some(_) => {}
             None => {
+                sender.queue.fit_first_to_limit(&self.accumulator);
                 let Some(open) = sender.queue.take_if(|batch| batch.writer.size() <= limit) else {
                     return NextBatch::TooLarge;
                 };
@@ -217,7 +218,7 @@ impl Driver {
         broker: Option<i32>,
     ) -> Batch {
         let (size, broker_sender) = (writer.size(), broker.and_then(|it| self.brokers.get(&it)));
-        let mut sealed = writer.seal(&mut Compressor::default());
+        let mut sealed = writer.seal();
         match compressed {
             _ if broker_sender.is_some_and(|it| it.lacks_codec) => {}
             Some(compressed) => sealed.take_if_smaller(compressed),

@@ -174,7 +174,21 @@ impl Driver {
         }
     }
 
-    /// Splits a batch that is too large in two, or fails the records that the broker named as
+    /// Returns the partition's limit on batches from now on.
+    fn lower_limit(&mut self, index: usize, limit: usize, refusal: &Error) -> usize {
+        let sender = &self.senders[index];
+        let limit = sender.queue.lower_limit(limit);
+        if self.split_warnings.admit(self.now).is_some() {
+            tracing::warn!(
+                partition = %sender.partition, error = %refusal,
+                "a batch was too large for its topic, so it is split and later ones are smaller; \
+                 a batch.size within the topic's max.message.bytes saves sending it twice"
+            );
+        }
+        limit
+    }
+
+    /// Splits a batch that is too large, or fails the records that the broker named as
     /// invalid and keeps the rest.
     fn split_batch(
         &mut self,
@@ -200,31 +214,35 @@ impl Driver {
 
         let records = batch.sealed.records();
         let mut moved = vec![None; count];
-        let mut part =
-            |driver: &mut Self, members: &mut dyn Iterator<Item = (usize, RecordView)>| {
-                let (writer, context) =
-                    batch.context.split_off(&driver.accumulator, members, &mut moved);
-                driver.seal(writer, None, context, driver.senders[index].sent_to)
+        let mut split =
+            |driver: &mut Self, members: &mut dyn Iterator<Item = (usize, RecordView)>, limit| {
+                let (mut members, mut parts) = (members.peekable(), Vec::new());
+                let mut on_moved = |index: usize, place| moved[index] = Some(place);
+                while let Some((writer, context)) =
+                    batch.context.split_off(&driver.accumulator, &mut members, limit, &mut on_moved)
+                {
+                    parts.push(driver.seal(writer, None, context, driver.senders[index].sent_to));
+                }
+                parts
             };
 
         let all = || records.iter().enumerate();
-        let mut parts = Vec::new();
-        if too_large {
-            self.senders[index].queue.lower_limit(records.size() / 2);
-            parts.push(part(self, &mut all().take(count / 2)));
-            parts.push(part(self, &mut all().skip(count / 2)));
+        let parts = if too_large {
+            let limit = self.lower_limit(index, batch.size / 2, &error);
+            split(self, &mut all(), limit)
         } else {
-            if record_errors.len() < count {
-                parts.push(part(self, &mut all().filter(|(i, _)| !record_errors.contains_key(i))));
-            }
+            let mut good = all().filter(|(position, _)| !record_errors.contains_key(position));
+            let parts = split(self, &mut good, usize::MAX);
             for (position, record) in all() {
                 let Some(reason) = record_errors.get(&position) else { continue };
-                let bad_record = part(self, &mut [(position, record)].into_iter());
                 let error = error.clone();
                 let error = if let Some(reason) = reason { error.advise(reason) } else { error };
-                self.fail_sealed(index, bad_record, error);
+                for bad in split(self, &mut [(position, record)].into_iter(), usize::MAX) {
+                    self.fail_sealed(index, bad, error.clone());
+                }
             }
-        }
+            parts
+        };
         let sender = &mut self.senders[index];
         sender.sequencer.replace(parent, parts);
         if let Some(manager) = self.transactions.as_mut().filter(|_| sender.sequencer.has_gap()) {

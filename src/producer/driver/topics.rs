@@ -18,7 +18,7 @@ use crate::producer::owner::Owners;
 use crate::producer::partitioner::Partitions;
 use crate::producer::record::SendOptions;
 use crate::producer::report::{Contents, PartitionCountChange, Purge};
-use crate::record::{BatchWriter, Compressor, Headers};
+use crate::record::{BatchWriter, Headers};
 use crate::topic::TopicPartition;
 
 /// librdkafka asks again about a missing topic only once a second, by when such a delivery timeout
@@ -208,7 +208,7 @@ impl Driver {
 
     fn assign_partitions(&mut self, name: &Arc<str>, partitions: &Partitions, batch: OpenBatch) {
         let OpenBatch { writer, mut context, explicit, deadlines, .. } = batch;
-        let sealed = writer.seal(&mut Compressor::default());
+        let sealed = writer.seal();
         let records = sealed.records();
         self.accumulator.pool.give(sealed.into_buffers());
         let mut moved = Vec::with_capacity(records.len());

@@ -66,7 +66,13 @@ fn sample(repeats: usize) -> Vec<Plain> {
 fn seal(records: &[Plain], compression: Compression) -> SealedBatch {
     let mut writer = BatchWriter::new(Vec::new());
     records.iter().for_each(|record| writer.append(&record.to_new()));
-    writer.seal(&mut Compressor::new(compression, None).unwrap())
+    seal_in(writer, compression)
+}
+
+fn seal_in(writer: BatchWriter, compression: Compression) -> SealedBatch {
+    let mut batch = writer.seal();
+    batch.compress(&mut Compressor::new(compression, None).unwrap());
+    batch
 }
 
 fn encode(records: &[Plain], compression: Compression) -> Vec<u8> {

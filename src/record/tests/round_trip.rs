@@ -59,7 +59,7 @@ proptest! {
             writer.append(&record.to_new());
         }
         prop_assert_eq!(encode(&records, Compression::None).len(), size);
-        prop_assert!(writer.seal(&mut Compressor::new(compression, None).unwrap()).size() <= size);
+        prop_assert!(seal_in(writer, compression).size() <= size);
     }
 
     #[test]
@@ -80,7 +80,7 @@ proptest! {
             writer
         });
         prop_assert_eq!(plain(&unsent.into_records()), &records[..]);
-        let batch = paged.seal(&mut Compressor::new(compression, None).unwrap());
+        let batch = seal_in(paged, compression);
         let sent = batch.stamp(ProducerStamp::NONE).to_vec();
         prop_assert_eq!(batch.size(), sent.len());
         prop_assert_eq!(sent, encode(&records, compression));
@@ -95,7 +95,7 @@ proptest! {
         let batch = seal(&records, Compression::None);
         let mut copy = BatchWriter::new(Vec::new());
         batch.records().iter().for_each(|record| copy.append(&record.into()));
-        let copy = copy.seal(&mut Compressor::default());
+        let copy = copy.seal();
         let [copy, batch] = [copy, batch].map(|it| it.stamp(ProducerStamp::NONE).to_vec());
         prop_assert_eq!(copy, batch);
     }
@@ -156,7 +156,7 @@ fn one_buffer_serves_from_the_first_append_to_the_next_batch() {
     let address = buffer.as_ptr();
     let mut writer = BatchWriter::new(buffer);
     writer.append(&sample(1)[0].to_new());
-    let batch = writer.seal(&mut Compressor::default());
+    let batch = writer.seal();
     for epoch in [0, 1] {
         let stamped = batch.stamp(ProducerStamp { epoch, ..ProducerStamp::NONE });
         let payload = stamped.payload().next().unwrap();

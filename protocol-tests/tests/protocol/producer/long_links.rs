@@ -1,8 +1,8 @@
 //! How much a producer has in flight when each answer takes long to come.
 
 use futures_util::future::OptionFuture;
-use milena::ClientBuilder;
 use milena::admin::NewTopic;
+use milena::{ClientBuilder, ErrorKind};
 use tokio::time::Instant;
 
 use super::*;
@@ -104,6 +104,44 @@ async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
         tokio::time::sleep(ROUND_TRIP).await;
         assert_eq!(log(&cluster, 0), upto(360), "{properties:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_is_not_refused_batch_by_batch() {
+    for limit in [900_000, 300_000, 100_000, 50_000] {
+        let cluster = mock(1, &[]);
+        let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", limit.to_string());
+        client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+        write_backlog(&cluster, far_from(&cluster), 1).await;
+        let written = cluster.batches("t", 0).unwrap().len();
+        let wasted = cluster.request_count(Api::Produce) - written;
+        assert!(wasted <= 50, "{wasted} requests were refused under a limit of {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_keep_their_deliveries_and_deadlines_when_a_waiting_batch_is_split() {
+    let cluster = mock(1, &[]);
+    let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", "100000");
+    client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+    let producer = far_from(&cluster).build().unwrap().producer().build().unwrap();
+    producer.send(padded(0, 0)).await.unwrap();
+    let deadline = Instant::now() + 60 * ROUND_TRIP;
+    let send = |number| producer.try_enqueue(padded(number, 0).deadline(deadline)).unwrap();
+    let mut written = vec![0];
+    for (number, delivery) in (1..).zip(Vec::from_iter((1..COUNT).map(send))) {
+        match delivery.await {
+            Ok(receipt) => {
+                assert_eq!(receipt.offset(), Some(written.len() as i64));
+                written.push(number);
+            }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Timeout),
+        }
+    }
+    assert_eq!(log(&cluster, 0), written);
+    // The first five batches were split after they had been sent, and hold at most 500 records.
+    assert!((600..COUNT as usize).contains(&written.len()), "{}", written.len());
+    assert!(Instant::now() < deadline + 10 * ROUND_TRIP);
 }
 
 #[tokio::test(start_paused = true)]
