@@ -48,6 +48,7 @@ pub(super) const ROUND_TRIPS_MS: [u64; 3] = [2, 20, 80];
 const FEW_ROUNDS: usize = 3;
 const SOME_ROUNDS: usize = 5;
 const MANY_ROUNDS: usize = 9;
+const MOST_ROUNDS: usize = 21;
 /// It leaves over 30,000 times once the first tenth is dropped, so 300 lie beyond the p99.
 const SAMPLED_RECORDS: u64 = 33_400;
 
@@ -140,7 +141,7 @@ const REMOTE: Workload =
 
 const fn remote(name: &'static str, scenario: Scenario, millis: u64, partitions: u32) -> Workload {
     // The longer the round trip, the longer a run, and the less the machine's noise is of it.
-    let rounds = if millis < 10 { SOME_ROUNDS } else { FEW_ROUNDS };
+    let rounds = if millis < 10 { MOST_ROUNDS } else { FEW_ROUNDS };
     Workload { name, scenario, partitions, server: Server::KafkaAway(millis), rounds, ..REMOTE }
 }
 

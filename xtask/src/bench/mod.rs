@@ -12,6 +12,7 @@ mod programs;
 mod ratio;
 mod results;
 mod servers;
+mod summary;
 mod tables;
 mod targets;
 mod trial;
@@ -49,7 +50,8 @@ pub(crate) struct Args {
     /// Use the programs that were built last time.
     #[arg(long)]
     no_build: bool,
-    /// Then write all saved results to docs/performance.md and its chart.
+    /// Then write all saved results to docs/benchmark-results.md, and the summary and the chart to
+    /// docs/performance.md.
     #[arg(long)]
     publish: bool,
     /// Try a client property. The results are shown and not saved.

@@ -9,7 +9,7 @@ use super::results::{
 };
 
 /// A label, a workload and a figure.
-type Row = (&'static str, &'static str, &'static str);
+pub(super) type Row = (&'static str, &'static str, &'static str);
 
 const WAITING: &[Row] = &[
     ("one awaited send, p50, µs", "awaited-send", P50),
@@ -96,17 +96,21 @@ fn table(results: &Results, title: &str, rows: &[Row]) -> Option<String> {
     }
     let heading = line("", columns.iter().map(|program| program.name()));
     let rule = format!("|---|{}\n", "--:|".repeat(columns.len()));
-    (!body.is_empty()).then(|| format!("### {title}\n\n{heading}{rule}{body}"))
+    (!body.is_empty()).then(|| format!("## {title}\n\n{heading}{rule}{body}"))
 }
 
-fn line(label: &str, cells: impl Iterator<Item = String>) -> String {
+pub(super) fn line(label: &str, cells: impl Iterator<Item = String>) -> String {
     cells.fold(format!("| {label} |"), |line, cell| format!("{line} {cell} |")) + "\n"
 }
 
 fn cell(Spread { least, median, most }: Spread) -> String {
-    let (decimals, percent) =
-        (usize::from(median < 10.0) + usize::from(median < 1.0), 50.0 * (most - least) / median);
-    format!("{median:.decimals$} ±{percent:.0}%")
+    format!("{} ±{:.0}%", number(median), 50.0 * (most - least) / median)
+}
+
+/// With at least two digits that count.
+pub(super) fn number(value: f64) -> String {
+    let decimals = usize::from(value < 10.0) + usize::from(value < 1.0);
+    format!("{value:.decimals$}")
 }
 
 #[cfg(test)]
@@ -125,7 +129,7 @@ mod tests {
         results.insert("produce-100B", Program::Musl, 1, figures(&[2.5]));
         results.insert("produce-100B", Program::Krafka, 1, Figures::new());
         results.insert("produce-100B", Variant::Through(Call::EnqueueAll), 1, figures(&[70.0]));
-        let expected = "### CPU, ns per record\n\n|  | milena | krafka |\n|---|--:|--:|\n\
+        let expected = "## CPU, ns per record\n\n|  | milena | krafka |\n|---|--:|--:|\n\
             | produce-100B | 100 ±20% | failed |\n| produce-100B, musl | 2.5 ±0% |  |\n\
             | produce-100B, enqueue-all | 70 ±0% |  |\n";
         assert!(render(&results, |_| true).starts_with(expected));

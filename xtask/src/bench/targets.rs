@@ -103,7 +103,7 @@ pub(super) fn render(results: &Results, wanted: impl Fn(&str) -> bool) -> String
             let readings = Vec::from_iter(workloads.flat_map(|name| measure(name)));
             (!readings.is_empty()).then(|| verdict::row(label, bound, &readings))
         }));
-    format!("### Targets\n\n{}\n{}{rows}", verdict::LEGEND, verdict::HEADING)
+    format!("## Targets\n\n{}\n{}{rows}", verdict::LEGEND, verdict::HEADING)
 }
 
 fn one(name: &str, ratio: Option<Ratio>) -> Vec<Reading> {
