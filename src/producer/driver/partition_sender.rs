@@ -51,6 +51,8 @@ pub(super) struct PartitionSender {
     pub(super) blocked: bool,
     /// It has sent something since the last idle check.
     pub(super) used: bool,
+    /// A batch has been split for its size since the last success.
+    pub(super) has_split: bool,
     /// Why the last attempt failed, and when the next may start.
     pub(super) last_failure: Option<(Error, Instant)>,
     pub(super) backoff: Backoff,
@@ -88,6 +90,7 @@ impl Driver {
             queued_at: None,
             blocked: false,
             used: false,
+            has_split: false,
             last_failure: None,
         });
         index

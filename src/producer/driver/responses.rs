@@ -134,6 +134,14 @@ impl Driver {
         if sender.last_failure.take_if(|(_, retry_at)| *retry_at <= self.now).is_some() {
             sender.backoff.reset();
         }
+        // Only a success shows that smaller batches help. Each record may be too large by itself.
+        if std::mem::take(&mut sender.has_split) && self.split_warnings.admit(self.now).is_some() {
+            tracing::warn!(
+                partition = %sender.partition,
+                "a batch was too large for its topic, so it was split and later ones are smaller; \
+                 a batch.size within the topic's max.message.bytes saves sending it twice"
+            );
+        }
         let append_info = AppendInfo {
             partition: sender.partition.clone(),
             first_offset: (offset >= 0).then_some(offset),
@@ -172,20 +180,6 @@ impl Driver {
                 self.split_batch(index, batch, parent, error, record_errors)
             }
         }
-    }
-
-    /// Returns the partition's limit on batches from now on.
-    fn lower_limit(&mut self, index: usize, limit: usize, refusal: &Error) -> usize {
-        let sender = &self.senders[index];
-        let limit = sender.queue.lower_limit(limit);
-        if self.split_warnings.admit(self.now).is_some() {
-            tracing::warn!(
-                partition = %sender.partition, error = %refusal,
-                "a batch was too large for its topic, so it is split and later ones are smaller; \
-                 a batch.size within the topic's max.message.bytes saves sending it twice"
-            );
-        }
-        limit
     }
 
     /// Splits a batch that is too large, or fails the records that the broker named as
@@ -228,7 +222,8 @@ impl Driver {
 
         let all = || records.iter().enumerate();
         let parts = if too_large {
-            let limit = self.lower_limit(index, batch.size / 2, &error);
+            self.senders[index].has_split = true;
+            let limit = self.senders[index].queue.lower_limit(batch.size / 2);
             split(self, &mut all(), limit)
         } else {
             let mut good = all().filter(|(position, _)| !record_errors.contains_key(position));

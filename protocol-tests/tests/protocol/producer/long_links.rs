@@ -6,6 +6,7 @@ use milena::{ClientBuilder, ErrorKind};
 use tokio::time::Instant;
 
 use super::*;
+use crate::support::logs::Logs;
 use crate::support::long_link::{ROUND_TRIP, far_from, round_trips_since};
 use crate::support::{client_builder, mock};
 
@@ -109,6 +110,7 @@ async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
 #[tokio::test(start_paused = true)]
 async fn a_backlog_is_not_refused_batch_by_batch() {
     for limit in [900_000, 300_000, 100_000, 50_000] {
+        let logs = Logs::capture(tracing::Level::WARN);
         let cluster = mock(1, &[]);
         let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", limit.to_string());
         client(&cluster).admin().create_topics([topic]).await.all().unwrap();
@@ -116,6 +118,7 @@ async fn a_backlog_is_not_refused_batch_by_batch() {
         let written = cluster.batches("t", 0).unwrap().len();
         let wasted = cluster.request_count(Api::Produce) - written;
         assert!(wasted <= 50, "{wasted} requests were refused under a limit of {limit}");
+        assert_eq!(logs.text().matches("max.message.bytes").count(), 1, "{}", logs.text());
     }
 }
 
