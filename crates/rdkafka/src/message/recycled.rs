@@ -22,9 +22,7 @@ impl Recycled {
     pub(super) fn new(message: Consumed) -> Self {
         let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
         let mut boxed = spare.ok().flatten().unwrap_or_default();
-        // A spare is empty. An assignment would still allow for dropping what it holds, and would
-        // build the message on the stack first.
-        boxed.get_or_insert(message);
+        *boxed = Some(message);
         Self(Some(boxed))
     }
 }
