@@ -1,8 +1,8 @@
 //! How much a producer has in flight when each answer takes long to come.
 
 use futures_util::future::OptionFuture;
-use milena::admin::NewTopic;
 use milena::{ClientBuilder, ErrorKind};
+use milena_mock::TopicSpec;
 use tokio::time::Instant;
 
 use super::*;
@@ -39,6 +39,12 @@ async fn write_backlog(cluster: &MockCluster, client: ClientBuilder, partitions:
         assert_eq!(log(cluster, partition as i32), expected);
     }
     round_trips_since(started)
+}
+
+fn mock_with_limit(max_message_bytes: usize) -> MockCluster {
+    let cluster = mock(1, &[]);
+    cluster.create_topic_with(TopicSpec::new("t", 1).max_message_bytes(max_message_bytes)).unwrap();
+    cluster
 }
 
 fn largest_batch(cluster: &MockCluster) -> usize {
@@ -90,9 +96,7 @@ async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
         &[("acks", "0")],
     ];
     for properties in cases {
-        let cluster = mock(1, &[]);
-        let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", "300000");
-        client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+        let cluster = mock_with_limit(300_000);
         let kafka = far_from(&cluster).set_all(properties.iter().copied()).build().unwrap();
         let producer = kafka.producer().build().unwrap();
         let transaction = OptionFuture::from(producer.is_transactional().then(|| producer.begin()));
@@ -111,9 +115,7 @@ async fn a_topic_that_refuses_the_larger_batches_gets_every_record_in_order() {
 async fn a_backlog_is_not_refused_batch_by_batch() {
     for limit in [900_000, 300_000, 100_000, 50_000] {
         let logs = Logs::capture(tracing::Level::WARN);
-        let cluster = mock(1, &[]);
-        let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", limit.to_string());
-        client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+        let cluster = mock_with_limit(limit);
         write_backlog(&cluster, far_from(&cluster), 1).await;
         let written = cluster.batches("t", 0).unwrap().len();
         let wasted = cluster.request_count(Api::Produce) - written;
@@ -124,9 +126,7 @@ async fn a_backlog_is_not_refused_batch_by_batch() {
 
 #[tokio::test(start_paused = true)]
 async fn records_keep_their_deliveries_and_deadlines_when_a_waiting_batch_is_split() {
-    let cluster = mock(1, &[]);
-    let topic = NewTopic::new("t").partitions(1).config("max.message.bytes", "100000");
-    client(&cluster).admin().create_topics([topic]).await.all().unwrap();
+    let cluster = mock_with_limit(100_000);
     let producer = far_from(&cluster).build().unwrap().producer().build().unwrap();
     producer.send(padded(0, 0)).await.unwrap();
     let deadline = Instant::now() + 60 * ROUND_TRIP;
