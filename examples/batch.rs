@@ -12,8 +12,8 @@ async fn main() -> common::Result {
     let topic = demo.topic("page-views", 6, views).await?;
 
     let summary = (demo.kafka.batch_consumer(demo.name("analytics")).topics([topic]))
-        .workers(2)
-        .batch_size(1000)
+        .members(2)
+        .batch_records(1000)
         .max_wait(Duration::from_millis(200))
         .shutdown_on_signal()
         .stop_at_end()

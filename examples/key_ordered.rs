@@ -15,7 +15,7 @@ async fn main() -> common::Result {
 
     let start = Instant::now();
     let summary = (demo.kafka.key_ordered_consumer(demo.name("webhooks")).topics([topic]))
-        .lanes(50)
+        .concurrency(50)
         .shutdown_on_signal()
         .stop_at_end()
         .run(|batch| async move {

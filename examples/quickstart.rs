@@ -20,7 +20,7 @@ async fn main() -> common::Result {
         (&demo.kafka, demo.topic("orders", 4, []).await?, demo.name("billing"));
 
     let handled = Arc::new(Mutex::new(BTreeSet::new()));
-    let consumers = kafka.batch_consumer(&group).topics([&topic]).workers(2);
+    let consumers = kafka.batch_consumer(&group).topics([&topic]).members(2);
     let all_handled = Arc::new(Notify::new());
     let consumers = consumers.shutdown_on(all_handled.clone().notified_owned()).run(move |batch| {
         let mut handled = handled.lock().unwrap();

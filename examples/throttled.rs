@@ -13,8 +13,8 @@ async fn main() -> common::Result {
     let topic = demo.topic("report-requests", 4, requests).await?;
 
     let summary = (demo.kafka.throttled_consumer(demo.name("reports")).topics([topic]))
-        .batch_size(1)
-        .lanes(2)
+        .batch_records(1)
+        .concurrency(2)
         .records_per_second(10)
         .on_failure(OnFailure::retry(3))
         .on_stats(Duration::from_millis(500), |stats| println!("lag: {}", stats.lag()))

@@ -242,7 +242,7 @@ impl Backlog<'_> {
             Reader::ExactlyOnce => {
                 let consumer = client.exactly_once_consumer(group, unique_name());
                 let consumer =
-                    consumer.batch_size(self.args.transaction_records).batch_bytes(usize::MAX);
+                    consumer.batch_records(self.args.transaction_records).batch_bytes(usize::MAX);
                 self.until_drained(consumer, progress).run(move |batch, _| handler(batch)).await?;
             }
             Reader::SplitQueues => return self.split_queues(progress).await.map(|()| None),

@@ -27,11 +27,11 @@ pub(crate) async fn consume(job: &Job, call: Call, meter: Meter) -> Result<Repor
     let each = matches!(call, Call::BatchEach | Call::ThrottledEach | Call::KeyOrderedEach);
     match call {
         Call::Batch | Call::BatchEach => {
-            let consumer = client.batch_consumer(&job.group).batch_size(BATCH_RECORDS);
+            let consumer = client.batch_consumer(&job.group).batch_records(BATCH_RECORDS);
             read_all(consumer.max_wait(Duration::ZERO), each, job, meter).await
         }
         Call::Throttled | Call::ThrottledEach => {
-            let consumer = client.throttled_consumer(&job.group).batch_size(BATCH_RECORDS);
+            let consumer = client.throttled_consumer(&job.group).batch_records(BATCH_RECORDS);
             read_all(consumer.max_wait(Duration::ZERO), each, job, meter).await
         }
         // Its batches are of one key, and no two records share one.

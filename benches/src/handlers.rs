@@ -60,9 +60,9 @@ async fn empty_handler(client: &Client, topic: &str, args: &Args) -> Result<()> 
         let records = MANY_RECORDS.min(size * 200_000);
         let mut rates = [const { Vec::new() }; 3];
         for _ in 0..RUNS {
-            let batch = client.batch_consumer(unique_name()).batch_size(size);
+            let batch = client.batch_consumer(unique_name()).batch_records(size);
             rates[0].push(time(batch, topic, records, Duration::ZERO).await?.rate());
-            let throttled = client.throttled_consumer(unique_name()).batch_size(size);
+            let throttled = client.throttled_consumer(unique_name()).batch_records(size);
             rates[1].push(time(throttled, topic, records, Duration::ZERO).await?.rate());
             rates[2].push(peer_rate(args, topic, size)?);
         }
@@ -84,10 +84,11 @@ fn peer_rate(args: &Args, topic: &str, size: usize) -> Result<f64> {
 }
 
 async fn slow_handler(client: &Client, topic: &str) -> Result<()> {
-    let batch = |size| time_slow(client.batch_consumer(unique_name()).batch_size(size), topic);
+    let batch = |size| time_slow(client.batch_consumer(unique_name()).batch_records(size), topic);
     let throttled =
-        |size| time_slow(client.throttled_consumer(unique_name()).batch_size(size), topic);
-    let keyed = |lanes| time_slow(client.key_ordered_consumer(unique_name()).lanes(lanes), topic);
+        |size| time_slow(client.throttled_consumer(unique_name()).batch_records(size), topic);
+    let keyed =
+        |lanes| time_slow(client.key_ordered_consumer(unique_name()).concurrency(lanes), topic);
 
     // The long runs sleep nearly all the time, so they share their two minutes.
     let (long, short) = SIZES.split_at(2);

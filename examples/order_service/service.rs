@@ -49,7 +49,7 @@ pub(crate) async fn serve(
     let policy = OnFailure::retry(10)
         .backoff(Duration::from_millis(100), Duration::from_secs(10))
         .then_dead_letter(names.dead_letters);
-    let consumer = (kafka.key_ordered_consumer(names.group).topics([names.orders]).lanes(16))
+    let consumer = (kafka.key_ordered_consumer(names.group).topics([names.orders]).concurrency(16))
         .on_failure(policy)
         .call_timeout(CALL_TIMEOUT)
         .shutdown_on_signal()

@@ -204,14 +204,23 @@ impl Producer {
 
     /// Closes the producer at once, discards every record that has no outcome yet, and counts them.
     ///
+    /// An open transaction stays open on the broker until `transaction.timeout.ms` has passed, or
+    /// another producer starts with its id. To end it, first call
+    /// [`Transaction::abort`](super::Transaction::abort).
+    ///
     /// Cancelling it abandons only the wait.
-    pub async fn abort(&self) -> Discarded {
+    pub async fn close_now(&self) -> Discarded {
         self.inner.accumulator.flush_tracker.close(closed());
         let discarded = self.purge(Purge::All);
         let (ended, end) = oneshot::channel();
         self.inner.close(Duration::ZERO, Some(ended));
         let _ = end.await;
         discarded.await
+    }
+
+    /// Another name for [`close_now`](Self::close_now). It does not abort a transaction.
+    pub async fn abort(&self) -> Discarded {
+        self.close_now().await
     }
 
     /// Discards buffered records and leaves the producer open. Records that are enqueued before the

@@ -55,7 +55,7 @@ impl<M> Builder<M> {
         let options = Options {
             mode,
             members: 1,
-            batch_size: 500,
+            batch_records: 500,
             batch_bytes: 16 << 20,
             max_wait: Duration::from_millis(100),
             has_own_batching: false,
@@ -166,8 +166,14 @@ impl<M> Builder<M> {
     }
 
     /// The most records in one call. The default is 500, and 1 for a key-ordered consumer.
+    pub fn batch_records(self, records: usize) -> Self {
+        self.with(|options| (options.batch_records, options.has_own_batching) = (records, true))
+    }
+
+    /// Another name for [`batch_records`](Self::batch_records). It counts records, whereas the
+    /// producer's `batch.size` counts bytes.
     pub fn batch_size(self, records: usize) -> Self {
-        self.with(|options| (options.batch_size, options.has_own_batching) = (records, true))
+        self.batch_records(records)
     }
 
     /// The most bytes in one call, unless its only record is larger. The default is 16 MiB.

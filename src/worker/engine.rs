@@ -40,7 +40,7 @@ pub(super) enum Mode {
 pub(super) struct Options {
     pub(super) mode: Mode,
     pub(super) members: usize,
-    pub(super) batch_size: usize,
+    pub(super) batch_records: usize,
     pub(super) batch_bytes: usize,
     pub(super) max_wait: Duration,
     /// Whether the application has set any of those three. If so, they alone close a batch.
@@ -144,7 +144,7 @@ impl Engine {
     /// The most records and bytes in the next call.
     pub(super) fn batch_limits(&self) -> (usize, usize) {
         let (records, bytes) = self.control.limiter.one_second();
-        (self.options.batch_size.min(records), self.options.batch_bytes.min(bytes))
+        (self.options.batch_records.min(records), self.options.batch_bytes.min(bytes))
     }
 
     /// Milliseconds since 1970, advancing with tokio's clock.

@@ -83,8 +83,13 @@ impl Handle {
     }
 
     /// Changes the most calls that run at once. Those that are running go on. It fails for zero.
+    pub fn set_concurrency(&self, calls: usize) -> Result<()> {
+        self.set_limit(|limits| limits.calls = Some(calls))
+    }
+
+    /// Another name for [`set_concurrency`](Self::set_concurrency).
     pub fn set_lanes(&self, count: usize) -> Result<()> {
-        self.set_limit(|limits| limits.calls = Some(count))
+        self.set_concurrency(count)
     }
 
     /// Changes the limit on records a second, or with `None` removes it. It fails for zero.

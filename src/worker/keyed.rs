@@ -179,7 +179,7 @@ impl KeyedLane {
         // At-most-once commits every record that is read, and a crash loses them. So read no more
         // than the calls can hold.
         let records = match self.engine.consumer_config.at_most_once {
-            true => calls.saturating_mul(self.engine.options.batch_size),
+            true => calls.saturating_mul(self.engine.options.batch_records),
             false => WINDOW_RECORDS.max(calls.saturating_mul(2)),
         };
         let mut state = lock(&self.state);

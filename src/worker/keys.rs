@@ -81,7 +81,7 @@ impl KeyQueues {
         }
         self.is_copied = must_copy;
         // A key's records can only share a call if they are found before it is made.
-        while (must_copy || engine.options.batch_size > 1) && self.sort_one() {}
+        while (must_copy || engine.options.batch_records > 1) && self.sort_one() {}
     }
 
     /// Puts the next job's records in `slices`.
@@ -90,7 +90,7 @@ impl KeyQueues {
         let (key, first) = self.ready.pop_front()?;
         let mut bytes = first.records.size();
         slices.push(first);
-        if engine.options.batch_size > 1
+        if engine.options.batch_records > 1
             && let Some(Some(queue)) = key.and_then(|key| self.by_key.get_mut(&key))
         {
             let (max_records, max_bytes) = engine.batch_limits();

@@ -54,7 +54,7 @@ impl Batcher<'_> {
     /// Gives the next batch without waiting, if batches are single records and one is at hand.
     fn take_single(&mut self, slices: &mut Vec<RecordSlice>) -> bool {
         let is_next =
-            |rest: &&mut _| self.engine.options.batch_size == 1 && self.engine.may_start(rest);
+            |rest: &&mut _| self.engine.options.batch_records == 1 && self.engine.may_start(rest);
         slices.extend(self.rest.as_mut().filter(is_next).map(|rest| rest.take_front(1)));
         self.rest.take_if(|rest| rest.records.is_empty());
         !slices.is_empty()

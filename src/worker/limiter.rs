@@ -24,7 +24,7 @@ pub(super) struct Limits {
 impl Limits {
     pub(super) fn check(&self) -> Result<()> {
         let problems = [
-            (self.calls, "the lanes must number at least 1"),
+            (self.calls, "the concurrency must be at least 1"),
             (self.records_per_second, "the records per second must be at least 1"),
             (self.bytes_per_second, "the bytes per second must be at least 1"),
         ];

@@ -25,7 +25,7 @@ settings_of!(every plain kind => {
     /// which they wait behind a busy key.
     ///
     /// A handler of single records waits for a commit before each one. Once you set any of the limits
-    /// of a batch, up to [`batch_size`](Self::batch_size) records share one.
+    /// of a batch, up to [`batch_records`](Self::batch_records) records share one.
     pub fn at_most_once(self) -> Self {
         self.guarantee(Guarantee::AtMostOnce)
     }
@@ -55,29 +55,49 @@ settings_of!(Throttled, KeyOrdered, Queued => {
 settings_of!(Batched => {
     /// Runs this many group members, each with its own clone of the handler. Those beyond the
     /// number of partitions idle. A `group.instance.id` gets `-0`, `-1` and so on appended.
-    pub fn workers(self, count: usize) -> Self {
+    pub fn members(self, count: usize) -> Self {
         self.with(|options| options.members = count)
+    }
+
+    /// Another name for [`members`](Self::members).
+    pub fn workers(self, count: usize) -> Self {
+        self.members(count)
     }
 });
 
 settings_of!(Throttled => {
-    /// The most lanes that are in the handler at once. By default all may be.
+    /// The most calls that run at once. By default there is one for each partition.
+    pub fn concurrency(self, calls: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(calls))
+    }
+
+    /// Another name for [`concurrency`](Self::concurrency).
     pub fn lanes(self, count: usize) -> Self {
-        self.with_limits(|limits| limits.calls = Some(count))
+        self.concurrency(count)
     }
 });
 
 settings_of!(KeyOrdered => {
     /// The most calls that run at once. The default is 64.
+    pub fn concurrency(self, calls: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(calls))
+    }
+
+    /// Another name for [`concurrency`](Self::concurrency).
     pub fn lanes(self, count: usize) -> Self {
-        self.with_limits(|limits| limits.calls = Some(count))
+        self.concurrency(count)
     }
 });
 
 settings_of!(Queued => {
     /// The most calls that run at once. The default is 16.
+    pub fn concurrency(self, calls: usize) -> Self {
+        self.with_limits(|limits| limits.calls = Some(calls))
+    }
+
+    /// Another name for [`concurrency`](Self::concurrency).
     pub fn lanes(self, count: usize) -> Self {
-        self.with_limits(|limits| limits.calls = Some(count))
+        self.concurrency(count)
     }
 
     /// Where the group starts in a partition that it has not read before. **Without this a new

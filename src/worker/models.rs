@@ -46,7 +46,7 @@ fn filled() -> (MockCluster, Client) {
 }
 
 fn engine(client: &Client, mode: Mode, guarantee: Guarantee, handler: impl Handler) -> Arc<Engine> {
-    let settings = Builder::<()>::new(client, "g", mode).batch_size(RECORDS).settings;
+    let settings = Builder::<()>::new(client, "g", mode).batch_records(RECORDS).settings;
     let at_most_once = guarantee == Guarantee::AtMostOnce;
     let consumer_config = ConsumerConfig {
         at_most_once,

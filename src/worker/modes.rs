@@ -72,7 +72,9 @@ impl Client {
     /// handled in order, and all others side by side, those without a key too. A call may take as
     /// long as it likes, and the commit never passes an unfinished record.
     pub fn key_ordered_consumer(&self, group: impl AsRef<str>) -> Builder<KeyOrdered> {
-        Builder::<KeyOrdered>::new(self, group.as_ref(), Mode::KeyOrdered).batch_size(1).lanes(64)
+        Builder::<KeyOrdered>::new(self, group.as_ref(), Mode::KeyOrdered)
+            .batch_records(1)
+            .concurrency(64)
     }
 
     /// For slow jobs, with more workers than partitions. It is a member of a
@@ -93,14 +95,14 @@ impl Client {
     ///     .queue_consumer("renderers")
     ///     .topics(["jobs"])
     ///     .reset(ResetPolicy::Earliest)
-    ///     .lanes(8)
+    ///     .concurrency(8)
     ///     .run_each(|job| async move { Ok(render(job.value()).await?) })
     ///     .await?;
     /// # Ok(()) }
     /// ```
     pub fn queue_consumer(&self, group: impl AsRef<str>) -> Builder<Queued> {
         let builder = Builder::<Queued>::new(self, group.as_ref(), Mode::Queued);
-        builder.batch_size(1).lanes(16).on_failure(OnFailure::retry(u32::MAX).then_skip())
+        builder.batch_records(1).concurrency(16).on_failure(OnFailure::retry(u32::MAX).then_skip())
     }
 
     /// For reading from Kafka and writing to it: what the handler sends, and the offsets of its

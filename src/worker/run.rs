@@ -59,11 +59,11 @@ async fn run(
     let options = &mut settings.options;
     if takes_one_record && consumer_config.at_most_once && !options.has_own_batching {
         // A slow handler could not get through a whole committed batch before a shutdown ends.
-        options.batch_size = 1;
+        options.batch_records = 1;
     }
     let consumer = configure(settings.consumer, &settings.topics, options, &consumer_config);
     if takes_one_record {
-        options.batch_size = 1;
+        options.batch_records = 1;
     }
 
     let policy = &options.on_failure;
@@ -110,9 +110,9 @@ fn check(settings: &RunSettings) -> Result<()> {
     let policy = &options.on_failure;
     let problems = [
         (settings.topics.is_empty() && !settings.has_pattern, "there are no topics to read"),
-        (options.batch_size == 0, "the batch size must be at least 1"),
+        (options.batch_records == 0, "the records in a batch must be at least 1"),
         (options.batch_bytes == 0, "the batch bytes must be at least 1"),
-        (!(1..=MAX_MEMBERS).contains(&options.members), "the workers must number 1 to 1,024"),
+        (!(1..=MAX_MEMBERS).contains(&options.members), "the members must number 1 to 1,024"),
         (options.shutdown_timeout.is_zero(), "the shutdown timeout must be above zero"),
         (
             settings.on_stats.iter().any(|(interval, _)| interval.is_zero()),
@@ -140,7 +140,7 @@ fn check(settings: &RunSettings) -> Result<()> {
 fn check_for_queue(settings: &RunSettings) -> Result<()> {
     let (options, config) = (&settings.options, &settings.consumer.config);
     let unusable = [
-        (options.batch_size > 1, "batches"),
+        (options.batch_records > 1, "batches"),
         (options.on_failure.retry_topic.is_some(), "retry topic, since the broker delivers again"),
         (options.stop_at_end, "stop_at_end, since a share group does not tell where the end is"),
         (settings.has_pattern, "pattern"),
@@ -190,7 +190,7 @@ fn configure(
         && group.co_partitioned.is_empty();
     // At-most-once commits whatever is polled, and a crash loses it. So poll one batch at a time.
     let max_poll_records =
-        options.batch_size.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
+        options.batch_records.max(if consumer_config.at_most_once { 1 } else { MIN_POLL_RECORDS });
     let consumer = (consumer.topics(topics).topics(&options.on_failure.retry_topic))
         .auto_commit(options.mode != Mode::Transactional)
         .max_poll_records(max_poll_records)

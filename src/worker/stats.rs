@@ -77,7 +77,7 @@ impl RunMetrics {
 #[derive(Debug, Clone)]
 pub struct Stats {
     metrics: RunMetrics,
-    workers: usize,
+    members_alive: usize,
     partitions: Vec<PartitionStatus>,
     paused: Vec<TopicPartition>,
     health: Health,
@@ -87,9 +87,9 @@ pub struct Stats {
 impl Stats {
     pub(super) fn of(control: &Control) -> Self {
         let mut members = control.members();
-        let workers = members.iter().filter(|member| !member.has_left()).count();
+        let alive = members.iter().filter(|member| !member.has_left()).count();
         // While others go on, they may have taken over the partitions of those that have left.
-        members.retain(|member| workers == 0 || !member.has_left());
+        members.retain(|member| alive == 0 || !member.has_left());
         let assignments = members.iter().flat_map(|member| member.assignments());
         let paused = assignments.filter(|it| it.has_records_in_flight() || it.is_paused());
         let metrics = lock(&control.metrics).clone();
@@ -103,7 +103,7 @@ impl Stats {
             .chain(shared.iter().filter(|it| it.is_paused()).map(|it| it.partition().clone()));
         Self {
             metrics,
-            workers: workers + usize::from(share_member.is_some()),
+            members_alive: alive + usize::from(share_member.is_some()),
             paused: paused.collect(),
             partitions: members.iter().flat_map(|member| member.status()).chain(shared).collect(),
             health: Health::of(control),
@@ -127,8 +127,13 @@ impl Stats {
     }
 
     /// The group members that are running.
+    pub fn members_alive(&self) -> usize {
+        self.members_alive
+    }
+
+    /// Another name for [`members_alive`](Self::members_alive).
     pub fn workers_alive(&self) -> usize {
-        self.workers
+        self.members_alive()
     }
 
     /// The offsets between the first unfinished record and the end, over all assigned partitions.
@@ -180,7 +185,7 @@ impl Stats {
         let seconds = |time: Option<std::time::Duration>| time.unwrap_or_default().as_secs_f64();
         for (name, value) in [
             ("milena_handler_ready", f64::from(health.is_ready())),
-            ("milena_handler_workers", self.workers as f64),
+            ("milena_handler_workers", self.members_alive as f64),
             ("milena_handler_partitions", self.partitions.len() as f64),
             ("milena_handler_lag", self.lag() as f64),
             ("milena_handler_oldest_call_seconds", seconds(health.oldest_call())),

@@ -101,8 +101,11 @@ fn queued(args: &Args, share: &Share<'_>, connection: &Connection) -> Builder<Qu
     // Each lane acquires a record, so there are no more of them than `-c` can use.
     let lanes = args.lanes.get().min(args.count.map_or(usize::MAX, super::at_most));
     // By default a queue would go on until the broker had dropped every record of a broken command.
-    let mut builder =
-        connection.client.queue_consumer(share.group).lanes(lanes).on_failure(OnFailure::stop());
+    let mut builder = connection
+        .client
+        .queue_consumer(share.group)
+        .concurrency(lanes)
+        .on_failure(OnFailure::stop());
     if let Some(policy) = share.reset {
         builder = builder.reset(policy);
     }
@@ -119,8 +122,8 @@ fn throttled(args: &Args, connection: &Connection) -> Result<Builder<Throttled>>
         "--exec commits each batch that succeeds, so enable.auto.commit cannot be set"
     );
     let mut builder = (connection.client.throttled_consumer(group))
-        .batch_size(args.batch_size.map_or(DEFAULT_BATCH_SIZE, NonZeroUsize::get))
-        .lanes(args.lanes.get());
+        .batch_records(args.batch_size.map_or(DEFAULT_BATCH_SIZE, NonZeroUsize::get))
+        .concurrency(args.lanes.get());
     if args.exit {
         builder = builder.stop_at_end();
     }

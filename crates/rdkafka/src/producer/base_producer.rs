@@ -335,7 +335,7 @@ where
     C: ProducerContext<Part>,
 {
     fn drop(&mut self) {
-        let discarded = Deadline::after(PURGE_LIMIT).block_on(self.native.abort());
+        let discarded = Deadline::after(PURGE_LIMIT).block_on(self.native.close_now());
         let (unsent, unknown) = discarded.map_or((0, 0), |it| (it.not_written(), it.unknown()));
         if unsent + unknown > 0 {
             let text = format!(
