@@ -43,6 +43,7 @@ pub mod fuzz;
 pub mod metrics;
 pub mod producer;
 #[cfg(feature = "registry-transport")]
+#[doc(hidden)]
 pub mod registry;
 pub mod security;
 pub mod share;

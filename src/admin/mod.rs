@@ -95,12 +95,14 @@ impl Admin {
     /// A clone whose changes a broker waits for this long before it answers REQUEST_TIMED_OUT. The
     /// change may still be completed. By default the broker has most of the call's time.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_operation_timeout(&self, timeout: Duration) -> Self {
         Self { operation_timeout: Some(bounded(timeout)), ..self.clone() }
     }
 
     /// A clone that sends to this broker what would go to the controller.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_broker(&self, id: i32) -> Self {
         Self { broker: Some(id), ..self.clone() }
     }

@@ -82,11 +82,13 @@ impl Client {
 
     /// How many partitions a topic had when the client last heard. Like [`leader`](Self::leader),
     /// it does no I/O.
+    #[doc(hidden)]
     pub fn known_partition_count(&self, topic: &str) -> Option<i32> {
         self.cluster.metadata().topic(topic)?.partitions.len().try_into().ok()
     }
 
     /// The id and `host:port` of each broker when the client last heard. It does no I/O.
+    #[doc(hidden)]
     pub fn known_brokers(&self) -> Vec<(i32, String)> {
         self.cluster.metadata().brokers().map(|it| (it.id, it.address.to_string())).collect()
     }

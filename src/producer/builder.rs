@@ -156,6 +156,7 @@ impl ProducerBuilder {
     /// - With a delivery timeout of 0.5 s or less, records do not wait for a missing topic.
     /// - A transactional id that has expired costs one abort, and not the producer.
     /// - [`Producer::begin`] does not wait for a new epoch. The transaction's records do.
+    #[doc(hidden)]
     pub fn librdkafka_rules(self, on: bool) -> Self {
         self.with(|settings| settings.librdkafka_rules = on)
     }

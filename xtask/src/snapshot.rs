@@ -28,6 +28,13 @@ const FEATURES: [&str; 8] = [
 const INCIDENTAL: [&str; 3] =
     ["impl RefUnwindSafe ", "impl StructuralPartialEq ", "impl UnwindSafe "];
 
+/// The command's doctor uses this module, which says that it may change. The other hidden items are
+/// recorded, since a release of the drop-in or the registry may be built with a later milena.
+const UNSTABLE: &str = "crate::probe";
+
+/// The pages of the manual exist only in rustdoc.
+const MANUAL: &str = "crate::manual";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Write nothing, and also fail on an item that is not recorded yet.
@@ -45,7 +52,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         root.join("crates/mock"),
         root.join("crates/registry")
     );
-    let documented = Documented::new(&Scratch::new("snapshot", &tables)?, &PACKAGES)?;
+    let documented = Documented::with_hidden(&Scratch::new("snapshot", &tables)?, &PACKAGES)?;
     for package in PACKAGES {
         let file = root.join(format!("xtask/api/{package}.txt"));
         let recorded = fs::read_to_string(&file).with_context(|| format!("{}", file.display()))?;
@@ -65,9 +72,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 fn render(surface: &Surface) -> String {
-    let promised =
-        surface.items().filter(|(item, _)| !INCIDENTAL.iter().any(|it| item.starts_with(it)));
-    promised
+    let is_promised = |item: &str| {
+        !INCIDENTAL.iter().any(|it| item.starts_with(it))
+            && ![UNSTABLE, MANUAL].iter().any(|it| item.contains(it))
+    };
+    (surface.items().filter(|(item, _)| is_promised(item)))
         .map(|(item, shape)| {
             format!("{}  {shape}", item.trim_start_matches("crate::")).trim_end().to_owned() + "\n"
         })

@@ -207,6 +207,7 @@ impl ConsumerBuilder {
     /// - A member may commit partitions that it does not own, which can undo another's commits.
     /// - Each `subscribe` starts an eager group's rebalance, even with the same topics.
     /// - Each refusal of a fetch is reported, unless it only means that the leader has moved.
+    #[doc(hidden)]
     pub fn librdkafka_rules(mut self, on: bool) -> Self {
         self.config.consumer.assigns_itself = on;
         self.config.consumer.reports_each_refusal = on;

@@ -81,6 +81,7 @@ impl Buffered {
 
     /// The part that has not been sent to a broker even once.
     #[must_use]
+    #[doc(hidden)]
     pub fn unsent(&self) -> Self {
         Self::default().plus(self.records - self.sent_records, self.bytes - self.sent_bytes)
     }

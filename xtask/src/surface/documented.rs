@@ -13,7 +13,7 @@ use crate::workspace::{self, execute};
 
 /// In cargo's own environment this variable would make it rebuild the dependencies that watch it.
 const RUSTDOC: &str = "#!/bin/sh\n\
-    RUSTC_BOOTSTRAP=1 exec rustdoc \"$@\" -Zunstable-options --output-format=json\n";
+    RUSTC_BOOTSTRAP=1 exec rustdoc \"$@\" -Zunstable-options --output-format=json";
 
 /// Some of a project's dependencies, as rustdoc and cargo describe them.
 pub(crate) struct Documented {
@@ -23,8 +23,17 @@ pub(crate) struct Documented {
 
 impl Documented {
     pub(crate) fn new(scratch: &Scratch, packages: &[&str]) -> Result<Self> {
+        Self::with_options(scratch, packages, "")
+    }
+
+    /// Also has the items that are `#[doc(hidden)]`.
+    pub(crate) fn with_hidden(scratch: &Scratch, packages: &[&str]) -> Result<Self> {
+        Self::with_options(scratch, packages, "--document-hidden-items")
+    }
+
+    fn with_options(scratch: &Scratch, packages: &[&str], options: &str) -> Result<Self> {
         let rustdoc = scratch.dir().join("rustdoc");
-        scratch.write(&rustdoc, RUSTDOC)?;
+        scratch.write(&rustdoc, format!("{RUSTDOC} {options}\n"))?;
         fs::set_permissions(&rustdoc, fs::Permissions::from_mode(0o755))?;
         // Any such setting replaces the build script that compiles librdkafka.
         let no_c = format!("--config=target.{}.rdkafka.unused=''", host_triple()?);
