@@ -25,7 +25,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let consumer = kafka.consumer().group("tls-consumer").topics([topic]).build()?;
     loop {
-        let batch = consumer.recv().await?;
+        let batch = match consumer.recv().await {
+            Ok(batch) => batch,
+            Err(error) if error.is_retriable() => {
+                eprintln!("{error}");
+                continue;
+            }
+            Err(error) => return Err(error.into()),
+        };
         for record in &batch {
             println!("{}", String::from_utf8_lossy(record.value().unwrap_or_default()));
         }

@@ -19,7 +19,14 @@ async fn main() -> common::Result {
     let reader = demo.kafka.consumer().group(demo.name("reader")).topics([output]).build()?;
     let (mut read, mut hits) = (0, 0);
     while read < summary.handled() {
-        let batch = reader.recv().await?;
+        let batch = match reader.recv().await {
+            Ok(batch) => batch,
+            Err(error) if error.is_retriable() => {
+                eprintln!("{error}");
+                continue;
+            }
+            Err(error) => return Err(error.into()),
+        };
         read += batch.len() as u64;
         hits += batch.iter().filter(|click| click.header_text("customer").is_some()).count();
     }

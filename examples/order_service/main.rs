@@ -37,7 +37,14 @@ async fn main() -> common::Result {
     let all_written = async move {
         let mut count = 0;
         while count < 500 {
-            let batch = receipts.recv().await?;
+            let batch = match receipts.recv().await {
+                Ok(batch) => batch,
+                Err(error) if error.is_retriable() => {
+                    eprintln!("{error}");
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             if let Some(receipt) = batch.first().filter(|_| count == 0) {
                 println!("the first receipt's trace: {:?}", receipt.header_text("traceparent"));
             }

@@ -83,7 +83,7 @@ coded! {
 }
 
 description! {
-    /// One access rule.
+    /// One ACL: a rule that allows or denies an operation on a resource.
     ///
     /// ```
     /// use milena::admin::{Acl, AclOperation, AclResource};

@@ -148,6 +148,7 @@ impl Admin {
     }
 
     /// Changes some configs and leaves the others as they are. It needs Kafka 2.3.
+    #[doc(alias = "incrementalAlterConfigs")]
     pub async fn alter_configs(
         &self,
         changes: impl IntoIterator<Item = (ConfigResource, impl IntoIterator<Item = ConfigChange>)>,

@@ -1,4 +1,4 @@
-//! Managing a cluster: topics, configs, groups, access rules, quotas and partitions.
+//! Managing a cluster: topics, configs, groups, ACLs, quotas and partitions.
 //!
 //! ```no_run
 //! # async fn example(kafka: milena::Client) -> milena::Result<()> {
@@ -63,6 +63,21 @@ use crate::config::bounded;
 ///
 /// A call on several items gives [`Outcomes`], with a result for each. All calls are cancel-safe:
 /// dropping one stops its retries, though a request already sent may still take effect.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::admin::NewTopic;
+///
+/// let admin = kafka.admin();
+/// let orders = NewTopic::new("orders").partitions(6).config("retention.ms", "86400000");
+/// admin.create_topics([orders]).await.all()?;
+///
+/// for (partition, lag) in admin.group_lag("billing").await? {
+///     println!("{partition:?} is {} behind", lag?.lag());
+/// }
+/// # Ok(()) }
+/// ```
+#[doc(alias("AdminClient", "KafkaAdminClient"))]
 #[derive(Clone)]
 pub struct Admin {
     router: Arc<Router>,

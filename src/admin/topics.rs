@@ -157,6 +157,7 @@ impl Admin {
     }
 
     /// Grows each topic to a total number of partitions. This moves keys to other partitions.
+    #[doc(alias("createPartitions", "create_partitions"))]
     pub async fn add_partitions(
         &self,
         totals: impl IntoIterator<Item = (impl Into<String>, i32)>,

@@ -18,6 +18,19 @@ use crate::sync::RuntimeThread;
 
 /// The settings for a new [`Client`]. A bad setting is reported by [`build`](Self::build) or
 /// [`connect`](Self::connect).
+///
+/// ```no_run
+/// # async fn example() -> milena::Result<()> {
+/// let kafka = milena::Client::builder()
+///     .brokers("kafka-1:9092,kafka-2:9092")
+///     .client_id("billing")
+///     .set("compression.type", "zstd") // The default for this client's producers.
+///     .load_env() // `KAFKA_*` variables override the lines above.
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[doc(alias = "ClientConfig")]
 #[must_use]
 pub struct ClientBuilder {
     pub(super) config: Config,
@@ -51,29 +64,34 @@ impl From<Config> for ClientBuilder {
 
 impl ClientBuilder {
     /// The brokers to ask for the rest of the cluster: a comma-separated list of `host:port`.
+    #[doc(alias("bootstrap.servers", "metadata.broker.list"))]
     pub fn brokers(self, brokers: impl AsRef<str>) -> Self {
         self.configure(|config| config.client.set_brokers(brokers.as_ref()))
     }
 
     /// The name that brokers use in logs, metrics and quotas. The default is `milena`.
+    #[doc(alias = "client.id")]
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
         self.config.client.client_id = id.into();
         self
     }
 
     /// Where this client runs, so that its consumers can fetch from the nearest replica.
+    #[doc(alias = "client.rack")]
     pub fn rack(mut self, rack: impl AsRef<str>) -> Self {
         self.config.client.rack = Value::new(rack.as_ref()).optional();
         self
     }
 
     /// The time for DNS, TCP, TLS and SASL together. The default is 10 seconds.
+    #[doc(alias = "socket.connection.setup.timeout.ms")]
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.config.client.connect_timeout = bounded(timeout);
         self
     }
 
     /// How long a broker may take over one request. The default is 30 seconds.
+    #[doc(alias("request.timeout.ms", "socket.timeout.ms"))]
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.config.client.request_timeout = bounded(timeout);
         self
@@ -81,6 +99,7 @@ impl ClientBuilder {
 
     /// The deadline, retries included, of calls that have none of their own. The default is a
     /// minute.
+    #[doc(alias = "default.api.timeout.ms")]
     pub fn api_timeout(mut self, timeout: Duration) -> Self {
         self.config.client.api_timeout = bounded(timeout);
         self
@@ -88,6 +107,78 @@ impl ClientBuilder {
 
     /// Sets a property by its Java or librdkafka name. Those of producers and consumers become the
     /// defaults of the ones built from this client.
+    #[doc(alias(
+        "connections.max.idle.ms",
+        "retry.backoff.ms",
+        "retry.backoff.max.ms",
+        "reconnect.backoff.ms",
+        "reconnect.backoff.max.ms",
+        "metadata.max.age.ms",
+        "topic.metadata.refresh.interval.ms",
+        "topic.metadata.propagation.max.ms",
+        "metadata.cluster.check.enable",
+        "receive.message.max.bytes",
+        "send.buffer.bytes",
+        "socket.send.buffer.bytes",
+        "receive.buffer.bytes",
+        "socket.receive.buffer.bytes",
+        "broker.address.family",
+        "ssl.truststore.type",
+        "ssl.keystore.type",
+        "ssl.protocol",
+        "ssl.enabled.protocols",
+        "ssl.cipher.suites",
+        "sasl.login.callback.handler.class",
+        "sasl.client.callback.handler.class",
+        "sasl.oauthbearer.method",
+        "sasl.oauthbearer.header.urlencode",
+        "sasl.oauthbearer.grant.type",
+        "sasl.oauthbearer.jwt.retriever.class",
+        "sasl.oauthbearer.metadata.authentication.type",
+        "sasl.oauthbearer.config",
+        "sasl.oauthbearer.assertion.file",
+        "sasl.oauthbearer.assertion.private.key.file",
+        "sasl.oauthbearer.assertion.private.key.pem",
+        "sasl.oauthbearer.assertion.private.key.passphrase",
+        "sasl.oauthbearer.assertion.algorithm",
+        "sasl.oauthbearer.assertion.template.file",
+        "sasl.oauthbearer.assertion.jwt.template.file",
+        "sasl.oauthbearer.assertion.claim.iss",
+        "sasl.oauthbearer.assertion.claim.sub",
+        "sasl.oauthbearer.assertion.claim.aud",
+        "sasl.oauthbearer.assertion.claim.exp.seconds",
+        "sasl.oauthbearer.assertion.claim.nbf.seconds",
+        "sasl.oauthbearer.assertion.claim.jti.include",
+        "sasl.login.connect.timeout.ms",
+        "sasl.login.read.timeout.ms",
+        "sasl.login.retry.backoff.ms",
+        "sasl.login.retry.backoff.max.ms",
+        "sasl.login.refresh.window.factor",
+        "sasl.kerberos.ticket.renew.window.factor",
+        "sasl.login.refresh.window.jitter",
+        "sasl.kerberos.ticket.renew.jitter",
+        "sasl.login.refresh.min.period.seconds",
+        "sasl.login.refresh.buffer.seconds",
+        "sasl.kerberos.service.name",
+        "sasl.kerberos.principal",
+        "sasl.kerberos.keytab",
+        "sasl.login.class",
+        "enable.sasl.oauthbearer.unsecure.jwt",
+        "ssl.trustmanager.algorithm",
+        "ssl.provider",
+        "ssl.providers",
+        "ssl.engine.id",
+        "ssl.engine.factory.class",
+        "security.providers",
+        "ssl.engine.location",
+        "ssl.curves.list",
+        "ssl.sigalgs.list",
+        "ssl_ca",
+        "ssl_certificate",
+        "ssl_key",
+        "ssl_engine_callback_data",
+        "ssl.certificate.verify_cb"
+    ))]
     pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.configure(|config| config.set(key.as_ref(), value.as_ref()))
     }

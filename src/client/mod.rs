@@ -27,6 +27,16 @@ const NEW_TOPIC_WAIT: Duration = Duration::from_secs(5);
 ///
 /// Clones share the metadata and the settings. There is nothing to close: the client's task and
 /// connections end when it and everything built from it have been dropped.
+///
+/// ```no_run
+/// # async fn example() -> milena::Result<()> {
+/// let kafka = milena::Client::connect("localhost:9092").await?;
+///
+/// let producer = kafka.producer().build()?;
+/// let consumer = kafka.consumer().group("billing").topics(["orders"]).build()?;
+/// let topics = kafka.admin().list_topics().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     cluster: Cluster,

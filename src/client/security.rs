@@ -6,6 +6,7 @@ use crate::security::Sasl;
 
 impl ClientBuilder {
     /// Encrypts every connection. The `ssl.*` properties add to these settings.
+    #[doc(alias = "security.protocol")]
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: crate::security::Tls) -> Self {
         self.security.tls = Some(tls);
@@ -14,6 +15,7 @@ impl ClientBuilder {
 
     /// Authenticates every connection. Without TLS, passwords and tokens cross the network in the
     /// clear.
+    #[doc(alias("security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.jaas.config"))]
     pub fn sasl(mut self, sasl: Sasl) -> Self {
         self.security.sasl = Some(sasl);
         self
@@ -23,6 +25,7 @@ impl ClientBuilder {
 impl Client {
     /// Replaces the user and password of PLAIN or SCRAM. Open connections go on, and use the new
     /// ones when they next authenticate. It is an error under any other mechanism.
+    #[doc(alias("sasl.username", "sasl.password"))]
     pub fn set_sasl_credentials(
         &self,
         username: impl AsRef<str>,

@@ -46,6 +46,20 @@ macro_rules! sections {
     ($($section:ident: $settings:ty,)*) => {
         /// Settings for a client and for the producers and consumers built from it, set by the
         /// property names of the Java client or of librdkafka.
+        ///
+        /// [`manual::properties`](crate::manual::properties) lists them all.
+        ///
+        /// ```no_run
+        /// # async fn example() -> milena::Result<()> {
+        /// use milena::{ClientBuilder, Config};
+        ///
+        /// let mut config = Config::new();
+        /// config.load_file("client.properties")?;
+        /// config.set("auto.offset.reset", "latest")?;
+        /// let kafka = ClientBuilder::from(config).connect().await?;
+        /// # Ok(()) }
+        /// ```
+        #[doc(alias("ClientConfig", "Properties"))]
         #[derive(Debug, Clone, Default)]
         pub struct Config {
             $(pub(crate) $section: $settings,)*

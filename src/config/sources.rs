@@ -18,7 +18,7 @@ const ENV_PREFIX: &str = "KAFKA_";
 impl Config {
     /// Sets every property in a properties file, in order.
     ///
-    /// A key of another tool is passed over with a warning, unless it looks like a typo or a
+    /// A key of another tool is ignored with a warning, unless it looks like a typo or a
     /// security setting. The error names the file, and every bad line.
     pub fn load_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
@@ -91,7 +91,7 @@ impl Config {
     /// Sets a property for each environment variable that names one, as `KAFKA_SASL_MECHANISM`
     /// names `sasl.mechanism`. `KAFKA_BROKERS` is short for `KAFKA_BOOTSTRAP_SERVERS`.
     ///
-    /// Other programs set `KAFKA_` variables too, so unknown ones are passed over, unless they
+    /// Other programs set `KAFKA_` variables too, so unknown ones are ignored, unless they
     /// look like security settings. With one such as `KAFKA_SSL=true`, a client without TLS cannot
     /// be built.
     pub fn load_env(&mut self) -> Result<()> {

@@ -4,7 +4,14 @@
 //! # async fn example(kafka: milena::Client) -> milena::Result<()> {
 //! let consumer = kafka.consumer().group("billing").topics(["orders"]).build()?;
 //! loop {
-//!     let batch = consumer.recv().await?;
+//!     let batch = match consumer.recv().await {
+//!         Ok(batch) => batch,
+//!         Err(error) if error.is_retriable() => {
+//!             eprintln!("{error}");
+//!             continue;
+//!         }
+//!         Err(error) => return Err(error),
+//!     };
 //!     for record in &batch {
 //!         println!("{}: {:?}", record.offset(), record.value());
 //!     }

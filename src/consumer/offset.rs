@@ -35,6 +35,7 @@ pub(crate) struct Origin {
 }
 
 /// An offset to commit, or one that was committed. It names the next record to read.
+#[doc(alias = "OffsetAndMetadata")]
 #[derive(Debug, Clone)]
 pub struct Offset {
     offset: i64,

@@ -2,7 +2,7 @@
 
 use crate::topic::TopicPartition;
 
-/// The two ends of a partition's log.
+/// The start and end offsets of a partition's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Watermarks {
     pub(super) low: i64,

@@ -5,6 +5,7 @@ use std::fmt;
 use super::ErrorKind;
 
 /// An error code of the Kafka protocol. One that this release cannot name keeps its number.
+#[doc(alias = "RDKafkaErrorCode")]
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ErrorCode(i16);
 

@@ -10,7 +10,7 @@ pub enum ErrorKind {
     Connection,
     /// A deadline passed. The source is the last failure before it, if there was one.
     Timeout,
-    /// The peer's bytes are not the Kafka protocol, or pass one of the client's limits.
+    /// The peer's bytes are not the Kafka protocol, or exceed one of the client's limits.
     Protocol,
     /// The broker, or this build, lacks a feature that the call needs.
     Unsupported,
@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Tls,
     /// The broker refused the credentials.
     Authentication,
-    /// The broker's access rules forbid the operation.
+    /// The broker's ACLs forbid the operation.
     Authorization,
     /// The broker answered with an error that has no kind of its own. See
     /// [`Error::code`](crate::Error::code).

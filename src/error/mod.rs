@@ -22,6 +22,22 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Its text is complete: it names the broker, topic and partition where they are known, and ends
 /// with the cause.
+///
+/// ```no_run
+/// # async fn example(producer: milena::producer::Producer) -> milena::Result<()> {
+/// use milena::ErrorKind;
+/// use milena::producer::Record;
+///
+/// match producer.send(Record::to("orders").value("paid")).await {
+///     Ok(receipt) => println!("written to partition {}", receipt.partition()),
+///     Err(error) if error.kind() == ErrorKind::RecordTooLarge => eprintln!("dropped: {error}"),
+///     Err(error) if error.may_have_been_written() => eprintln!("outcome unknown: {error}"),
+///     Err(error) if error.is_retriable() => eprintln!("safe to send again: {error}"),
+///     Err(error) => return Err(error),
+/// }
+/// # Ok(()) }
+/// ```
+#[doc(alias("KafkaError", "KafkaException"))]
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 

@@ -3,7 +3,7 @@
 /// Each power of two is cut into this many buckets.
 const STEPS: u64 = 8;
 
-/// The spread of a quantity since the client was built, or [`since`](Self::since) a snapshot.
+/// A histogram of a quantity since the client was built, or [`since`](Self::since) a snapshot.
 #[derive(Debug, Clone, Default)]
 pub struct Distribution {
     count: u64,
@@ -34,7 +34,7 @@ impl Distribution {
         self.max
     }
 
-    /// The value that this share of all, from 0 to 1, did not exceed. It may be an eighth too high.
+    /// The quantile at `share`, from 0 to 1: 0.99 is the 99th percentile. It may be 12.5% too high.
     pub fn quantile(&self, share: f64) -> u64 {
         let rank = ((self.count as f64 * share).ceil() as u64).max(1);
         let mut seen = 0;

@@ -7,8 +7,19 @@ use super::Distribution;
 use crate::error::Error;
 use crate::topic::TopicPartition;
 
-/// One moment's metrics for a client and everything built from it. Counts start when the client
+/// A snapshot of the metrics of a client and everything built from it. Counts start when the client
 /// is built.
+///
+/// ```no_run
+/// # fn example(kafka: milena::Client) {
+/// let metrics = kafka.metrics();
+/// println!("{} written, {} failed", metrics.records_written(), metrics.records_failed());
+/// for broker in metrics.brokers() {
+///     println!("{}: p99 {} µs", broker.address(), broker.round_trip_micros().quantile(0.99));
+/// }
+/// # }
+/// ```
+#[doc(alias = "Statistics")]
 #[derive(Debug, Clone, Default)]
 pub struct Metrics {
     pub(super) brokers: Vec<BrokerMetrics>,
@@ -26,7 +37,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// Each broker that has been dialled, by id, and then the bootstrap addresses.
+    /// Each broker that the client has tried to reach, by id, and then the bootstrap addresses.
     pub fn brokers(&self) -> &[BrokerMetrics] {
         &self.brokers
     }
@@ -119,7 +130,7 @@ impl BrokerMetrics {
         self.id
     }
 
-    /// Where it was last dialled, as `host:port`.
+    /// The address of the last connection attempt, as `host:port`.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -134,7 +145,7 @@ impl BrokerMetrics {
         self.connects
     }
 
-    /// Dials that failed, and connections that broke with a request in flight.
+    /// Connection attempts that failed, and connections that broke with a request in flight.
     pub fn errors(&self) -> u64 {
         self.errors
     }
@@ -194,7 +205,7 @@ impl BrokerMetrics {
         &self.round_trip_micros
     }
 
-    /// How long in all the broker has told the client to hold back.
+    /// The total time for which the broker has throttled the client.
     pub fn throttled(&self) -> Duration {
         self.throttled
     }

@@ -34,6 +34,20 @@ impl Client {
 }
 
 /// The settings of a [`Producer`]. Mistakes are reported by [`build`](Self::build).
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use std::time::Duration;
+/// use milena::Compression;
+///
+/// let producer = kafka
+///     .producer()
+///     .compression(Compression::Zstd)
+///     .linger(Duration::from_millis(20))
+///     .on_failure(|failed| eprintln!("{} records failed: {}", failed.count(), failed.error()))
+///     .build()?;
+/// # Ok(()) }
+/// ```
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct ProducerBuilder {
     cluster: Cluster,
@@ -47,6 +61,13 @@ pub struct ProducerBuilder {
 impl ProducerBuilder {
     /// Sets a property by its name in the Java client or in librdkafka. Those of connections and
     /// metadata are refused: set them on the client.
+    #[doc(alias(
+        "retries",
+        "message.send.max.retries",
+        "allow.auto.create.topics",
+        "metadata.max.idle.ms",
+        "transaction.two.phase.commit.enable"
+    ))]
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.error = self.error.or(self.config.set_for_role(key, value).err());
         self
@@ -54,27 +75,37 @@ impl ProducerBuilder {
 
     /// Who must hold a record before it counts as written. The default is [`Acks::All`], and any
     /// other turns idempotence off.
+    #[doc(alias = "request.required.acks")]
     pub fn acks(self, acks: Acks) -> Self {
         self.with(|settings| settings.acks = acks)
     }
 
     /// Whether batches are numbered, so that a retry is never written twice. It is on by default.
     /// Without it, order is kept by sending one batch of a partition at a time.
+    #[doc(alias = "enable.idempotence")]
     pub fn idempotence(self, on: bool) -> Self {
         self.with(|settings| settings.idempotence = Some(on))
     }
 
     /// Gives up order and idempotence, so that a partition's batches never wait for one another.
+    #[doc(alias = "allow.reordering")]
     pub fn allow_reordering(self, allow: bool) -> Self {
         self.with(|settings| settings.allow_reordering = allow)
     }
 
     /// How batches are compressed. By default they are not.
+    #[doc(alias("compression.type", "compression.codec"))]
     pub fn compression(self, compression: Compression) -> Self {
         self.with(|settings| settings.compression = compression)
     }
 
     /// The codec's level, in place of its default.
+    #[doc(alias(
+        "compression.level",
+        "compression.gzip.level",
+        "compression.lz4.level",
+        "compression.zstd.level"
+    ))]
     pub fn compression_level(self, level: i32) -> Self {
         self.with(|settings| settings.compression_level = Some(level))
     }
@@ -90,6 +121,7 @@ impl ProducerBuilder {
     ///
     /// By default it waits up to 5 ms, and not at all if its broker is idle and the batch is
     /// awaited or follows a pause.
+    #[doc(alias("linger.ms", "queue.buffering.max.ms"))]
     pub fn linger(self, linger: Duration) -> Self {
         self.with(|settings| settings.linger = Some(bounded(linger)))
     }
@@ -97,16 +129,19 @@ impl ProducerBuilder {
     /// The bytes, before compression, at which a batch is full.
     ///
     /// By default that is 256 KiB, and up to 1,000,000 bytes while the partition is backed up.
+    #[doc(alias = "batch.size")]
     pub fn batch_bytes(self, bytes: usize) -> Self {
         self.with(|settings| settings.batch_bytes = Some(bytes))
     }
 
     /// The number of records at which a batch is full. By default only bytes count.
+    #[doc(alias = "batch.num.messages")]
     pub fn batch_records(self, records: usize) -> Self {
         self.with(|settings| settings.batch_records = records)
     }
 
     /// The largest request, which also limits a record. The default is 1,000,000 bytes.
+    #[doc(alias("max.request.size", "message.max.bytes"))]
     pub fn max_request_bytes(self, bytes: usize) -> Self {
         self.with(|settings| settings.max_request_bytes = bytes)
     }
@@ -115,28 +150,33 @@ impl ProducerBuilder {
     ///
     /// By default five may. On a long link full requests may go beyond that, up to one for each
     /// millisecond of the round trip, and 64 at most.
+    #[doc(alias("max.in.flight.requests.per.connection", "max.in.flight"))]
     pub fn max_in_flight(self, requests: usize) -> Self {
         self.with(|settings| settings.max_in_flight = Some(requests))
     }
 
     /// The memory for batches that await their outcome, with their spare capacity and bookkeeping.
     /// The default is 32 MiB.
+    #[doc(alias("buffer.memory", "queue.buffering.max.kbytes"))]
     pub fn buffer_bytes(self, bytes: usize) -> Self {
         self.with(|settings| settings.buffer_bytes = bytes)
     }
 
     /// The number of records that may await their outcome. By default only bytes count.
+    #[doc(alias = "queue.buffering.max.messages")]
     pub fn buffer_records(self, records: usize) -> Self {
         self.with(|settings| settings.buffer_records = Some(records))
     }
 
     /// How long sending waits for room in the buffer. The default is 60 s.
+    #[doc(alias = "max.block.ms")]
     pub fn max_block(self, time: Duration) -> Self {
         self.with(|settings| settings.max_block = bounded(time))
     }
 
     /// The time from enqueueing a record to its outcome. The default is 120 s, and `None` retries
     /// for ever.
+    #[doc(alias("delivery.timeout.ms", "message.timeout.ms"))]
     pub fn delivery_timeout(self, time: impl Into<Option<Duration>>) -> Self {
         self.with(|settings| settings.delivery_timeout = time.into().map(bounded))
     }
@@ -163,21 +203,25 @@ impl ProducerBuilder {
 
     /// Ends the producer when a batch fails, so that no later record of its partition is written.
     /// It needs idempotence, and has no effect on a transactional producer.
+    #[doc(alias = "enable.gapless.guarantee")]
     pub fn gapless(self, on: bool) -> Self {
         self.with(|settings| settings.gapless = on)
     }
 
     /// How keys choose partitions. The default is the Java client's [`KeyHash::Murmur2`].
+    #[doc(alias("partitioner", "partitioner.ignore.keys"))]
     pub fn key_hash(self, hash: KeyHash) -> Self {
         self.with(|settings| settings.key_hash = hash)
     }
 
     /// Where records without a key go. The default is [`Unkeyed::Sticky`].
+    #[doc(alias("partitioner", "partitioner.class"))]
     pub fn unkeyed(self, unkeyed: Unkeyed) -> Self {
         self.with(|settings| settings.unkeyed = unkeyed)
     }
 
     /// Your own rule for placing records, which comes before the built-in ones.
+    #[doc(alias = "partitioner.class")]
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.partitioner = Some(Arc::new(partitioner));
         self
@@ -185,11 +229,13 @@ impl ProducerBuilder {
 
     /// Makes the producer transactional: it then sends only between [`Producer::begin`] and the
     /// transaction's end, and fences earlier producers with the same id.
+    #[doc(alias = "transactional.id")]
     pub fn transactional_id(self, id: impl Into<String>) -> Self {
         self.with(|settings| settings.transactional_id = Some(id.into()))
     }
 
     /// How long a transaction may stay open before its coordinator aborts it. The default is 60 s.
+    #[doc(alias = "transaction.timeout.ms")]
     pub fn transaction_timeout(self, time: Duration) -> Self {
         self.with(|settings| settings.transaction_timeout = bounded(time))
     }
@@ -202,6 +248,7 @@ impl ProducerBuilder {
     /// let producer = kafka.producer().before_send(|record| record.header("app", "shop")).build()?;
     /// # Ok(()) }
     /// ```
+    #[doc(alias = "ProducerInterceptor")]
     pub fn before_send(
         mut self,
         hook: impl for<'a> Fn(Record<'a>) -> Record<'a> + Send + Sync + 'static,
@@ -237,7 +284,7 @@ impl ProducerBuilder {
         self
     }
 
-    /// Checks the settings and starts the producer. Nothing is dialled until it is used.
+    /// Checks the settings and starts the producer. It connects when it is first used.
     pub fn build(self) -> Result<Producer> {
         let cluster = self.cluster.clone();
         let (producer, driver) = self.assemble()?;

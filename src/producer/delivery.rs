@@ -19,6 +19,7 @@ use crate::sync::lock;
 use crate::topic::TopicPartition;
 
 /// Where a record was written.
+#[doc(alias = "RecordMetadata")]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Receipt {
     partition: TopicPartition,
@@ -59,6 +60,18 @@ impl Receipt {
 ///
 /// Dropping it abandons only the wait. The record is still sent, and a failure then goes to the
 /// failure handler, or else to [`flush`](super::Producer::flush) or `close`.
+///
+/// ```no_run
+/// # async fn example(producer: milena::producer::Producer) -> milena::Result<()> {
+/// use milena::producer::Record;
+///
+/// // Both records are enqueued before either is awaited, so they can share a request.
+/// let placed = producer.enqueue(Record::to("orders").key("u1").value("placed")).await?;
+/// let paid = producer.enqueue(Record::to("orders").key("u1").value("paid")).await?;
+/// println!("at {:?} and {:?}", placed.await?.offset(), paid.await?.offset());
+/// # Ok(()) }
+/// ```
+#[doc(alias = "DeliveryFuture")]
 pub struct Delivery {
     pending: PendingRecord,
     timestamp: i64,

@@ -35,6 +35,24 @@ const BYTES_PER_STEP: usize = 2 << 10;
 ///
 /// Each clone is a handle of its own, whose [`flush`](Self::flush) reports on the records that were
 /// enqueued through it. Give each task that flushes its own clone.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::producer::Record;
+///
+/// let producer = kafka.producer().build()?;
+///
+/// // `send` waits for the broker's acknowledgement.
+/// let receipt = producer.send(Record::to("orders").key("u1").value("paid")).await?;
+///
+/// // `enqueue` waits only for room in the buffer, so records are batched.
+/// for n in 0..1000 {
+///     producer.enqueue(Record::to("clicks").value(format!("click {n}"))).await?;
+/// }
+/// producer.close().await?; // Reports any of them that failed.
+/// # Ok(()) }
+/// ```
+#[doc(alias("KafkaProducer", "FutureProducer", "BaseProducer", "ThreadedProducer"))]
 pub struct Producer {
     inner: Arc<Inner>,
     owner: Owner,
@@ -75,6 +93,7 @@ impl Producer {
     /// [`Delivery`] can be awaited, kept or dropped.
     ///
     /// It is cancel-safe: a record is enqueued only by the poll that returns its delivery.
+    #[doc(alias = "produce")]
     #[expect(clippy::manual_async_fn, reason = "an async fn would copy the record once more")]
     #[inline]
     pub fn enqueue(&self, mut record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
@@ -92,6 +111,7 @@ impl Producer {
 
     /// Like [`enqueue`](Self::enqueue), but never waits and needs no runtime. With no room in the
     /// buffer it hands the record back with [`ErrorKind::BufferFull`].
+    #[doc(alias = "send_result")]
     #[inline]
     pub fn try_enqueue<'a>(&self, mut record: Record<'a>) -> Result<Delivery, Rejected<'a>> {
         self.pass_through_hooks(&mut record);

@@ -19,6 +19,7 @@ use crate::record::{Header, Headers, RecordView};
 /// let owned = Record::to("orders").value(format!("order {}", 7)).header("source", "web");
 /// let tombstone = Record::to("orders").key("u1");
 /// ```
+#[doc(alias("ProducerRecord", "FutureRecord", "BaseRecord"))]
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "a record does nothing until it is given to a producer"]
 pub struct Record<'a> {

@@ -15,6 +15,16 @@ use crate::error::{Error, ErrorKind, Result};
 /// It is ready while the buffer has room. Flushing or closing it is [`Producer::flush`], which
 /// reports failed records, and leaves the producer open for its other users. A sink is a handle of
 /// its own, as a clone is.
+///
+/// ```no_run
+/// # async fn example(producer: milena::producer::Producer) -> milena::Result<()> {
+/// use futures_util::{StreamExt, stream};
+/// use milena::producer::Record;
+///
+/// let lines = stream::iter(["started", "stopped"]);
+/// lines.map(|line| Ok(Record::to("logs").value(line))).forward(producer.sink()).await?;
+/// # Ok(()) }
+/// ```
 pub struct RecordSink {
     producer: Producer,
     /// The record that found the buffer full.

@@ -25,7 +25,7 @@ impl Client {
     }
 }
 
-/// The settings of a [`ShareConsumer`] to be. A bad setting is reported by [`build`](Self::build).
+/// The settings for a new [`ShareConsumer`]. A bad setting is reported by [`build`](Self::build).
 #[derive(Clone)]
 #[must_use]
 pub struct ShareConsumerBuilder {
@@ -39,6 +39,7 @@ impl ShareConsumerBuilder {
     }
 
     /// The share group. No consumer group may have the same id.
+    #[doc(alias = "group.id")]
     pub fn group(self, id: impl AsRef<str>) -> Self {
         self.set("group.id", id)
     }
@@ -53,17 +54,20 @@ impl ShareConsumerBuilder {
     ///
     /// This is the whole group's `share.auto.offset.reset`, which the consumer writes to the brokers
     /// before it joins.
+    #[doc(alias = "share.auto.offset.reset")]
     pub fn reset(self, policy: ResetPolicy) -> Self {
         self.set(SHARE_RESET, reset_value(policy))
     }
 
     /// The most records to acquire at a time. The default is 500. The consumer starts with one, and
     /// takes more only while they are finished well within their locks.
+    #[doc(alias = "max.poll.records")]
     pub fn max_poll_records(self, count: usize) -> Self {
         Self { settings: self.settings.max_poll_records(count), ..self }
     }
 
     /// How strictly the broker keeps to the number of records asked for. By default it does.
+    #[doc(alias = "share.acquire.mode")]
     pub fn acquire_mode(self, mode: AcquireMode) -> Self {
         self.with(|config| config.share.acquire_mode = mode)
     }

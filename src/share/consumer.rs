@@ -20,6 +20,30 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Clones are handles to one consumer, and every method may be called from any task or executor.
 /// Dropping the last handle starts a [`close`](Self::close) in the background, which a program that
 /// then exits does not wait for.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::consumer::ResetPolicy;
+///
+/// let jobs = kafka.share_consumer().group("renderers").topics(["jobs"]);
+/// let consumer = jobs.reset(ResetPolicy::Earliest).build()?;
+/// loop {
+///     let batch = match consumer.recv().await {
+///         Ok(batch) => batch,
+///         Err(error) if error.is_retriable() => {
+///             eprintln!("{error}");
+///             continue;
+///         }
+///         Err(error) => return Err(error),
+///     };
+///     for job in batch {
+///         println!("delivery {} of {:?}", job.delivery_count(), job.value());
+///         job.accept();
+///     }
+/// }
+/// # }
+/// ```
+#[doc(alias = "KafkaShareConsumer")]
 #[derive(Clone)]
 pub struct ShareConsumer(Arc<Handle>);
 
@@ -66,12 +90,13 @@ impl ShareConsumer {
     /// Waits for the next records. Records are acquired only while a call waits, so make it when you
     /// are ready to work on them.
     ///
-    /// An error that is not [fatal](crate::Error::is_fatal) leaves the consumer usable. Failures
-    /// that may pass are retried, and reported only once they have lasted for the client's
+    /// An error that is not [fatal](crate::Error::is_fatal) leaves the consumer usable. Retriable
+    /// failures are retried, and reported only once they have lasted for the client's
     /// [`api_timeout`](crate::ClientBuilder::api_timeout).
     ///
     /// Cancel-safe: records that arrive afterwards are kept locked for the next call, for up to
     /// `max.poll.interval.ms`.
+    #[doc(alias = "poll")]
     pub async fn recv(&self) -> Result<ShareBatch> {
         let mut reader = Reader { shared: self.shared(), is_waiting: false };
         loop {
@@ -103,6 +128,7 @@ impl ShareConsumer {
     /// acceptance or rejection since the last commit has, whose records may then come again.
     ///
     /// Acknowledgements are sent within milliseconds without it. Cancel-safe.
+    #[doc(alias = "commitSync")]
     pub async fn commit(&self) -> Result<()> {
         let unconfirmed = self.shared().with_core(|core| {
             core.hurry();

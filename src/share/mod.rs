@@ -21,7 +21,15 @@
 //! let jobs = kafka.share_consumer().group("renderers").topics(["jobs"]);
 //! let consumer = jobs.reset(ResetPolicy::Earliest).build()?;
 //! loop {
-//!     for job in consumer.recv().await? {
+//!     let batch = match consumer.recv().await {
+//!         Ok(batch) => batch,
+//!         Err(error) if error.is_retriable() => {
+//!             eprintln!("{error}");
+//!             continue;
+//!         }
+//!         Err(error) => return Err(error),
+//!     };
+//!     for job in batch {
 //!         match render(job.value()).await {
 //!             Ok(()) => job.accept(),
 //!             Err(_) => job.release(),

@@ -52,6 +52,17 @@ use crate::topic::TopicPartition;
 /// are left out.
 ///
 /// Clones share the rows. Reading stops when the last one is dropped.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// let prices = kafka.table("prices").whole()?;
+/// prices.caught_up().await?;
+/// if let Some(price) = prices.get("apples") {
+///     println!("apples cost {}", String::from_utf8_lossy(&price));
+/// }
+/// # Ok(()) }
+/// ```
+#[doc(alias("KTable", "GlobalKTable"))]
 #[derive(Clone)]
 pub struct Table(Arc<Inner>);
 

@@ -9,6 +9,21 @@ use crate::error::Result;
 use crate::record::Header;
 
 /// Turns a `T` into the bytes of a key or value.
+///
+/// ```
+/// use std::net::Ipv4Addr;
+/// use milena::typed::{Encode, Output};
+///
+/// struct Address;
+///
+/// impl Encode<Ipv4Addr> for Address {
+///     async fn encode(&self, value: &Ipv4Addr, output: &mut Output<'_>) -> milena::Result<()> {
+///         output.bytes().extend_from_slice(&value.octets());
+///         Ok(())
+///     }
+/// }
+/// ```
+#[doc(alias = "Serializer")]
 pub trait Encode<T: ?Sized>: Send + Sync {
     /// Appends the bytes to `output`. See [`Error::invalid_data`](crate::Error::invalid_data) and the
     /// functions beside it for the errors to give.
@@ -33,6 +48,7 @@ pub trait Encode<T: ?Sized>: Send + Sync {
 ///     }
 /// }
 /// ```
+#[doc(alias = "Deserializer")]
 pub trait Decode: Send + Sync + 'static {
     /// What it makes.
     type Value: Send + 'static;
@@ -83,7 +99,7 @@ enum Source<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// For bytes that do not come with one of milena's records, such as a table's or the drop-in's.
+    /// For bytes that do not come with one of milena's records, such as a table's values.
     pub fn new(topic: &'a str, part: Part, bytes: &'a [u8], headers: &'a [Header<'a>]) -> Self {
         Self { bytes, part, source: Source::Elsewhere { topic, headers } }
     }

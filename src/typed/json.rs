@@ -13,6 +13,16 @@ use crate::error::{Error, Result};
 /// A `T` as plain JSON, with no schema. It needs the `json` feature.
 ///
 /// A record that nests deeper than 128 levels does not decode.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::typed::Json;
+///
+/// // Any type that implements serde's traits will do.
+/// let baskets = kafka.producer().build()?.typed("baskets").values(Json::<Vec<u32>>::new());
+/// baskets.send("u1", &vec![17_u32, 4]).await?;
+/// # Ok(()) }
+/// ```
 pub struct Json<T>(PhantomData<fn() -> T>);
 
 impl<T> Json<T> {

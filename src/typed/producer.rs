@@ -26,6 +26,20 @@ type AddedHeaders = Vec<(&'static str, Vec<u8>)>;
 ///
 /// While a codec's schema registry is down or silent, a call keeps trying for `max.block.ms`, and then fails
 /// with a retriable error. Nothing is sent for a record that does not encode.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::typed::{Number, Text};
+///
+/// let producer = kafka.producer().build()?;
+/// let counts = producer.typed("counts").keys(Text).values(Number::<i64>::new());
+/// counts.send("clicks", &7_i64).await?;
+///
+/// // To add a header, encode the record first.
+/// let record = counts.record("views", &9_i64).await?;
+/// producer.send(record.header("source", "web")).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct TypedProducer<K = Raw, V = Raw> {
     producer: Producer,

@@ -7,6 +7,24 @@ use super::{Context, Failure};
 use crate::consumer::{self, RecordRef};
 
 /// The records of one call. Those of one partition are in order. A batch is never empty at first.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::worker::{Batch, HandlerResult};
+///
+/// async fn print(batch: Batch) -> HandlerResult {
+///     for record in &batch {
+///         match str::from_utf8(record.value().unwrap_or_default()) {
+///             Ok(text) => println!("{}: {text}", record.offset()),
+///             Err(error) => batch.fail(&record, error), // Fails only this record.
+///         }
+///     }
+///     Ok(()) // The others are committed.
+/// }
+///
+/// kafka.batch_consumer("printer").topics(["logs"]).run(print).await?;
+/// # Ok(()) }
+/// ```
 pub struct Batch {
     slices: Vec<consumer::Batch>,
     context: Context,

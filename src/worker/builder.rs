@@ -23,6 +23,26 @@ use crate::table::Table;
 const GRACE: Duration = Duration::from_secs(30);
 
 /// The settings of a handler consumer, which `run` checks and then starts. `M` is the kind.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::worker::OnFailure;
+///
+/// let summary = kafka
+///     .throttled_consumer("billing")
+///     .topics(["orders"])
+///     .batch_records(100)
+///     .concurrency(8)
+///     .on_failure(OnFailure::retry(3).then_dead_letter("orders.dead"))
+///     .shutdown_on_signal()
+///     .run(|batch| async move {
+///         println!("{} orders", batch.len());
+///         Ok(())
+///     })
+///     .await?;
+/// println!("{} records handled", summary.handled());
+/// # Ok(()) }
+/// ```
 #[must_use = "a consumer does nothing until it is run"]
 pub struct Builder<M> {
     pub(super) settings: RunSettings,
@@ -92,7 +112,7 @@ impl<M> Builder<M> {
         self
     }
 
-    /// The handle with which to steer and watch this consumer, from now until after its run.
+    /// The handle with which to control and monitor this consumer, from now until after its run.
     pub fn handle(&self) -> Handle {
         Handle::new(self.settings.control.clone())
     }
@@ -134,6 +154,7 @@ impl<M> Builder<M> {
     /// returned, and it can [choose](Assigned::seek) where they start. An error ends the run.
     ///
     /// A member's hooks run one at a time, in order. Each that is added is called.
+    #[doc(alias = "onPartitionsAssigned")]
     pub fn on_assigned<F, Fut>(mut self, hook: F) -> Self
     where
         F: FnOnce(Assigned) -> Fut + Clone + Send + Sync + 'static,
@@ -149,6 +170,7 @@ impl<M> Builder<M> {
     /// The rebalance waits for it, and it fails if it takes longer than the group or the
     /// [`shutdown_timeout`](Self::shutdown_timeout) allows. It cannot hold back a commit: records
     /// whose call has returned `Ok` are committed whatever it does.
+    #[doc(alias("onPartitionsRevoked", "onPartitionsLost"))]
     pub fn on_revoked<F, Fut>(mut self, hook: F) -> Self
     where
         F: FnOnce(Revoked) -> Fut + Clone + Send + Sync + 'static,
@@ -188,6 +210,7 @@ impl<M> Builder<M> {
 
     /// How long a running call may go on once its partition is revoked, before it is cancelled.
     /// The default is 30 seconds, and it always ends before the rebalance would time out.
+    #[doc(alias = "revocation.grace.ms")]
     pub fn revocation_grace(self, grace: Duration) -> Self {
         self.consumer(|consumer| consumer.revocation_grace(grace))
     }

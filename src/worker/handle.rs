@@ -15,7 +15,7 @@ use crate::consumer::Position;
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
-/// Steers and watches one handler consumer, from any thread. No method waits or does I/O.
+/// Controls and monitors one handler consumer, from any thread. No method waits or does I/O.
 ///
 /// Get it from [`Builder::handle`](super::Builder::handle) or, inside a call, from
 /// [`Context::handle`](super::Context::handle). It can be used before the run starts and after it

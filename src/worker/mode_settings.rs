@@ -26,6 +26,7 @@ settings_of!(every plain kind => {
     ///
     /// A handler of single records waits for a commit before each one. Once you set any of the limits
     /// of a batch, up to [`batch_records`](Self::batch_records) records share one.
+    #[doc(alias = "commit.guarantee")]
     pub fn at_most_once(self) -> Self {
         self.guarantee(Guarantee::AtMostOnce)
     }
@@ -102,6 +103,7 @@ settings_of!(Queued => {
 
     /// Where the group starts in a partition that it has not read before. **Without this a new
     /// group starts at the end**: see [`ShareConsumerBuilder::reset`](crate::share::ShareConsumerBuilder::reset).
+    #[doc(alias = "share.auto.offset.reset")]
     pub fn reset(self, policy: ResetPolicy) -> Self {
         self.set(SHARE_RESET, reset_value(policy))
     }

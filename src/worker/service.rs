@@ -17,7 +17,8 @@ use crate::sync::lock;
 impl<M: Plain> Builder<M> {
     /// Like [`run`](Self::run), for a service whose request is a [`Batch`](super::Batch) or one
     /// [`Record`](super::Record). Each lane has its own clone, and waits for it to be ready before
-    /// each call, which the [`call_timeout`](Self::call_timeout) leaves out. Its response is dropped, and its error follows the failure policy.
+    /// each call, which the [`call_timeout`](Self::call_timeout) leaves out. Its response is
+    /// dropped, and its error follows the failure policy.
     pub async fn run_service<I, S>(self, service: S) -> Result<Summary>
     where
         I: Input,

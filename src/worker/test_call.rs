@@ -9,6 +9,24 @@ use crate::topic::TopicPartition;
 use crate::{consumer, producer};
 
 /// The records for a handler under test, and afterwards what it has said about them.
+///
+/// ```
+/// use milena::producer::Record;
+/// use milena::testing::Call;
+/// use milena::worker::{Batch, HandlerResult};
+///
+/// async fn two_at_a_time(mut batch: Batch) -> HandlerResult {
+///     batch.truncate(2);
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let call = Call::new(["a", "b", "c"].map(|value| Record::to("orders").value(value)));
+/// two_at_a_time(call.batch()).await.unwrap();
+/// assert_eq!(call.kept(), 2);
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Call {
     records: Vec<producer::Record<'static>>,

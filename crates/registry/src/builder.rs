@@ -12,6 +12,16 @@ use crate::Registry;
 /// [`build`](Self::build).
 ///
 /// It takes the same properties as a Kafka client, so one file or [`Config`] can serve both.
+///
+/// ```no_run
+/// # fn example(password: &str) -> milena::Result<()> {
+/// let registry = milena_registry::Registry::builder()
+///     .url("https://registry.example.com")
+///     .basic_auth("billing", password)
+///     .set("auto.register.schemas", "false")
+///     .build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct RegistryBuilder {
@@ -27,17 +37,20 @@ impl From<Config> for RegistryBuilder {
 
 impl RegistryBuilder {
     /// The registry's URL, or those of several of its nodes, comma-separated.
+    #[doc(alias = "schema.registry.url")]
     pub fn url(self, url: impl AsRef<str>) -> Self {
         self.set("schema.registry.url", url)
     }
 
     /// Logs in with a user and password, or an API key and its secret, whatever the properties say.
+    #[doc(alias = "basic.auth.user.info")]
     pub fn basic_auth(self, user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
         Self { transport: self.transport.basic_auth(user.as_ref(), password.as_ref()), ..self }
     }
 
     /// Logs in with this provider's tokens, whatever the properties say. It is asked before each
     /// request.
+    #[doc(alias = "bearer.auth.token")]
     pub fn bearer_auth(self, provider: impl TokenProvider) -> Self {
         Self { transport: self.transport.bearer_auth(provider), ..self }
     }
@@ -48,6 +61,26 @@ impl RegistryBuilder {
     }
 
     /// Sets a property by its name in Confluent's serializers.
+    #[doc(alias(
+        "basic.auth.credentials.source",
+        "bearer.auth.credentials.source",
+        "bearer.auth.issuer.endpoint.url",
+        "bearer.auth.client.id",
+        "bearer.auth.client.secret",
+        "bearer.auth.scope",
+        "bearer.auth.logical.cluster",
+        "bearer.auth.identity.pool.id",
+        "http.connect.timeout.ms",
+        "http.read.timeout.ms",
+        "max.retries",
+        "retries.wait.ms",
+        "retries.max.wait.ms",
+        "max.schemas.per.subject",
+        "cache.capacity",
+        "latest.cache.ttl.sec",
+        "normalize.schemas",
+        "json.fail.invalid.schema"
+    ))]
     pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.change(|config| config.set(key.as_ref(), value.as_ref()))
     }

@@ -313,6 +313,7 @@ macro_rules! shared_methods {
             }
 
             /// Chooses the subject to write under, in place of the `subject.name.strategy` properties.
+            #[doc(alias("key.subject.name.strategy", "value.subject.name.strategy"))]
             #[must_use]
             pub fn subject_strategy(self, strategy: $crate::SubjectStrategy) -> Self {
                 Self { codec: self.codec.with(|it| it.strategy = Some(strategy)), ..self }
@@ -320,6 +321,7 @@ macro_rules! shared_methods {
 
             /// Chooses how the id is found, in place of `auto.register.schemas` and
             /// `use.latest.version`.
+            #[doc(alias("auto.register.schemas", "use.latest.version"))]
             #[must_use]
             pub fn registration(self, registration: $crate::Registration) -> Self {
                 Self { codec: self.codec.with(|it| it.registration = Some(registration)), ..self }
@@ -327,6 +329,7 @@ macro_rules! shared_methods {
 
             /// Whether to write the schema's GUID in a header, and no prefix, in place of the
             /// `schema.id.serializer` properties. Both forms are always read.
+            #[doc(alias("key.schema.id.serializer", "value.schema.id.serializer"))]
             #[must_use]
             pub fn id_in_header(self, is_in_header: bool) -> Self {
                 Self {

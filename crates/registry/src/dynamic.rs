@@ -25,6 +25,20 @@ use crate::{Format, Registry, Schema};
 /// A record is read under its writer's schema, and becomes JSON, from which serde makes a `T`. With
 /// `Box<RawValue>` as `T` the fields keep their order. Writing goes the other way. If the codec has an
 /// Avro [schema](Self::schema) of its own, Avro records are resolved to that.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena_registry::{Dynamic, Registry};
+///
+/// let registry = Registry::new("http://localhost:8081")?;
+/// (kafka.throttled_consumer("audit").topics(["orders"]).values(Dynamic::new(&registry)))
+///     .run_each(|record| async move {
+///         println!("{:?}", record.value());
+///         Ok(())
+///     })
+///     .await?;
+/// # Ok(()) }
+/// ```
 pub struct Dynamic<T = serde_json::Value> {
     codec: Arc<Codec<AnyCompiler>>,
     value: PhantomData<fn() -> T>,

@@ -17,6 +17,18 @@ use crate::{Registered, RegistryBuilder, Schema, SchemaId};
 /// Its own methods always ask the registry, work on any executor, and are cancel-safe. An error has
 /// the kind [`Schema`](milena::ErrorKind::Schema) if it is about what was asked for, and
 /// [`Registry`](milena::ErrorKind::Registry) if the registry is down or refuses the client.
+///
+/// ```no_run
+/// # async fn example() -> milena::Result<()> {
+/// use milena_registry::{Registry, Schema};
+///
+/// let registry = Registry::new("http://localhost:8081")?;
+/// let id = registry.register("names-value", &Schema::avro(r#""string""#)).await?;
+/// let latest = registry.latest("names-value").await?;
+/// println!("version {} is {}", latest.version(), latest.schema().text());
+/// # Ok(()) }
+/// ```
+#[doc(alias = "SchemaRegistryClient")]
 #[derive(Clone)]
 pub struct Registry(Arc<Inner>);
 

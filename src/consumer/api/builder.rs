@@ -29,7 +29,25 @@ impl Client {
     }
 }
 
-/// The settings of a [`Consumer`] to be. A bad setting is reported by [`build`](Self::build).
+/// The settings for a new [`Consumer`]. A bad setting is reported by [`build`](Self::build).
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::consumer::{Position, ResetPolicy};
+///
+/// // A member of a group.
+/// let member = kafka
+///     .consumer()
+///     .group("billing")
+///     .topics(["orders"])
+///     .reset(ResetPolicy::Latest)
+///     .set("fetch.max.bytes", "10000000")
+///     .build()?;
+///
+/// // The last 100 offsets of one partition and what follows them, without a group.
+/// let tail = kafka.consumer().assign([(("orders", 0), Position::BeforeEnd(100))]).build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct ConsumerBuilder {
@@ -44,6 +62,7 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     /// The consumer group. Subscribing and committing need one.
+    #[doc(alias = "group.id")]
     pub fn group(mut self, id: impl AsRef<str>) -> Self {
         self.config.group.id = Value::new(id.as_ref()).optional();
         self
@@ -65,6 +84,7 @@ impl ConsumerBuilder {
 
     /// Leaves the topics whose whole name matches this regular expression out of every
     /// subscription. A broker that matches the pattern itself, under KIP-848, does not.
+    #[doc(alias = "topic.blacklist")]
     pub fn exclude(mut self, pattern: &str) -> Self {
         match whole_name(pattern) {
             Ok(regex) => self.config.consumer.excluded_topics = Some(regex),
@@ -83,18 +103,21 @@ impl ConsumerBuilder {
     }
 
     /// Where to start without a commit, or outside the log. The default is the earliest offset.
+    #[doc(alias = "auto.offset.reset")]
     pub fn reset(mut self, policy: ResetPolicy) -> Self {
         (self.config.consumer.reset, self.config.consumer.has_own_reset) = (policy, true);
         self
     }
 
     /// Which records of transactions to see. The default is the committed ones.
+    #[doc(alias = "isolation.level")]
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         self.config.consumer.isolation = isolation;
         self
     }
 
     /// What is committed. The default is what has been marked done.
+    #[doc(alias = "commit.guarantee")]
     pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
         self.config.consumer.guarantee = guarantee;
         self
@@ -102,12 +125,14 @@ impl ConsumerBuilder {
 
     /// Whether to commit periodically, before giving up a partition, and on close. It is on by
     /// default.
+    #[doc(alias = "enable.auto.commit")]
     pub fn auto_commit(mut self, on: bool) -> Self {
         self.config.consumer.auto_commit = on;
         self
     }
 
     /// The time between automatic commits. The default is 5 seconds.
+    #[doc(alias = "auto.commit.interval.ms")]
     pub fn auto_commit_interval(mut self, interval: Duration) -> Self {
         self.config.consumer.auto_commit_interval = bounded(interval);
         self
@@ -120,6 +145,7 @@ impl ConsumerBuilder {
     }
 
     /// Sends [`Event::EndOfPartition`](super::Event::EndOfPartition).
+    #[doc(alias = "enable.partition.eof")]
     pub fn end_of_partition_events(mut self, on: bool) -> Self {
         self.config.consumer.end_of_partition_events = on;
         self
@@ -127,54 +153,63 @@ impl ConsumerBuilder {
 
     /// How long a revocation that [`Consumer::recv`] or a record stream answers waits for records
     /// that other tasks still hold. The default is 5 seconds.
+    #[doc(alias = "revocation.grace.ms")]
     pub fn revocation_grace(mut self, grace: Duration) -> Self {
         self.config.consumer.revocation_grace = Some(bounded(grace));
         self
     }
 
     /// The most records in one [`Batch`](crate::consumer::Batch). The default is 500.
+    #[doc(alias = "max.poll.records")]
     pub fn max_poll_records(mut self, count: usize) -> Self {
         self.config.consumer.max_poll_records = count;
         self
     }
 
     /// The budget for all that the consumer buffers. The default is 32 MiB.
+    #[doc(alias("consumer.buffer.bytes", "queued.max.messages.kbytes"))]
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.config.consumer.buffer_bytes = bytes;
         self
     }
 
     /// How much data a broker waits for before it answers a fetch. The default is one byte.
+    #[doc(alias = "fetch.min.bytes")]
     pub fn fetch_min_bytes(mut self, bytes: usize) -> Self {
         self.config.consumer.fetch_min_bytes = bytes;
         self
     }
 
     /// The longest that a broker waits for that data. The default is 500 milliseconds.
+    #[doc(alias("fetch.max.wait.ms", "fetch.wait.max.ms"))]
     pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
         self.config.consumer.fetch_max_wait = bounded(wait);
         self
     }
 
     /// Makes the consumer a static member, which keeps its partitions over a quick restart.
+    #[doc(alias = "group.instance.id")]
     pub fn instance_id(mut self, id: impl AsRef<str>) -> Self {
         self.config.group.instance_id = Value::new(id.as_ref()).optional();
         self
     }
 
     /// How the group agrees on who reads what. The default is the classic protocol.
+    #[doc(alias = "group.protocol")]
     pub fn group_protocol(mut self, protocol: GroupProtocol) -> Self {
         self.config.group.protocol = protocol;
         self
     }
 
     /// How long the group waits for a member that has gone silent. The default is 45 seconds.
+    #[doc(alias = "session.timeout.ms")]
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.config.group.session_timeout = bounded(timeout);
         self
     }
 
     /// The time between heartbeats. The default is 3 seconds.
+    #[doc(alias = "heartbeat.interval.ms")]
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.config.group.heartbeat_interval = bounded(interval);
         self
@@ -182,12 +217,14 @@ impl ConsumerBuilder {
 
     /// How long the application may stay away from reading before the consumer leaves its group,
     /// and how long it may take over a revocation. The default is 5 minutes.
+    #[doc(alias = "max.poll.interval.ms")]
     pub fn max_poll_interval(mut self, interval: Duration) -> Self {
         self.config.group.max_poll_interval = bounded(interval);
         self
     }
 
     /// Offers this assignor to the group, after those added before and in place of the defaults.
+    #[doc(alias = "partition.assignment.strategy")]
     pub fn assignor(mut self, assignor: impl Assignor + 'static) -> Self {
         self.assignors.push(Arc::new(assignor));
         self
@@ -216,6 +253,15 @@ impl ConsumerBuilder {
 
     /// Sets a consumer property by its Java or librdkafka name. Those of connections belong to the
     /// client, and are refused.
+    #[doc(alias(
+        "fetch.max.bytes",
+        "max.partition.fetch.bytes",
+        "fetch.message.max.bytes",
+        "max.decompressed.batch.bytes",
+        "check.crcs",
+        "allow.auto.create.topics",
+        "group.remote.assignor"
+    ))]
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let outcome = self.config.set_for_role(key.as_ref(), value.as_ref());
         self.first_error = self.first_error.or(outcome.err());

@@ -34,7 +34,7 @@ impl Consumer {
         self.core().unsubscribe();
     }
 
-    /// Adds partitions to read without the group's say, each from its own position. With a group
+    /// Adds partitions to read without group management, each from its own position. With a group
     /// id they can still be committed. It fails, and adds none, if the consumer is subscribed or
     /// one of them is assigned already.
     pub fn assign<P: Into<TopicPartition>>(
@@ -68,6 +68,7 @@ impl Consumer {
     /// Commits follow the seek, backwards too, but still wait for unfinished records before the
     /// new position. Between subscribing and the first partitions' arrival, a seek is kept for that
     /// assignment. At any other time the partition must be assigned.
+    #[doc(alias("seekToBeginning", "seekToEnd"))]
     pub fn seek(&self, partition: impl Into<TopicPartition>, position: Position) -> Result<()> {
         let (partition, position) = (checked(partition)?, position.check()?);
         self.core().seek(partition, position)

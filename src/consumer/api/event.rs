@@ -13,6 +13,27 @@ use crate::error::Error;
 use crate::topic::TopicPartition;
 
 /// One item from [`Consumer::next_event`](super::Consumer::next_event).
+///
+/// ```no_run
+/// # async fn example(consumer: milena::consumer::Consumer) -> milena::Result<()> {
+/// use milena::consumer::Event;
+///
+/// loop {
+///     match consumer.next_event().await {
+///         Ok(Event::Records(batch)) => {
+///             println!("{} records", batch.len());
+///             batch.done();
+///         }
+///         Ok(Event::Assigned(assignment)) => println!("got {:?}", assignment.partitions()),
+///         Ok(Event::Revoked(revocation)) => println!("giving up {:?}", revocation.partitions()),
+///         Ok(_) => {}
+///         Err(error) if error.is_retriable() => eprintln!("{error}"),
+///         Err(error) => return Err(error),
+///     }
+/// }
+/// # }
+/// ```
+#[doc(alias("ConsumerRebalanceListener", "ConsumerContext"))]
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {

@@ -33,6 +33,27 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Clones are handles to one consumer, and every method may be called from any task or executor.
 /// Dropping the last handle, queue and stream starts a [`close`](Self::close) in the background,
 /// which a program that then exits does not wait for.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// let consumer = kafka.consumer().group("billing").topics(["orders"]).build()?;
+/// loop {
+///     let batch = match consumer.recv().await {
+///         Ok(batch) => batch,
+///         Err(error) if error.is_retriable() => {
+///             eprintln!("{error}");
+///             continue;
+///         }
+///         Err(error) => return Err(error),
+///     };
+///     for record in &batch {
+///         println!("{}: {:?}", record.offset(), record.value());
+///     }
+///     batch.done(); // Only records that are marked done are committed.
+/// }
+/// # }
+/// ```
+#[doc(alias("KafkaConsumer", "StreamConsumer", "BaseConsumer"))]
 #[derive(Clone)]
 pub struct Consumer(Arc<Handle>);
 
@@ -51,10 +72,11 @@ impl Consumer {
     /// that does not come back within `max.poll.interval.ms` leaves its group until it does.
     ///
     /// An error that is not [fatal](crate::Error::is_fatal) leaves the consumer usable, and other
-    /// partitions go on. Failures that may pass are retried, and reported only once they have
+    /// partitions go on. Retriable failures are retried, and reported only once they have
     /// lasted for the client's [`api_timeout`](crate::ClientBuilder::api_timeout).
     ///
     /// Cancel-safe: records leave the consumer only in the poll that returns them.
+    #[doc(alias = "poll")]
     pub async fn recv(&self) -> Result<Batch> {
         queue::recv(self.reader(QueueId::MAIN)).await
     }
@@ -81,6 +103,7 @@ impl Consumer {
 
     /// Gives these partitions a queue of their own, now and whenever they are assigned later. A
     /// partition that already has one moves to the new queue.
+    #[doc(alias = "split_partition_queue")]
     pub fn queue(&self, partitions: impl IntoIterator<Item: Into<TopicPartition>>) -> Queue {
         Queue::new(self.clone(), partitions.into_iter().map(Into::into).collect())
     }

@@ -30,6 +30,7 @@ impl Consumer {
     /// The commit starts with this call, behind any earlier ones, and is retried for the client's
     /// [`api_timeout`](crate::ClientBuilder::api_timeout). Cancel-safe: dropping the future
     /// abandons only the wait.
+    #[doc(alias("commitSync", "commitAsync", "commit_consumer_state"))]
     pub fn commit(&self) -> PendingCommit {
         PendingCommit::start(|reply| self.core().commit_done(reply))
     }
@@ -40,6 +41,7 @@ impl Consumer {
     /// A subscribed consumer must own every partition, or nothing is committed. An offset of a
     /// topic that has since been recreated is refused. Otherwise it is like
     /// [`commit`](Self::commit), and as cancel-safe.
+    #[doc(alias("commitSync", "commitAsync", "commit_message"))]
     pub fn commit_offsets<P: Into<TopicPartition>, O: Into<Offset>>(
         &self,
         offsets: impl IntoIterator<Item = (P, O)>,
@@ -104,7 +106,8 @@ impl Consumer {
         self.cluster().run(found).await
     }
 
-    /// Asks the leader for the ends of a partition, assigned or not. Cancel-safe.
+    /// Asks the leader for the start and end offsets of a partition, assigned or not. Cancel-safe.
+    #[doc(alias("beginningOffsets", "endOffsets", "fetch_watermarks"))]
     pub async fn watermarks(&self, partition: impl Into<TopicPartition>) -> Result<Watermarks> {
         let partition = checked(partition)?;
         let ask = async |query, isolation| {

@@ -21,6 +21,27 @@ use crate::topic::TopicPartition;
 /// A queue also gets its partitions' errors, resets and end-of-partition events. Rebalances stay
 /// with the consumer, so in a group something must go on reading that too. When the last clone of
 /// a queue is dropped, its partitions go back to the consumer with whatever was unread.
+///
+/// ```no_run
+/// # async fn example(consumer: milena::consumer::Consumer) -> milena::Result<()> {
+/// let alerts = consumer.queue([("alerts", 0)]);
+/// loop {
+///     let result = tokio::select! {
+///         biased; // Alerts go first.
+///         result = alerts.recv() => result,
+///         result = consumer.recv() => result,
+///     };
+///     match result {
+///         Ok(batch) => {
+///             println!("{} records of {}", batch.len(), batch.topic());
+///             batch.done();
+///         }
+///         Err(error) if error.is_retriable() => eprintln!("{error}"),
+///         Err(error) => return Err(error),
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Queue(Arc<Split>);
 
@@ -130,6 +151,25 @@ impl fmt::Debug for EventStream {
 ///
 /// It answers rebalances as [`Consumer::recv`] does. It holds no records of its own, so a pause or
 /// a seek applies to the very next one, and dropping it loses nothing.
+///
+/// ```no_run
+/// # async fn example(consumer: milena::consumer::Consumer) -> milena::Result<()> {
+/// use futures_util::StreamExt;
+///
+/// let mut records = consumer.records();
+/// while let Some(result) = records.next().await {
+///     match result {
+///         Ok(record) => {
+///             println!("{}: {:?}", record.offset(), record.value());
+///             record.done();
+///         }
+///         Err(error) if error.is_retriable() => eprintln!("{error}"),
+///         Err(error) => return Err(error),
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+#[doc(alias = "MessageStream")]
 #[must_use = "streams do nothing unless polled"]
 pub struct RecordStream {
     source: StreamReader,

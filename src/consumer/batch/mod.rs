@@ -35,6 +35,19 @@ use crate::topic::TopicPartition;
 /// outside the consumer's byte budget: copy what you keep for long.
 ///
 /// Dropping a batch does not mark it [`done`](Self::done).
+///
+/// ```no_run
+/// # fn example(mut batch: milena::consumer::Batch) {
+/// while !batch.is_empty() {
+///     let chunk = batch.take_front(100);
+///     for record in &chunk {
+///         println!("{} at {}: {:?}", chunk.topic(), record.offset(), record.value());
+///     }
+///     chunk.done();
+/// }
+/// # }
+/// ```
+#[doc(alias = "ConsumerRecords")]
 #[derive(Clone)]
 pub struct Batch {
     run: Arc<Run>,
@@ -107,6 +120,7 @@ impl Batch {
 
     /// Marks every record as finished, so that it can be committed. This takes no lock, and may be
     /// called from any task, any number of times.
+    #[doc(alias = "store_offset")]
     pub fn done(&self) {
         self.run.mark_range(self.start.index..self.end.records);
     }

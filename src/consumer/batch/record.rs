@@ -11,6 +11,7 @@ use crate::record::{Headers, RecordView, SharedRecord, Span, TimestampType};
 use crate::topic::TopicPartition;
 
 /// A record that borrows from its [`Batch`](super::Batch).
+#[doc(alias = "BorrowedMessage")]
 #[derive(Clone)]
 pub struct RecordRef<'a> {
     pub(super) run: &'a Arc<Run>,
@@ -20,6 +21,7 @@ pub struct RecordRef<'a> {
 
 /// A record that can outlive its batch and go to another task. Making or cloning one costs a
 /// reference count, and it keeps as much memory alive as its [`Batch`](super::Batch) does.
+#[doc(alias("ConsumerRecord", "OwnedMessage"))]
 #[derive(Clone)]
 pub struct Record {
     run: Arc<Run>,

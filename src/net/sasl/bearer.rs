@@ -19,6 +19,7 @@ impl Token {
     }
 
     /// Adds a SASL extension, such as Confluent Cloud's `logicalCluster`. Its name is of letters.
+    #[doc(alias = "sasl.oauthbearer.extensions")]
     #[must_use]
     pub fn extension(mut self, name: impl Into<String>, value: impl AsRef<str>) -> Self {
         self.extensions.push((name.into(), Secret::new(value)));

@@ -77,7 +77,7 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    /// The broker's host name or address, as it was dialled.
+    /// The broker's host name or address, as the client connected to it.
     pub fn host(&self) -> &str {
         &self.address.host
     }

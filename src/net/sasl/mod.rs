@@ -38,7 +38,22 @@ pub use oidc::Oidc;
 pub(super) use registry_login::RegistryLogin;
 pub(super) use session::{SaslSession, handshake_request, offered};
 
-/// How a client proves who it is. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
+/// A SASL mechanism and its credentials. Give it to
+/// [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
+///
+/// ```no_run
+/// # #[cfg(feature = "tls")]
+/// # async fn example(password: &str) -> milena::Result<()> {
+/// use milena::security::{Sasl, Tls};
+///
+/// let kafka = milena::Client::builder()
+///     .brokers("kafka.example.com:9093")
+///     .tls(Tls::new())
+///     .sasl(Sasl::scram_sha_512("billing", password))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Sasl(Method);
 
@@ -50,21 +65,25 @@ enum Method {
 
 impl Sasl {
     /// PLAIN, which sends the password itself.
+    #[doc(alias("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"))]
     pub fn plain(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
         Self::password(PasswordScheme::Plain, username.as_ref(), password.as_ref())
     }
 
     /// SCRAM-SHA-256.
+    #[doc(alias("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"))]
     pub fn scram_sha_256(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
         Self::password(PasswordScheme::Scram256, username.as_ref(), password.as_ref())
     }
 
     /// SCRAM-SHA-512.
+    #[doc(alias("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"))]
     pub fn scram_sha_512(username: impl AsRef<str>, password: impl AsRef<str>) -> Self {
         Self::password(PasswordScheme::Scram512, username.as_ref(), password.as_ref())
     }
 
     /// OAUTHBEARER, with tokens from `provider`.
+    #[doc(alias("sasl.mechanism", "sasl.mechanisms"))]
     pub fn oauth_bearer(provider: impl TokenProvider) -> Self {
         Self::custom(Bearer(provider))
     }

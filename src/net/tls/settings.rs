@@ -11,10 +11,21 @@ use super::material::Material;
 use crate::config::Secret;
 use crate::error::{Error, Result};
 
-/// Whom a client trusts, and the certificate that it shows. Give it to
+/// TLS settings: the CAs that a client trusts, and its own certificate. Give it to
 /// [`ClientBuilder::tls`](crate::ClientBuilder::tls).
 ///
 /// Files are read when the client is built, and again for a new connection if they have changed.
+///
+/// ```no_run
+/// # async fn example() -> milena::Result<()> {
+/// use milena::security::Tls;
+///
+/// // Mutual TLS with a private CA. For a public CA, `Tls::new()` is enough.
+/// let tls = Tls::new().ca_file("ca.pem").identity_files("client.pem", "client.key");
+/// let kafka = milena::Client::builder().brokers("kafka:9093").tls(tls).connect().await?;
+/// # Ok(()) }
+/// ```
+#[doc(alias = "ssl")]
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Tls {
@@ -51,19 +62,22 @@ impl Tls {
         Self { whole: Some(config.into()), ..Self::default() }
     }
 
-    /// Trusts every certificate in a PEM file, or in the files of a folder.
+    /// Trusts every certificate in a PEM file, or in the files of a directory.
+    #[doc(alias("ssl.ca.location", "ssl.truststore.location"))]
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.trust_store(path.into(), None);
         self
     }
 
     /// Trusts every certificate in this PEM text.
+    #[doc(alias("ssl.truststore.certificates", "ssl.ca.pem"))]
     pub fn ca_pem(mut self, pem: impl AsRef<str>) -> Self {
         self.trust_text(Some(Secret::new(pem)));
         self
     }
 
     /// Trusts every certificate in a PKCS#12 or JKS store.
+    #[doc(alias("ssl.truststore.location", "ssl.truststore.password"))]
     pub fn ca_pkcs12(mut self, path: impl Into<PathBuf>, password: impl AsRef<str>) -> Self {
         self.trust_store(path.into(), Some(Secret::new(password)));
         self
@@ -76,29 +90,40 @@ impl Tls {
 
     /// Checks brokers' certificates against the revocation lists in a PEM or DER file. One that no
     /// current list covers is refused too.
+    #[doc(alias = "ssl.crl.location")]
     pub fn crl_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.revocations.push(Material::file(path));
         self
     }
 
-    /// Shows the certificate and chain in one PEM file, whose private key is in another or the same.
+    /// Sets the client certificate and chain, and the private key, from PEM files. One file may
+    /// hold both.
+    #[doc(alias("ssl.certificate.location", "ssl.key.location"))]
     pub fn identity_files(self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         self.identity(Material::file(chain), Some(Material::file(key)))
     }
 
     /// Like [`identity_files`](Self::identity_files), from PEM text.
+    #[doc(alias(
+        "ssl.keystore.certificate.chain",
+        "ssl.certificate.pem",
+        "ssl.keystore.key",
+        "ssl.key.pem"
+    ))]
     pub fn identity_pem(self, chain: impl AsRef<str>, key: impl AsRef<str>) -> Self {
         self.identity(Material::Text(Secret::new(chain)), Some(Material::Text(Secret::new(key))))
     }
 
-    /// Shows a certificate from a PKCS#12 or JKS store. Of several, each broker gets one from a CA
-    /// that it lists.
+    /// Takes the client certificate from a PKCS#12 or JKS key store. Of several, each broker gets
+    /// one from a CA that it lists.
+    #[doc(alias("ssl.keystore.location", "ssl.keystore.password"))]
     pub fn identity_pkcs12(self, path: impl Into<PathBuf>, password: impl AsRef<str>) -> Self {
         let password = Some(Secret::new(password));
         self.identity(Material::File { path: path.into(), password }, None)
     }
 
     /// The password of an encrypted private key.
+    #[doc(alias = "ssl.key.password")]
     pub fn key_password(self, password: impl AsRef<str>) -> Self {
         Self { key_password: Some(Secret::new(password)), ..self }
     }
@@ -110,18 +135,21 @@ impl Tls {
 
     /// Holds private CAs to the rules of public ones. Without it, a CA that is named may sign the
     /// older forms that Java and OpenSSL take, such as X.509 v1 with the host as its common name.
+    #[doc(alias = "ssl.strict.verification")]
     pub fn strict_verification(self) -> Self {
         Self { is_strict: true, ..self }
     }
 
     /// Accepts a certificate for any host. Anyone who has one from a trusted CA can then pose as a
     /// broker.
+    #[doc(alias = "ssl.endpoint.identification.algorithm")]
     pub fn danger_skip_host_name_check(self) -> Self {
         Self { skips_host_name: true, ..self }
     }
 
     /// Accepts any certificate. Anyone on the network's path can then read the traffic, passwords
     /// included.
+    #[doc(alias = "enable.ssl.certificate.verification")]
     pub fn danger_skip_verification(self) -> Self {
         Self { skips_verification: true, ..self }
     }

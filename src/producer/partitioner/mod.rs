@@ -18,6 +18,17 @@ use crate::error::{Error, ErrorKind, Result};
 /// It runs on the sending thread, or on the producer's task for records that were enqueued before
 /// their topic's metadata arrived. It may be asked more than once about a record that has to wait
 /// for room in the buffer. Closures implement it.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena::producer::Partitions;
+///
+/// let audit_to_last = |key: Option<&[u8]>, partitions: &Partitions| {
+///     key?.starts_with(b"audit-").then_some(partitions.count() - 1)
+/// };
+/// let producer = kafka.producer().partitioner(audit_to_last).build()?;
+/// # Ok(()) }
+/// ```
 pub trait Partitioner: Send + Sync + 'static {
     /// The record's partition, or `None` to leave the choice to the built-in rules.
     fn partition(&self, key: Option<&[u8]>, partitions: &Partitions) -> Option<i32>;

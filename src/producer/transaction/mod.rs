@@ -35,6 +35,7 @@ impl Producer {
     /// producer enqueues belongs to it, until it is committed or aborted.
     ///
     /// It is cancel-safe.
+    #[doc(alias("beginTransaction", "begin_transaction"))]
     pub async fn begin(&self) -> Result<Transaction> {
         let begin = |reply| TransactionCall::Begin(self.owner().id().clone(), reply);
         let opened = self.call("beginning a transaction", begin).await?;
@@ -89,6 +90,7 @@ impl Transaction {
     ///
     /// With a member's `group`, the coordinator refuses them once that member has been removed from
     /// the group or is in an old generation. Cancelling it abandons only the wait.
+    #[doc(alias("sendOffsetsToTransaction", "send_offsets_to_transaction"))]
     pub async fn send_offsets(
         &self,
         offsets: impl IntoIterator<Item = impl Into<GroupOffset>>,
@@ -106,6 +108,7 @@ impl Transaction {
     ///
     /// An error that [may have been written](Error::may_have_been_written) leaves the outcome
     /// unknown. Cancelling it abandons only the wait.
+    #[doc(alias("commitTransaction", "commit_transaction"))]
     pub async fn commit(&self) -> Result<()> {
         self.end("the commit", Decision::Commit).await.map_err(|error| {
             let cut_off = matches!(error.kind(), ErrorKind::Closed | ErrorKind::Internal);
@@ -118,6 +121,7 @@ impl Transaction {
     /// earlier commit has gone too far to be stopped, and has succeeded.
     ///
     /// Cancelling it abandons only the wait.
+    #[doc(alias("abortTransaction", "abort_transaction"))]
     pub async fn abort(&self) -> Result<()> {
         self.end("the abort", Decision::Abort).await
     }

@@ -10,6 +10,12 @@ use crate::state::{Settings, bounded};
 const MAX_BROKERS: usize = 1000;
 
 /// Settings for a [`MockCluster`]. The defaults are Kafka 4's unless a method says otherwise.
+///
+/// ```
+/// # fn main() -> std::io::Result<()> {
+/// let cluster = milena_mock::MockCluster::builder().brokers(3).auto_create_topics(6).start()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {

@@ -27,6 +27,17 @@ const PIPE_BYTES: usize = 1 << 20;
 ///
 /// Methods fail with [`io::ErrorKind::NotFound`] for a broker, topic or partition that does not
 /// exist.
+///
+/// ```
+/// # fn main() -> std::io::Result<()> {
+/// let cluster = milena_mock::MockCluster::start(3)?;
+/// cluster.create_topic("orders", 6)?;
+/// cluster.append("orders", 0, ["placed", "paid"])?;
+/// cluster.stop_broker(1)?;
+/// // ... run the code under test against `cluster.bootstrap()` ...
+/// assert_eq!(cluster.offsets("orders", 0)?, 0..2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct MockCluster(Arc<Owner>);
 

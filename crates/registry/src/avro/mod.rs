@@ -41,6 +41,25 @@ use crate::{Format, Registry};
 ///
 /// A union is an `Option`, or an enum whose variants are named after its branches, such as `Null`,
 /// `Long` and `Order`.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena_registry::{Avro, Registry, Schema};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// let registry = Registry::new("http://localhost:8081")?;
+/// let schema = r#"{"type": "record", "name": "Order", "fields": [{"name": "id", "type": "long"}]}"#;
+/// let codec = Avro::<Order>::new(&registry).schema(Schema::avro(schema));
+///
+/// let orders = kafka.producer().build()?.typed("orders").values(codec);
+/// orders.send("u1", &Order { id: 7 }).await?;
+/// # Ok(()) }
+/// ```
+#[doc(alias("KafkaAvroSerializer", "KafkaAvroDeserializer"))]
 pub struct Avro<T> {
     codec: Arc<Codec<AvroCompiler>>,
     value: PhantomData<fn() -> T>,

@@ -23,6 +23,25 @@ use crate::{Format, Registry};
 ///
 /// A value is checked against the schema when it is written. With `json.fail.invalid.schema=true`
 /// it is also checked against its writer's schema when it is read.
+///
+/// ```no_run
+/// # async fn example(kafka: milena::Client) -> milena::Result<()> {
+/// use milena_registry::{JsonSchema, Registry, Schema};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+/// }
+///
+/// let registry = Registry::new("http://localhost:8081")?;
+/// let schema = r#"{"type": "object", "properties": {"id": {"type": "integer"}}}"#;
+/// let codec = JsonSchema::<Order>::new(&registry).schema(Schema::json_schema(schema));
+///
+/// let orders = kafka.producer().build()?.typed("orders").values(codec);
+/// orders.send("u1", &Order { id: 7 }).await?;
+/// # Ok(()) }
+/// ```
+#[doc(alias("KafkaJsonSchemaSerializer", "KafkaJsonSchemaDeserializer"))]
 pub struct JsonSchema<T> {
     codec: Arc<Codec<JsonCompiler>>,
     value: PhantomData<fn() -> T>,

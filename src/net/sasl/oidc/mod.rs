@@ -41,16 +41,25 @@ pub struct Oidc {
 
 impl Oidc {
     /// Fetches from `url`, which the system's trust store must vouch for if it is `https`.
+    #[doc(alias(
+        "sasl.oauthbearer.token.endpoint.url",
+        "sasl.oauthbearer.client.credentials.client.id",
+        "sasl.oauthbearer.client.id",
+        "sasl.oauthbearer.client.credentials.client.secret",
+        "sasl.oauthbearer.client.secret"
+    ))]
     pub fn new(url: &str, client_id: &str, client_secret: &str) -> Result<Self> {
         Ok(Self::with_secret(Endpoint::new(url, None)?, client_id, client_secret))
     }
 
     /// Like [`new`](Self::new), with TLS settings for the endpoint. The brokers' do not apply to it.
+    #[doc(alias("https.ca.location", "https.ca.pem"))]
     pub fn with_tls(url: &str, client_id: &str, client_secret: &str, tls: Tls) -> Result<Self> {
         Ok(Self::with_secret(Endpoint::new(url, Some(tls))?, client_id, client_secret))
     }
 
     /// The scope to ask for.
+    #[doc(alias = "sasl.oauthbearer.scope")]
     #[must_use]
     pub fn scope(mut self, scope: impl Into<String>) -> Self {
         self.request.scope = Some(scope.into());
@@ -58,6 +67,7 @@ impl Oidc {
     }
 
     /// Adds a SASL extension to each token. See [`Token::extension`].
+    #[doc(alias = "sasl.oauthbearer.extensions")]
     #[must_use]
     pub fn extension(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.extensions.push((name.into(), value.into()));
