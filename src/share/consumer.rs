@@ -205,7 +205,7 @@ impl ShareConsumer {
 }
 
 fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the consumer is closed")
+    Error::new(ErrorKind::Closed, "the consumer is closed").fatal()
 }
 
 impl fmt::Debug for ShareConsumer {

@@ -281,8 +281,7 @@ struct StreamReader {
 impl StreamReader {
     fn pass_on(&mut self, error: Error) -> Option<Error> {
         let is_closed = error.kind() == ErrorKind::Closed;
-        self.has_ended =
-            (is_closed || error.is_fatal()) && self.consumer.core().check_open().is_err();
+        self.has_ended = error.is_fatal() && self.consumer.core().check_open().is_err();
         (!(is_closed && self.has_ended)).then_some(error)
     }
 }

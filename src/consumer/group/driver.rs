@@ -319,7 +319,7 @@ impl<M: Membership> Driver<M> {
         self.output
             .shared
             .ended
-            .get_or_init(|| Error::new(ErrorKind::Closed, "the consumer is closed"));
+            .get_or_init(|| Error::new(ErrorKind::Closed, "the consumer is closed").fatal());
         let commit_deadline = deadline - deadline.saturating_duration_since(now) / 5;
         let closing =
             self.closing.get_or_insert(Closing { deadline, commit_deadline, replies: Vec::new() });

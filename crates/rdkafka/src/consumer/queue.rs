@@ -246,7 +246,7 @@ fn is_rebalance(event: &milena::Result<Event>) -> bool {
 
 /// milena repeats such an error at every read.
 fn is_final(error: &milena::Error) -> bool {
-    error.is_fatal() || error.kind() == ErrorKind::Closed
+    error.is_fatal()
 }
 
 /// Many applications stop at any error, so those that librdkafka retries silently are left out.

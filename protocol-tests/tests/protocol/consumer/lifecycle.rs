@@ -74,7 +74,9 @@ async fn closing_commits_leaves_and_ends_every_reader() {
         consumer.position((TOPIC, 0)).await.err(),
         consumer.watermarks((TOPIC, 0)).await.err(),
     ];
-    assert_eq!(errors.map(|error| error.map(|it| it.kind())), [Some(ErrorKind::Closed); 6]);
+    // A loop that goes on after every error that is not fatal would otherwise never end.
+    let kinds = errors.map(|error| error.filter(|it| it.is_fatal()).map(|it| it.kind()));
+    assert_eq!(kinds, [Some(ErrorKind::Closed); 6]);
     consumer.close().await.unwrap();
 
     let requests = cluster.all_requests().len();

@@ -253,7 +253,7 @@ async fn run(consumer: Arc<Consumer>, seen: Arc<Mutex<Seen>>) {
             Ok(_) => {}
             Err(error) => {
                 seen.errors.push(error.clone());
-                if error.is_fatal() || error.kind() == ErrorKind::Closed {
+                if error.is_fatal() {
                     return;
                 }
             }

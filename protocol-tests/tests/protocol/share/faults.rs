@@ -163,5 +163,6 @@ async fn a_close_in_an_outage_ends_in_time_and_fails_what_is_unconfirmed() {
     consumer.close_within(SECOND * 3).await.unwrap_err();
     acceptance.await.unwrap_err();
     assert_eq!(started.elapsed(), SECOND * 3);
-    assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Closed);
+    let closed = consumer.recv().await.unwrap_err();
+    assert_eq!((closed.kind(), closed.is_fatal()), (ErrorKind::Closed, true));
 }
