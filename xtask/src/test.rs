@@ -103,6 +103,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let left_out = left_out(&args.version)?;
     let deadline = deadline::cargo_option()?;
+    execute(&mut Command::new(workspace::root().join(".ci/packages")))?;
 
     // The first binary that fails ends the run, so that the end of the log names the test.
     //
