@@ -130,7 +130,7 @@ impl<M> Builder<M> {
     }
 
     /// Declares that one member must get partition N of each of these topics. In a throttled
-    /// consumer they also share a lane, and so a clone of the handler.
+    /// consumer they also share a clone of the handler, and so take turns.
     pub fn co_partitioned(self, topics: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.consumer(|consumer| consumer.co_partitioned(topics))
     }

@@ -40,8 +40,8 @@ impl RecordResults {
 }
 
 impl Context {
-    /// Tells apart the calls that run at once: the member's number in a batch consumer, and the
-    /// lane's in the others. They are counted from 0.
+    /// Tells apart the calls that run at once: the member's number in a batch consumer, and in the
+    /// others that of the handler's clone. They are counted from 0.
     pub fn worker_id(&self) -> usize {
         self.0.worker_id
     }

@@ -19,8 +19,8 @@ pub type HandlerResult = Result<(), Failure>;
 
 /// Handles batches, with state of its own.
 ///
-/// Each lane works on its own clone, one call at a time, so that state needs no lock. The clone is
-/// dropped when the lane's partitions go to another member, or when a call panics or is cancelled.
+/// Calls that run at once each have their own clone, so that state needs no lock. A clone is
+/// dropped when its partitions go to another member, or when a call panics or is cancelled.
 ///
 /// ```
 /// use milena::worker::{Batch, Handler, HandlerResult};

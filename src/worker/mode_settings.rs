@@ -41,7 +41,7 @@ settings_of!(Batched, Throttled, ExactlyOnce => {
 });
 
 settings_of!(Throttled, KeyOrdered, Queued => {
-    /// Limits all lanes together to this many records a second. A batch then holds at most one
+    /// Limits all calls together to this many records a second. A batch then holds at most one
     /// second's worth.
     pub fn records_per_second(self, rate: usize) -> Self {
         self.with_limits(|limits| limits.records_per_second = Some(rate))

@@ -62,8 +62,8 @@ impl Client {
         Builder::new(self, group.as_ref(), Mode::Batched)
     }
 
-    /// For slow or blocking handlers. Each partition has a lane, the lanes run side by side, and a
-    /// call may take as long as it likes. Each partition is read at its lane's speed.
+    /// For slow or blocking handlers. Partitions are handled side by side, each in order, and a
+    /// call may take as long as it likes. Each partition is read as fast as it is handled.
     pub fn throttled_consumer(&self, group: impl AsRef<str>) -> Builder<Throttled> {
         Builder::new(self, group.as_ref(), Mode::Throttled)
     }
@@ -121,7 +121,8 @@ impl Client {
 }
 
 impl<M: Plain> Builder<M> {
-    /// Calls `handler` for each batch until a shutdown or an error. Each lane has its own clone.
+    /// Calls `handler` for each batch until a shutdown or an error. Calls that run at once
+    /// each have their own clone.
     ///
     /// Dropping the future cancels the running calls, and commits and leaves in the background.
     pub async fn run<F, Fut>(self, handler: F) -> Result<Summary>
@@ -181,7 +182,7 @@ impl<M: Plain> Builder<M> {
     /// runtime, as many as there are calls at once.
     ///
     /// A thread cannot be interrupted. A call that is [cancelled](super::Context::is_cancelled)
-    /// keeps its lane until it returns, and meanwhile may overlap the partition's next owner.
+    /// keeps its thread until it returns, and meanwhile may overlap the partition's next owner.
     pub async fn run_blocking<F>(self, handler: F) -> Result<Summary>
     where
         F: FnMut(Batch) -> HandlerResult + Clone + Send + Sync + 'static,

@@ -53,7 +53,7 @@ impl OnFailure {
     }
 
     /// Calls the handler again with the failed records, up to `retries` times, and then stops.
-    /// Their lane waits meanwhile, so order holds.
+    /// The records behind them wait meanwhile, so order holds.
     pub fn retry(retries: u32) -> Self {
         Self {
             retries,

@@ -5,13 +5,11 @@ mod conda;
 mod cross;
 mod deadline;
 mod dropin;
-mod install;
 mod kafka;
-mod minimum;
 mod no_c;
-mod platforms;
 mod proof;
 mod python;
+mod release;
 mod scratch;
 mod shapes;
 mod snapshot;
@@ -66,8 +64,10 @@ enum Task {
     NoC,
     /// Plant bugs in a copy of the client, and check that the simulation catches each.
     Plant(proof::plant::Args),
-    /// Check the library with the oldest Rust, and for Windows and macOS.
+    /// Check the crates with the oldest Rust, and the library for Windows and macOS.
     Platforms,
+    /// Run the long checks and package the crates, up to their upload.
+    Release(release::Args),
     /// Generate the tables of message shapes from Kafka's schemas.
     Shapes(shapes::Args),
     /// Check the guarantees against the mock cluster, under faults that a seed decides.
@@ -95,15 +95,16 @@ fn main() -> ExitCode {
         Task::Drain(args) => bench::drain::run(&args),
         Task::Facade(args) => dropin::facade::run(&args),
         Task::Fuzz(args) => proof::fuzz::run(&args),
-        Task::Install => install::run(),
+        Task::Install => release::install::run(),
         Task::Instructions(args) => bench::instructions::run(&args),
         Task::Kafka(action) => kafka::run(action),
         Task::LintPython => python::lint(),
         Task::Memory(args) => bench::memory::run(&args),
-        Task::Minimum => minimum::run(),
+        Task::Minimum => release::minimum::run(),
         Task::NoC => no_c::run(),
         Task::Plant(args) => proof::plant::run(&args),
-        Task::Platforms => platforms::run(),
+        Task::Platforms => release::platforms::run(),
+        Task::Release(args) => release::run(&args),
         Task::Shapes(args) => shapes::run(&args),
         Task::Simulate(args) => proof::simulate(&args),
         Task::Size => cross::measure_minimal(),

@@ -26,6 +26,8 @@
 //!
 //! With the `registry` feature, `MockRegistry` is a schema registry to go with it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod api;
 mod cluster;
 mod fault;

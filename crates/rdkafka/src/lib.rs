@@ -7,8 +7,8 @@
 //! ```
 //!
 //! Each client does its I/O on a thread of its own, so every call works from any thread and under
-//! any executor. Callbacks run on the thread that polls. `docs/migrating.md` lists the differences
-//! from rdkafka, and what becomes of each librdkafka property.
+//! any executor. Callbacks run on the thread that polls. The page `milena::manual::migrating` lists
+//! the differences from rdkafka, and what becomes of each librdkafka property.
 //!
 //! This source is also built as rdkafka 0.36, 0.37 and 0.38, with the `before_0_37` to
 //! `before_0_39` settings of `cfg` that `series.rs` gives them.

@@ -34,6 +34,7 @@
 //! # Ok(()) }
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // With no format there is no codec, and so no use for what the codecs share.
 #![cfg_attr(
     not(any(feature = "avro", feature = "json-schema", feature = "protobuf")),
@@ -72,3 +73,7 @@ pub use protobuf::Protobuf;
 pub use registry::{Compatibility, Registry};
 pub use schema::{Format, Reference, Registered, Schema, SchemaId};
 pub use settings::{Registration, SubjectStrategy};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/registry.md")]
+struct Manual;

@@ -233,7 +233,8 @@ impl QueueState {
                 Err(error) if self.inner.recover_from_cluster_change(error) => continue,
                 _ => {}
             }
-            self.has_ended = event.as_ref().is_err_and(is_final);
+            // milena repeats a fatal error at every read.
+            self.has_ended = event.as_ref().is_err_and(milena::Error::is_fatal);
             self.next_event = Some(event).filter(is_for_the_application);
         }
         self.next_event.is_some() && !self.is_held_back()
@@ -242,11 +243,6 @@ impl QueueState {
 
 fn is_rebalance(event: &milena::Result<Event>) -> bool {
     matches!(event, Ok(Event::Assigned(_) | Event::Revoked(_) | Event::Lost(_)))
-}
-
-/// milena repeats such an error at every read.
-fn is_final(error: &milena::Error) -> bool {
-    error.is_fatal()
 }
 
 /// Many applications stop at any error, so those that librdkafka retries silently are left out.

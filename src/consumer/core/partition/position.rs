@@ -267,7 +267,7 @@ impl FetchPosition {
                 (ErrorKind::OffsetOutOfRange, "the position is outside the log")
             }
             ResetReason::Truncated => {
-                (ErrorKind::LogTruncated, "the log was cut here, below records already read")
+                (ErrorKind::LogTruncated, "the log was truncated here, below records already read")
             }
             ResetReason::TopicRecreated => {
                 (ErrorKind::LogTruncated, "the topic was deleted and recreated")

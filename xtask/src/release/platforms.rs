@@ -1,4 +1,5 @@
-//! `cargo xtask platforms`: checks the library and the registry with the oldest Rust, and for Windows and macOS.
+//! `cargo xtask platforms`: checks every published crate with the oldest Rust, and the library and the
+//! registry for Windows and macOS.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,13 +15,13 @@ const LINUX: &str = "x86_64-unknown-linux-gnu";
 const OTHER_SYSTEMS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
 /// A release for which conda-forge has the standard libraries of both.
 const RECENT: &str = "1.96.0";
-const PURE_RUST: &str =
-    "--features=aws-credentials,json,kerberos,oidc,opentelemetry,rustcrypto,test-util,tower";
+const PURE_RUST: &str = "--features=aws-credentials,json,kerberos,metrics,oidc,opentelemetry,rustcrypto,test-util,tower";
 const REGISTRY: &str = "--package=milena-registry --features=avro,json-schema,protobuf";
+const OTHER_CRATES: &str = "--package=milena-cli --package=milena-rdkafka";
 
 pub(crate) fn run() -> Result<()> {
     let oldest = format!("{}.0", env!("CARGO_PKG_RUST_VERSION"));
-    check(&oldest, &[LINUX], &["--no-default-features", PURE_RUST, REGISTRY])?;
+    check(&oldest, &[LINUX], &["--no-default-features", PURE_RUST, REGISTRY, OTHER_CRATES])?;
     check(RECENT, &OTHER_SYSTEMS, &["--features=aws-credentials,kerberos,oidc", REGISTRY])
 }
 
@@ -28,7 +29,7 @@ fn check(version: &str, targets: &[&str], feature_sets: &[&str]) -> Result<()> {
     let rustc = install(version, targets)?;
     for target in targets {
         for features in feature_sets {
-            let mut check = cargo(&["check", "--package=milena", "--target", target]);
+            let mut check = cargo(&["check", "--locked", "--package=milena", "--target", target]);
             check.args(features.split(' '));
             check.arg("--target-dir").arg(workspace::target_dir().join("platforms").join(version));
             execute(check.env("RUSTC", &rustc).env("CC", "false"))?;

@@ -12,9 +12,6 @@ pub use milena::consumer::{Event, Isolation, Position};
 pub use milena::producer::{Partitions, Record};
 pub use milena::security::{Sasl, Token};
 
-#[cfg(doctest)]
-include!(concat!(env!("OUT_DIR"), "/pages.rs"));
-
 pub struct Given {
     pub kafka: Client,
     pub producer: Producer,

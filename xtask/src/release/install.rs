@@ -8,17 +8,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use kafka_launcher::run as output_of;
 
+use super::PUBLISHED;
 use crate::scratch::{Scratch, clone_of_head};
 use crate::workspace::{self, cargo, execute};
 
-const PUBLISHED: [&str; 6] = [
-    "milena",
-    "milena-mock",
-    "milena-registry",
-    "milena-rdkafka-sys",
-    "milena-rdkafka",
-    "milena-cli",
-];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub(crate) fn run() -> Result<()> {
