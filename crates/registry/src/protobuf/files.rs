@@ -35,6 +35,12 @@ fn parse(name: &str, text: &str) -> Result<(File, Form), protox::Error> {
     };
     let mut descriptor = FileDescriptorProto::decode(&*bytes).map_err(protox::Error::new)?;
     nesting::check_descriptor(&descriptor.transcode_to_dynamic())?;
+    // prost-reflect panics while it words its own error for this.
+    if !matches!(descriptor.syntax(), "" | "proto2" | "proto3") {
+        let problem = format!("its syntax is {:.40}, not proto2 or proto3", descriptor.syntax());
+        return Err(protox::Error::new(std::io::Error::other(problem)));
+    }
+    descriptor.syntax.take_if(|syntax| syntax.is_empty());
     descriptor.name = Some(name.to_owned());
     Ok((File::from_file_descriptor_proto(descriptor), Form::Descriptor))
 }
@@ -111,4 +117,22 @@ fn without_comments(file: &FileDescriptor) -> Result<String> {
         DynamicMessage::decode(kind, &*file.encode_to_vec()).map_err(Error::schema)?;
     message.clear_field_by_name("source_code_info");
     Ok(BASE64_STANDARD.encode(message.encode_to_vec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Format;
+
+    #[test]
+    fn a_descriptor_of_an_unknown_syntax_is_refused_by_name() {
+        let with_syntax = |syntax: &str| {
+            let file = FileDescriptorProto { syntax: Some(syntax.into()), ..Default::default() };
+            let text = BASE64_STANDARD.encode(file.encode_to_vec());
+            compile(&Resolved { format: Format::Protobuf, text, imports: Vec::new(), size: 0 })
+        };
+        let error = with_syntax("editions").unwrap_err().to_string();
+        assert!(error.contains("its syntax is editions"), "{error}");
+        with_syntax("").unwrap();
+    }
 }
