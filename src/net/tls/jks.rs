@@ -5,7 +5,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::{Digest, Sha1};
 
 use super::material::{Contents, KeyEntry, Wanted};
-use super::pbe;
+use super::pbe::{self, Budget};
 use crate::error::{Error, Result};
 
 const MAGICS: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
@@ -21,7 +21,12 @@ pub(super) fn is_store(bytes: &[u8]) -> bool {
 }
 
 /// As in Java, the checksum is not checked without a password. Certificates are not encrypted.
-pub(super) fn read(bytes: &[u8], password: Option<&str>, wanted: Wanted<'_>) -> Result<Contents> {
+pub(super) fn read(
+    bytes: &[u8],
+    password: Option<&str>,
+    wanted: Wanted<'_>,
+    budget: &mut Budget,
+) -> Result<Contents> {
     let (body, checksum) = bytes.split_last_chunk::<CHECKSUM_SIZE>().ok_or_else(damaged)?;
     let entries = Fields { rest: body, names_types: false }.entries()?;
     let password = password.filter(|password| !password.is_empty());
@@ -37,7 +42,7 @@ pub(super) fn read(bytes: &[u8], password: Option<&str>, wanted: Wanted<'_>) -> 
     for Entry { key, mut chain } in entries {
         match (key, wanted) {
             (Some(key), Wanted::Keys { password: own }) => {
-                match pbe::decrypt_stored_key(key, own, password.unwrap_or_default()) {
+                match pbe::decrypt_stored_key(key, own, password.unwrap_or_default(), budget) {
                     Ok(key) => contents
                         .entries
                         .push(KeyEntry { key: PrivateKeyDer::Pkcs8(key.into()), chain }),

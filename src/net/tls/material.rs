@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 
-use super::{jks, pbe, pem, pkcs7, pkcs12};
+use super::pbe::{self, Budget};
+use super::{jks, pem, pkcs7, pkcs12};
 use crate::config::{Secret, decode_text};
 use crate::error::{Error, Result};
 use crate::file;
@@ -66,7 +67,7 @@ impl Material {
 
     pub(super) fn open(&self, wanted: Wanted<'_>) -> Result<Contents> {
         let contents = match self {
-            Self::Text(text) => pem::read(text.expose(), wanted),
+            Self::Text(text) => pem::read(text.expose(), wanted, &mut Budget::for_file()),
             Self::File { path, .. } if path.is_dir() => read_folder(path),
             Self::File { path, password } => {
                 read_file(path, password.as_ref().map(Secret::expose), wanted)
@@ -102,11 +103,20 @@ impl fmt::Debug for Material {
 fn read_file(path: &Path, password: Option<&str>, wanted: Wanted<'_>) -> Result<Contents> {
     let bytes = file::read(path, MAX_FILE_BYTES)
         .map_err(|cause| Error::config(format!("cannot read it: {cause}")))?;
+    read_bytes(bytes, password, wanted, &mut Budget::for_file())
+}
+
+pub(super) fn read_bytes(
+    bytes: Vec<u8>,
+    password: Option<&str>,
+    wanted: Wanted<'_>,
+    budget: &mut Budget,
+) -> Result<Contents> {
     if jks::is_store(&bytes) {
-        return jks::read(&bytes, password, wanted);
+        return jks::read(&bytes, password, wanted, budget);
     }
     if pkcs12::is_store(&bytes) {
-        return pkcs12::read(&bytes, password.unwrap_or_default(), wanted);
+        return pkcs12::read(&bytes, password.unwrap_or_default(), wanted, budget);
     }
     // With a PEM key store, Java's files often give the key's password as the store's.
     let wanted = match wanted {
@@ -114,10 +124,14 @@ fn read_file(path: &Path, password: Option<&str>, wanted: Wanted<'_>) -> Result<
         other => other,
     };
     let text = decode_text(&bytes);
-    if text.contains("-----BEGIN ") { pem::read(&text, wanted) } else { read_der(bytes, wanted) }
+    if text.contains("-----BEGIN ") {
+        pem::read(&text, wanted, budget)
+    } else {
+        read_der(bytes, wanted, budget)
+    }
 }
 
-fn read_der(bytes: Vec<u8>, wanted: Wanted<'_>) -> Result<Contents> {
+fn read_der(bytes: Vec<u8>, wanted: Wanted<'_>, budget: &mut Budget) -> Result<Contents> {
     let unknown = || Error::config("it is neither PEM nor PKCS#12, JKS or DER");
     let mut contents = Contents::default();
     match (&bytes[..], wanted) {
@@ -127,7 +141,7 @@ fn read_der(bytes: Vec<u8>, wanted: Wanted<'_>) -> Result<Contents> {
         ([0x30, ..], Wanted::Revocations) => contents.revocations.push(bytes.into()),
         ([0x30, ..], Wanted::Keys { password }) => {
             let key = match (PrivateKeyDer::try_from(&bytes[..]), password) {
-                (Err(_), Some(password)) => pbe::decrypt_pkcs8(&bytes, password)?,
+                (Err(_), Some(password)) => pbe::decrypt_pkcs8(&bytes, password, budget)?,
                 _ => bytes,
             };
             contents.keys.push(key.try_into().map_err(|_| unknown())?);
@@ -142,7 +156,8 @@ fn read_folder(folder: &Path) -> Result<Contents> {
     let files =
         files_in(folder).map_err(|cause| Error::config("cannot read it").caused_by(cause))?;
     let read = |path: &PathBuf| {
-        pem::read(&decode_text(&file::read(path, MAX_FILE_BYTES).ok()?), Wanted::Certificates).ok()
+        let text = decode_text(&file::read(path, MAX_FILE_BYTES).ok()?);
+        pem::read(&text, Wanted::Certificates, &mut Budget::for_file()).ok()
     };
     let certificates = files.iter().filter_map(read).flat_map(|pem| pem.certificates).collect();
     Ok(Contents { certificates, ..Contents::default() })

@@ -16,6 +16,26 @@ use crate::error::{Error, Result};
 /// Far above what tools choose, and a bound on the time that a damaged file can take.
 const MAX_ITERATIONS: u32 = 10_000_000;
 
+/// How many more iterations a file may ask for. Each key and each part of a store has a count of
+/// its own, and a file may hold any number of them.
+pub(super) struct Budget(pub(super) u32);
+
+impl Budget {
+    /// Enough for a store's MAC, its certificates, and two tries at its key, all at the limit.
+    pub(super) fn for_file() -> Self {
+        Self(4 * MAX_ITERATIONS)
+    }
+
+    fn spend_on(&mut self, kdf: KdfParams) -> Result<KdfParams> {
+        if !(1..=MAX_ITERATIONS).contains(&kdf.iterations) {
+            return Err(Error::config(format!("it asks for {} iterations", kdf.iterations)));
+        }
+        self.0 = (self.0.checked_sub(kdf.iterations))
+            .ok_or_else(|| Error::config("the file's keys together ask for too many iterations"))?;
+        Ok(kdf)
+    }
+}
+
 /// An `AlgorithmIdentifier`.
 pub(super) struct Algorithm {
     oid: String,
@@ -36,18 +56,23 @@ impl Algorithm {
     }
 
     /// Decrypts data that is one ASN.1 value, as every key and every list of certificates is.
-    pub(super) fn decrypt(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
+    pub(super) fn decrypt(
+        &self,
+        data: &[u8],
+        password: &str,
+        budget: &mut Budget,
+    ) -> Result<Vec<u8>> {
         let cipher = match &*self.oid {
-            "1.2.840.113549.1.5.13" => return self.decrypt_pbes2(data, password),
-            "1.2.840.113549.1.5.3" => return self.decrypt_md5_des(data, password),
+            "1.2.840.113549.1.5.13" => return self.decrypt_pbes2(data, password, budget),
+            "1.2.840.113549.1.5.3" => return self.decrypt_md5_des(data, password, budget),
             "1.3.6.1.4.1.42.2.17.1.1" => return decrypt_jks(data, password),
-            "1.3.6.1.4.1.42.2.19.1" => return self.decrypt_jceks(data, password),
+            "1.3.6.1.4.1.42.2.19.1" => return self.decrypt_jceks(data, password, budget),
             "1.2.840.113549.1.12.1.3" => Cipher::TripleDes,
             "1.2.840.113549.1.12.1.5" => Cipher::Rc2With128Bits,
             "1.2.840.113549.1.12.1.6" => Cipher::Rc2With40Bits,
             _ => return Err(self.unsupported()),
         };
-        let kdf = self.kdf_params()?;
+        let kdf = self.kdf_params(budget)?;
         let attempt = |password: &Vec<u8>| {
             let key = kdf.pkcs12::<Sha1>(password, Purpose::Key, cipher.key_size());
             cipher.decrypt(&key, &kdf.pkcs12::<Sha1>(password, Purpose::Iv, 8), data)
@@ -55,19 +80,19 @@ impl Algorithm {
         pkcs12_passwords(password).iter().find_map(attempt).ok_or_else(wrong_password)
     }
 
-    fn kdf_params(&self) -> Result<KdfParams> {
+    fn kdf_params(&self, budget: &mut Budget) -> Result<KdfParams> {
         let kdf = yasna::parse_ber(&self.parameters, |reader| {
             reader.read_sequence(|fields| {
                 let salt = fields.next().read_bytes()?;
                 Ok(KdfParams { salt, iterations: fields.next().read_u32()? })
             })
         });
-        kdf.map_err(damaged)?.checked()
+        budget.spend_on(kdf.map_err(damaged)?)
     }
 
     /// What `openssl pkcs8` wrote before version 1.1.
-    fn decrypt_md5_des(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
-        let KdfParams { salt, iterations } = self.kdf_params()?;
+    fn decrypt_md5_des(&self, data: &[u8], password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
+        let KdfParams { salt, iterations } = self.kdf_params(budget)?;
         let first = Md5::digest([password.as_bytes(), &salt].concat());
         let derived = (1..iterations).fold(first, |hash, _| Md5::digest(hash));
         let (key, iv) = derived.split_at(8);
@@ -76,8 +101,8 @@ impl Algorithm {
     }
 
     /// Each half of the salt is hashed with the password into half of the key and the IV.
-    fn decrypt_jceks(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
-        let KdfParams { salt, iterations } = self.kdf_params()?;
+    fn decrypt_jceks(&self, data: &[u8], password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
+        let KdfParams { salt, iterations } = self.kdf_params(budget)?;
         let derive = |half: &[u8]| {
             let step =
                 |hash: Vec<u8>, _| Md5::digest([&hash, password.as_bytes()].concat()).to_vec();
@@ -89,7 +114,7 @@ impl Algorithm {
         Cipher::TripleDes.decrypt(key, iv, data).ok_or_else(wrong_password)
     }
 
-    fn decrypt_pbes2(&self, data: &[u8], password: &str) -> Result<Vec<u8>> {
+    fn decrypt_pbes2(&self, data: &[u8], password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
         let (derivation, scheme) = yasna::parse_ber(&self.parameters, |reader| {
             reader.read_sequence(|f| Ok((Self::read(f.next())?, Self::read(f.next())?)))
         })
@@ -102,11 +127,11 @@ impl Algorithm {
             _ => return Err(scheme.unsupported()),
         };
         let iv = yasna::parse_ber(&scheme.parameters, |r| r.read_bytes()).map_err(damaged)?;
-        let key = derivation.pbkdf2(password, cipher.key_size())?;
+        let key = derivation.pbkdf2(password, cipher.key_size(), budget)?;
         cipher.decrypt(&key, &iv, data).ok_or_else(wrong_password)
     }
 
-    fn pbkdf2(&self, password: &str, size: usize) -> Result<Vec<u8>> {
+    fn pbkdf2(&self, password: &str, size: usize, budget: &mut Budget) -> Result<Vec<u8>> {
         if self.oid != "1.2.840.113549.1.5.12" {
             return Err(self.unsupported());
         }
@@ -126,7 +151,7 @@ impl Algorithm {
             Some("1.2.840.113549.2.11") => pbkdf2::pbkdf2_hmac::<Sha512>,
             Some(other) => return Err(unsupported(other)),
         };
-        let KdfParams { salt, iterations } = kdf.checked()?;
+        let KdfParams { salt, iterations } = budget.spend_on(kdf)?;
         let mut key = vec![0; size];
         derive(password.as_bytes(), &salt, iterations, &mut key);
         Ok(key)
@@ -139,6 +164,7 @@ impl Algorithm {
         data: &[u8],
         mac: &[u8],
         password: &str,
+        budget: &mut Budget,
     ) -> Result<()> {
         let matches = match &*self.oid {
             "1.3.14.3.2.26" => KdfParams::mac_matches::<Sha1>,
@@ -147,26 +173,31 @@ impl Algorithm {
             "2.16.840.1.101.3.4.2.3" => KdfParams::mac_matches::<Sha512>,
             _ => return Err(self.unsupported()),
         };
-        let kdf = kdf.checked()?;
+        let kdf = budget.spend_on(kdf)?;
         let is_right = pkcs12_passwords(password).iter().any(|p| matches(&kdf, p, data, mac));
         if is_right { Ok(()) } else { Err(wrong_password()) }
     }
 }
 
 /// Decrypts an `EncryptedPrivateKeyInfo`.
-pub(super) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>> {
+pub(super) fn decrypt_pkcs8(der: &[u8], password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
     let (algorithm, data) = yasna::parse_ber(der, |reader| {
         reader.read_sequence(|f| Ok((Algorithm::read(f.next())?, f.next().read_bytes()?)))
     })
     .map_err(damaged)?;
-    algorithm.decrypt(&data, password).map_err(|error| error.context("the private key"))
+    algorithm.decrypt(&data, password, budget).map_err(|error| error.context("the private key"))
 }
 
 /// With the key's own password, or else the store's: keytool ignores the first for PKCS#12.
-pub(super) fn decrypt_stored_key(der: &[u8], own: Option<&str>, stores: &str) -> Result<Vec<u8>> {
-    match own.map(|own| decrypt_pkcs8(der, own)) {
+pub(super) fn decrypt_stored_key(
+    der: &[u8],
+    own: Option<&str>,
+    stores: &str,
+    budget: &mut Budget,
+) -> Result<Vec<u8>> {
+    match own.map(|own| decrypt_pkcs8(der, own, budget)) {
         Some(Ok(key)) => Ok(key),
-        _ => decrypt_pkcs8(der, stores),
+        _ => decrypt_pkcs8(der, stores, budget),
     }
 }
 
@@ -259,13 +290,6 @@ enum Purpose {
 }
 
 impl KdfParams {
-    fn checked(self) -> Result<Self> {
-        if (1..=MAX_ITERATIONS).contains(&self.iterations) {
-            return Ok(self);
-        }
-        Err(Error::config(format!("it asks for {} iterations", self.iterations)))
-    }
-
     fn mac_matches<H: EagerHash>(&self, password: &[u8], data: &[u8], mac: &[u8]) -> bool {
         let key = self.pkcs12::<H>(password, Purpose::Mac, <H as Digest>::output_size());
         Hmac::<H>::new_from_slice(&key)
@@ -320,4 +344,19 @@ fn wrong_password() -> Error {
 fn unsupported(algorithm: &str) -> Error {
     Error::config(format!("its algorithm ({algorithm:.40}) is not supported"))
         .advise("encrypt it again with AES-CBC and PBKDF2, as OpenSSL 3 and keytool do by default")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_of_a_file_share_one_budget_of_iterations() {
+        let (key_of_two_iterations, budget) = (include_bytes!("seeds/md5.p8"), &mut Budget(5));
+        let mut open = |password| decrypt_pkcs8(key_of_two_iterations, password, budget);
+        open("secret").unwrap();
+        open("wrong").unwrap_err();
+        let error = open("secret").unwrap_err().to_string();
+        assert!(error.contains("too many iterations"), "{error}");
+    }
 }

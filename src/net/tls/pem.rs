@@ -7,10 +7,11 @@ use x509_cert::der::{Reader, SliceReader};
 use yasna::Tag;
 
 use super::material::{Contents, Wanted};
-use super::{pbe, pkcs7};
+use super::pbe::{self, Budget};
+use super::pkcs7;
 use crate::error::{Error, Result};
 
-pub(super) fn read(text: &str, wanted: Wanted<'_>) -> Result<Contents> {
+pub(super) fn read(text: &str, wanted: Wanted<'_>, budget: &mut Budget) -> Result<Contents> {
     let text = text.replace("\\n", "\n").replace("\\r", "\n");
     let (mut contents, mut distrusted) = (Contents::default(), Vec::new());
     for section in text.split("-----BEGIN ").skip(1) {
@@ -33,7 +34,7 @@ pub(super) fn read(text: &str, wanted: Wanted<'_>) -> Result<Contents> {
             }
             ("X509 CRL", _) => contents.revocations.push(decode(body.split_whitespace())?.into()),
             (_, Wanted::Keys { password }) if label.ends_with("PRIVATE KEY") => {
-                contents.keys.push(key(label, body, password)?);
+                contents.keys.push(key(label, body, password, budget)?);
             }
             _ => {}
         }
@@ -66,13 +67,18 @@ fn with_trust_settings(der: &[u8]) -> Option<(CertificateDer<'static>, bool)> {
     Some((certificate.to_vec().into(), vouches.ok()?))
 }
 
-fn key(label: &str, body: &str, password: Option<&str>) -> Result<PrivateKeyDer<'static>> {
+fn key(
+    label: &str,
+    body: &str,
+    password: Option<&str>,
+    budget: &mut Budget,
+) -> Result<PrivateKeyDer<'static>> {
     let password = || {
         password.ok_or_else(|| Error::config("the private key is encrypted; set ssl.key.password"))
     };
     let mut words = body.split_whitespace();
     let der = if label == "ENCRYPTED PRIVATE KEY" {
-        pbe::decrypt_pkcs8(&decode(words)?, password()?)?
+        pbe::decrypt_pkcs8(&decode(words)?, password()?, budget)?
     } else if body.contains("DEK-Info:") {
         let scheme = words.by_ref().skip_while(|&word| word != "DEK-Info:").nth(1);
         pbe::decrypt_openssl(scheme.ok_or_else(malformed)?, &decode(words)?, password()?)?

@@ -4,7 +4,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use yasna::{ASN1Result, BERReader, Tag};
 
 use super::material::{Contents, KeyEntry, Wanted};
-use super::pbe::{self, Algorithm, KdfParams, damaged};
+use super::pbe::{self, Algorithm, Budget, KdfParams, damaged};
 use super::x509::Certificate;
 use crate::error::{Error, Result};
 
@@ -25,11 +25,16 @@ pub(super) fn is_store(bytes: &[u8]) -> bool {
     rest.get(length_bytes..).is_some_and(|fields| fields.starts_with(&[2, 1, 3]))
 }
 
-pub(super) fn read(bytes: &[u8], password: &str, wanted: Wanted<'_>) -> Result<Contents> {
+pub(super) fn read(
+    bytes: &[u8],
+    password: &str,
+    wanted: Wanted<'_>,
+    budget: &mut Budget,
+) -> Result<Contents> {
     let mut contents = Contents::default();
     let (mut keys, mut leaves) = (Vec::new(), Vec::new());
-    for part in TypedValue::list(&checked_payload(bytes, password)?)? {
-        for bag in TypedValue::list(&part.payload(password)?)? {
+    for part in TypedValue::list(&checked_payload(bytes, password, budget)?)? {
+        for bag in TypedValue::list(&part.payload(password, budget)?)? {
             let id = bag.attribute(LOCAL_KEY_ID).cloned();
             match (&*bag.kind, wanted) {
                 (CERTIFICATE_BAG, _) => {
@@ -47,7 +52,7 @@ pub(super) fn read(bytes: &[u8], password: &str, wanted: Wanted<'_>) -> Result<C
                 }
                 (KEY_BAG, Wanted::Keys { .. }) => keys.push((id, bag.value)),
                 (ENCRYPTED_KEY_BAG, Wanted::Keys { password: own }) => {
-                    keys.push((id, pbe::decrypt_stored_key(&bag.value, own, password)?));
+                    keys.push((id, pbe::decrypt_stored_key(&bag.value, own, password, budget)?));
                 }
                 _ => {}
             }
@@ -85,7 +90,7 @@ fn chain_from(leaf: &CertificateDer<'static>, store: &Contents) -> Vec<Certifica
 }
 
 /// The store's list of parts, once its MAC, if it has one, has shown the password to be right.
-fn checked_payload(bytes: &[u8], password: &str) -> Result<Vec<u8>> {
+fn checked_payload(bytes: &[u8], password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
     let read_mac = |reader: BERReader<'_, '_>| {
         reader.read_sequence(|fields| {
             let (hash, mac) = (fields.next())
@@ -104,7 +109,7 @@ fn checked_payload(bytes: &[u8], password: &str) -> Result<Vec<u8>> {
     .map_err(damaged)?;
     let payload = content.octets()?;
     if let Some((hash, mac, kdf)) = mac {
-        hash.check_mac(kdf, &payload, &mac, password)?;
+        hash.check_mac(kdf, &payload, &mac, password, budget)?;
     }
     Ok(payload)
 }
@@ -145,7 +150,7 @@ impl TypedValue {
     }
 
     /// A part's list of bags.
-    fn payload(&self, password: &str) -> Result<Vec<u8>> {
+    fn payload(&self, password: &str, budget: &mut Budget) -> Result<Vec<u8>> {
         match &*self.kind {
             DATA => return self.octets(),
             ENCRYPTED_DATA => {}
@@ -166,6 +171,6 @@ impl TypedValue {
             })
         })
         .map_err(damaged)?;
-        algorithm.decrypt(&data, password)
+        algorithm.decrypt(&data, password, budget)
     }
 }
