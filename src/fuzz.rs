@@ -1,6 +1,7 @@
 //! What `cargo xtask fuzz` feeds with bytes. Only tests and builds with `--cfg fuzzing` have this.
 
 /// A parser of bytes that a peer or a file supplies.
+#[derive(Clone, Copy)]
 pub struct Target {
     /// What the command line calls it.
     pub name: &'static str,
@@ -11,13 +12,21 @@ pub struct Target {
 }
 
 /// Each is defined beside the code that it tests.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: &[Target] = &[
     crate::net::fuzz::FRAMES,
     crate::record::fuzz::BATCHES,
     crate::record::fuzz::DECOMPRESSION,
     crate::consumer::assignor::fuzz::GROUP_METADATA,
     crate::net::sasl::scram::fuzz::REPLIES,
     crate::net::fuzz::PROPERTIES,
+    #[cfg(feature = "tls")]
+    crate::net::tls::fuzz::CERTIFICATES,
+    #[cfg(feature = "tls")]
+    crate::net::tls::fuzz::KEY_STORES,
+    #[cfg(feature = "kerberos")]
+    crate::net::sasl::kerberos::fuzz::KERBEROS,
+    #[cfg(feature = "oidc")]
+    crate::net::sasl::oidc::fuzz::OAUTH,
 ];
 
 #[cfg(test)]

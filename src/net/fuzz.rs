@@ -17,7 +17,7 @@ const MAX_FRAME: usize = 1 << 20;
 /// An API, a version, and bytes that are read both as one response and as a stream of frames.
 pub(crate) const FRAMES: Target = Target { name: "frames", seeds: empty_responses, run: respond };
 
-/// The contents of a file. The fuzzer is built without TLS, so no setting makes it open another.
+/// The contents of a file. No setting in it makes the fuzzer open another.
 pub(crate) const PROPERTIES: Target = Target { name: "properties", seeds: files, run: configure };
 
 /// Zeros make an empty response, except where a flexible layout takes them for a forbidden null.
@@ -60,6 +60,8 @@ fn files() -> Vec<Vec<u8>> {
          a.PlainLoginModule required username='u' password=\"p\\u00e9\";\n",
         "security.protocol: sasl_plaintext\nsasl.mechanisms=SCRAM-SHA-512\nsasl.username=u\n\
          sasl.password=p\npartition.assignment.strategy=range,cooperative-sticky",
+        "security.protocol=SSL\nssl.truststore.location=a.jks\nssl.truststore.password=p\n\
+         ssl.enabled.protocols=TLSv1.2,TLSv1.3",
     ];
     let utf16 = written[0].encode_utf16().flat_map(u16::to_le_bytes).collect();
     let values = ["1", "true", "60000"];
@@ -70,6 +72,20 @@ fn files() -> Vec<Vec<u8>> {
 
 fn configure(file: &[u8]) -> bool {
     let mut config = Config::new();
-    config.load_bytes(file, "fuzz".as_ref()).is_ok()
-        && SecurityChoices::default().resolve(&config).is_ok()
+    if config.load_bytes(file, "fuzz".as_ref()).is_err() {
+        return false;
+    }
+    let mut properties = config.security.clone();
+    let mut setting = |name| properties.take_text(name).unwrap_or_default().to_ascii_uppercase();
+    let (protocol, mechanism) = (setting("security.protocol"), setting("sasl.mechanism"));
+    let has_password = mechanism == "PLAIN" || mechanism.starts_with("SCRAM");
+    match &*protocol {
+        "" | "PLAINTEXT" => SecurityChoices::default().resolve(&config).is_ok(),
+        "SASL_PLAINTEXT" if has_password => SecurityChoices::default().resolve(&config).is_ok(),
+        // Resolving the others would open the files that they name.
+        #[cfg(feature = "tls")]
+        _ => super::tls::Tls::new().with_properties(&mut properties).is_ok(),
+        #[cfg(not(feature = "tls"))]
+        _ => true,
+    }
 }

@@ -83,6 +83,7 @@ macro_rules! apis {
             $(decoder::<$request>(),)*
             decoder::<super::ShareFetch>(),
             decoder::<super::ShareAcknowledge>(),
+            decoder::<super::OffsetCommitById>(),
         ];
 
         #[cfg(test)]

@@ -49,6 +49,8 @@ mod codec;
 #[cfg(any(feature = "avro", feature = "json-schema", feature = "protobuf"))]
 mod dynamic;
 mod frame;
+#[cfg(all(any(test, fuzzing), feature = "avro", feature = "json-schema", feature = "protobuf"))]
+pub mod fuzz;
 #[cfg(feature = "json-schema")]
 mod json_schema;
 #[cfg(any(feature = "avro", feature = "protobuf"))]

@@ -5,16 +5,21 @@
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use milena::fuzz::{TARGETS, Target};
+use milena::fuzz::Target;
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").expect("FUZZ_TARGET is set");
-    TARGETS.into_iter().find(|target| target.name == name).expect("there is such a target")
+    let of_registry =
+        milena_registry::fuzz::TARGETS.map(|(name, seeds, run)| Target { name, seeds, run });
+    let mut all = milena::fuzz::TARGETS.iter().copied().chain(of_registry);
+    all.find(|target| target.name == name).expect("there is such a target")
 });
 
 fn sow() {
     let Ok(folder) = env::var("FUZZ_SEEDS") else { return };
     for (index, seed) in (TARGET.seeds)().into_iter().enumerate() {
+        // The unit tests of the seeds see only the targets whose features they were built with.
+        assert!((TARGET.run)(&seed), "seed {index} is not valid");
         fs::write(format!("{folder}/seed-{index}"), seed).expect("the folder can be written");
     }
 }

@@ -29,7 +29,7 @@ impl Token {
         extensions.iter().fold(self, |token, (name, value)| token.extension(name, value))
     }
 
-    fn message(&self) -> Result<String> {
+    pub(super) fn message(&self) -> Result<String> {
         let token = self.value.expose();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(invalid(

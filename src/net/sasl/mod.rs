@@ -5,14 +5,14 @@ mod bearer;
 mod cache;
 mod jaas;
 #[cfg(feature = "kerberos")]
-mod kerberos;
+pub(crate) mod kerberos;
 mod login;
 mod mechanism;
 #[cfg(feature = "aws-msk-iam")]
 mod msk;
 mod oauth_properties;
 #[cfg(feature = "oidc")]
-mod oidc;
+pub(crate) mod oidc;
 mod properties;
 #[cfg(feature = "registry-transport")]
 mod registry_login;

@@ -141,7 +141,7 @@ fn no_source() -> Error {
 type Extensions = Vec<(String, String)>;
 
 /// As in librdkafka, a backslash keeps a comma in a value, as in a list of Confluent's pools.
-fn parse_extensions(list: &str) -> Option<Extensions> {
+pub(super) fn parse_extensions(list: &str) -> Option<Extensions> {
     let (mut pairs, mut chars) = (vec![String::new()], list.chars().peekable());
     while let Some(c) = chars.next() {
         match c {

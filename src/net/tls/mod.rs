@@ -2,6 +2,8 @@
 
 mod ciphers;
 mod errors;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod identity;
 mod jks;
 mod material;

@@ -10,7 +10,20 @@ use clap::builder::PossibleValuesParser;
 use crate::scratch::host_triple;
 use crate::workspace::{self, cargo, execute};
 
-const TARGETS: [&str; 6] = ["frames", "batches", "decompression", "groups", "scram", "properties"];
+const TARGETS: [&str; 12] = [
+    "frames",
+    "batches",
+    "decompression",
+    "groups",
+    "scram",
+    "properties",
+    "certificates",
+    "key-stores",
+    "kerberos",
+    "oauth",
+    "payloads",
+    "schemas",
+];
 
 /// These work on stable Rust, so no other toolchain is needed.
 const RUSTFLAGS: &str = "--cfg=fuzzing -Cpasses=sancov-module \

@@ -115,7 +115,7 @@ impl Reader {
     }
 
     #[inline]
-    fn read<T: DeserializeOwned>(&self, payload: Payload<'_>) -> Result<T> {
+    pub(crate) fn read<T: DeserializeOwned>(&self, payload: Payload<'_>) -> Result<T> {
         deserialize::read(&self.types, &self.resolve(payload.bytes)?)
     }
 

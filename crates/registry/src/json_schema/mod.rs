@@ -89,7 +89,7 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    fn new(schema: &Resolved, checks: bool) -> Result<Self> {
+    pub(crate) fn new(schema: &Resolved, checks: bool) -> Result<Self> {
         let root = parse(&schema.text)?;
         let imports = schema.imports.iter().map(|(name, text)| Ok((name.clone(), parse(text)?)));
         let imports: Vec<_> = imports.collect::<Result<_>>()?;

@@ -61,7 +61,7 @@ fn problem(path: &Path, what: &str) -> Error {
 }
 
 /// The ticket-granting tickets for the principal's own realm.
-fn parse(bytes: &[u8]) -> Option<Vec<Result<Ticket>>> {
+pub(super) fn parse(bytes: &[u8]) -> Option<Vec<Result<Ticket>>> {
     let [5, version @ (3 | 4), rest @ ..] = bytes else { return None };
     let (rest, mut tickets) = (&mut &*rest, Vec::new());
     if *version == 4 {

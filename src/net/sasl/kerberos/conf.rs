@@ -64,7 +64,7 @@ impl Conf {
         files.iter().try_for_each(|file| self.include(file))
     }
 
-    fn read(&mut self, text: &str) -> Result<()> {
+    pub(super) fn read(&mut self, text: &str) -> Result<()> {
         let mut names: Vec<String> = Vec::new();
         for line in text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim())
         {

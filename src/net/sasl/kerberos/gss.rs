@@ -11,9 +11,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::sasl::Exchange;
 
 /// The identifier of Kerberos 5, in DER.
-const MECHANISM: [u8; 11] = [6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x12, 1, 2, 2];
+pub(super) const MECHANISM: [u8; 11] = [6, 9, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x12, 1, 2, 2];
 const REQUEST_TOKEN: [u8; 2] = [1, 0];
-const REPLY_TOKEN: [u8; 2] = [2, 0];
+pub(super) const REPLY_TOKEN: [u8; 2] = [2, 0];
 const WRAP_TOKEN: [u8; 2] = [5, 4];
 
 const MUTUAL_REQUIRED: u32 = 0x2000_0000;
@@ -68,7 +68,7 @@ fn framed(contents: &[u8]) -> Vec<u8> {
 
 /// Only the real broker can open the ticket, and so send back the authenticator's time. It may
 /// choose a key for the rest.
-fn check_reply(token: &[u8], key: &Key, sent: &Moment) -> Result<Option<Key>> {
+pub(super) fn check_reply(token: &[u8], key: &Key, sent: &Moment) -> Result<Option<Key>> {
     let [0x60, length, rest @ ..] = token else { return Err(impostor()) };
     let contents = rest.get(length.saturating_sub(0x80).into()..);
     let reply = contents.and_then(|it| it.strip_prefix(&MECHANISM)?.strip_prefix(&REPLY_TOKEN));
@@ -96,7 +96,7 @@ fn wrap(payload: &[u8], key: &Key, flags: u8, sequence: u32) -> Result<Vec<u8>> 
 }
 
 /// `None` unless it has these flags and the right checksum.
-fn unwrap(token: &[u8], key: &Key, flags: u8) -> Option<Vec<u8>> {
+pub(super) fn unwrap(token: &[u8], key: &Key, flags: u8) -> Option<Vec<u8>> {
     let (given, body) = token.split_first_chunk::<16>()?;
     let [checksum_size, rotation] =
         [4, 6].map(|at| usize::from(u16::from_be_bytes([given[at], given[at + 1]])));

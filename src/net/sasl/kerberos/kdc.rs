@@ -111,16 +111,16 @@ fn forged() -> Error {
     Error::new(ErrorKind::Authentication, "the KDC's answer is not one to this request")
 }
 
-struct Request<'a> {
+pub(super) struct Request<'a> {
     conf: &'a Conf,
     client: &'a Principal,
     server: &'a Principal,
-    nonce: u32,
+    pub(super) nonce: u32,
     body: KdcReqBody,
 }
 
 impl<'a> Request<'a> {
-    fn new(
+    pub(super) fn new(
         conf: &'a Conf,
         client: &'a Principal,
         server: &'a Principal,
@@ -170,7 +170,7 @@ impl<'a> Request<'a> {
     }
 
     /// Only the reply's encrypted part, `plain`, is known to come from the KDC.
-    fn accept(&self, reply: &KdcRep, plain: &[u8]) -> Result<Ticket> {
+    pub(super) fn accept(&self, reply: &KdcRep, plain: &[u8]) -> Result<Ticket> {
         // KDCs put either tag on it, whichever the request was.
         let facts = from_bytes::<EncTgsRepPart>(plain).map(|part| part.0);
         let facts = facts

@@ -29,7 +29,7 @@ impl Keytab {
         Self::parse(&bytes).ok_or_else(|| problem("is damaged, or is no keytab"))
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let (mut rest, mut entries) = (bytes.strip_prefix(&[5, 2])?, Vec::new());
         // A negative size marks the hole that a removed entry left, and zero marks the end.
         while let Some(size) = rest.try_get_i32().ok().filter(|&size| size != 0) {

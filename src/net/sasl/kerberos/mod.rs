@@ -5,6 +5,8 @@
 
 mod ccache;
 mod conf;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gss;
 mod kdc;
 mod key;

@@ -58,7 +58,7 @@ impl fmt::Display for Endpoint {
 
 /// librdkafka's curl takes a URL with no scheme for `http`, so that is what such URLs mean, unless
 /// their port or their TLS settings say otherwise.
-fn parse(text: &str, has_tls_settings: bool) -> Result<Url, String> {
+pub(super) fn parse(text: &str, has_tls_settings: bool) -> Result<Url, String> {
     let with_scheme = |scheme: &str| {
         Url::parse(&format!("{scheme}{text}")).map_err(|why| format!("is invalid: {why}"))
     };
@@ -81,7 +81,7 @@ fn parse(text: &str, has_tls_settings: bool) -> Result<Url, String> {
 }
 
 /// Of a refusal only OAuth's own short code is shown: the rest of the body may repeat the request.
-fn read(response: &Response, is_outage: bool) -> Result<(Secret, Duration)> {
+pub(super) fn read(response: &Response, is_outage: bool) -> Result<(Secret, Duration)> {
     let json: Value = serde_json::from_slice(&response.body).unwrap_or_default();
     let token = json["access_token"].as_str().or(json["id_token"].as_str());
     if !matches!(response.status, 200 | 201) || token.is_none() && json["error"].is_string() {

@@ -2,6 +2,8 @@
 
 mod assertion;
 mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod properties;
 mod request;
 
