@@ -8,7 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use milena::{Error, Result};
 use prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
-use prost_reflect::{DescriptorPool, DynamicMessage, FileDescriptor, ReflectMessage};
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, FileDescriptor, Kind, MessageDescriptor, ReflectMessage,
+};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 
 use super::{built_in, check, nesting};
@@ -38,7 +40,7 @@ fn parse(name: &str, text: &str) -> Result<(File, Form), protox::Error> {
     // prost-reflect panics while it words its own error for this.
     if !matches!(descriptor.syntax(), "" | "proto2" | "proto3") {
         let problem = format!("its syntax is {:.40}, not proto2 or proto3", descriptor.syntax());
-        return Err(protox::Error::new(std::io::Error::other(problem)));
+        return Err(nesting::refusal(problem));
     }
     descriptor.syntax.take_if(|syntax| syntax.is_empty());
     descriptor.name = Some(name.to_owned());
@@ -61,7 +63,23 @@ pub(super) fn compile(schema: &Resolved) -> Result<DescriptorPool> {
             let _clashes = compiler.open_file(name);
         }
     }
-    Ok(compiler.descriptor_pool())
+    let pool = compiler.descriptor_pool();
+    pool.all_messages().filter(MessageDescriptor::is_map_entry).try_for_each(check_map_entry)?;
+    Ok(pool)
+}
+
+/// A schema can mark any message as a map's entry, and prost-reflect panics on the first record that
+/// has one of the wrong shape.
+fn check_map_entry(entry: MessageDescriptor) -> Result<()> {
+    let single = |number| entry.get_field(number).filter(|it| !it.is_list() && !it.is_map());
+    let is_key = |kind| {
+        !matches!(kind, Kind::Double | Kind::Float | Kind::Bytes | Kind::Enum(_) | Kind::Message(_))
+    };
+    if single(1).is_some_and(|key| is_key(key.kind())) && single(2).is_some() {
+        return Ok(());
+    }
+    let problem = format!("the map entry {} lacks a valid key or value", entry.full_name());
+    Err(invalid(nesting::refusal(problem)))
 }
 
 struct Texts(BTreeMap<String, String>);
@@ -134,5 +152,22 @@ mod tests {
         let error = with_syntax("editions").unwrap_err().to_string();
         assert!(error.contains("its syntax is editions"), "{error}");
         with_syntax("").unwrap();
+    }
+
+    #[test]
+    fn a_map_entry_of_the_wrong_shape_is_refused() {
+        for fields in [
+            "string value = 2;",
+            "string key = 1;",
+            "double key = 1; string value = 2;",
+            "repeated string key = 1; string value = 2;",
+            "string key = 1; repeated string value = 2;",
+        ] {
+            let text =
+                format!("syntax = 'proto3'; message E {{ option map_entry = true; {fields} }}");
+            let schema = Resolved { format: Format::Protobuf, text, imports: Vec::new(), size: 0 };
+            let error = compile(&schema).unwrap_err().to_string();
+            assert!(error.contains("the map entry E lacks"), "{fields}: {error}");
+        }
     }
 }

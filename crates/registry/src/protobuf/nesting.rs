@@ -48,6 +48,6 @@ pub(super) fn check_descriptor(message: &DynamicMessage) -> Result<(), Error> {
     Ok(())
 }
 
-fn refusal(problem: String) -> Error {
+pub(super) fn refusal(problem: String) -> Error {
     Error::new(io::Error::other(problem))
 }
