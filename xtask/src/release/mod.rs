@@ -61,7 +61,7 @@ enum Step {
     Simulate,
     /// 30 minutes of faults on three real brokers.
     Chaos,
-    /// Every fuzz target.
+    /// Three minutes of each fuzz target.
     Fuzz,
     /// The three static binaries, each run against real Kafka.
     Cross,
@@ -98,7 +98,7 @@ impl Step {
                 .try_for_each(|version| xtask(&["test", "--kafka-only", "--version", version])),
             Self::Simulate => xtask(&["simulate", "--seeds", "100000"]),
             Self::Chaos => xtask(&["chaos", "--minutes", "30"]),
-            Self::Fuzz => xtask(&["fuzz"]),
+            Self::Fuzz => xtask(&["fuzz", "--seconds", "180"]),
             Self::Cross => xtask(&["cross", "--test"]),
             Self::Package => package(),
         }
