@@ -27,8 +27,8 @@ Examples:
   milena consume orders --since -2h --until -1h --grep 'refund(ed)?'
   milena consume orders refunds -g billing --json
   milena consume orders --registry http://localhost:8081 --decode value
-  milena consume orders -g loader --exec ./load.sh --batch-size 100
-  milena consume jobs -g workers --share -o beginning --exec ./render.sh --lanes 4")]
+  milena consume orders -g loader --exec ./load.sh --batch-records 100
+  milena consume jobs -g workers --share -o beginning --exec ./render.sh --concurrency 4")]
 pub(crate) struct Args {
     /// The topics to read
     #[arg(required_unless_present = "more_topics", value_name = "TOPIC")]
@@ -123,12 +123,18 @@ pub(crate) struct Args {
     pub(super) exec: Option<String>,
 
     /// The most records for one run of the command [default: 500]
-    #[arg(long, value_name = "N", requires = "exec")]
-    pub(super) batch_size: Option<NonZeroUsize>,
+    #[arg(long, visible_alias = "batch-size", value_name = "N", requires = "exec")]
+    pub(super) batch_records: Option<NonZeroUsize>,
 
     /// The most commands at once, each for another partition, or with --share another record
-    #[arg(long, value_name = "N", default_value = "64", requires = "exec")]
-    pub(super) lanes: NonZeroUsize,
+    #[arg(
+        long,
+        visible_alias = "lanes",
+        value_name = "N",
+        default_value = "64",
+        requires = "exec"
+    )]
+    pub(super) concurrency: NonZeroUsize,
 
     #[command(flatten)]
     pub(super) filter: Filter,

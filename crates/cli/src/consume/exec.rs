@@ -25,7 +25,7 @@ use crate::signals::Signals;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(6);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
-const DEFAULT_BATCH_SIZE: usize = 500;
+const DEFAULT_BATCH_RECORDS: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -99,12 +99,12 @@ async fn work(args: &Args, builder: Builder<impl Plain>, handler: Exec) -> Resul
 
 fn queued(args: &Args, share: &Share<'_>, connection: &Connection) -> Builder<Queued> {
     // Each lane acquires a record, so there are no more of them than `-c` can use.
-    let lanes = args.lanes.get().min(args.count.map_or(usize::MAX, super::at_most));
+    let concurrency = args.concurrency.get().min(args.count.map_or(usize::MAX, super::at_most));
     // By default a queue would go on until the broker had dropped every record of a broken command.
     let mut builder = connection
         .client
         .queue_consumer(share.group)
-        .concurrency(lanes)
+        .concurrency(concurrency)
         .on_failure(OnFailure::stop());
     if let Some(policy) = share.reset {
         builder = builder.reset(policy);
@@ -122,8 +122,8 @@ fn throttled(args: &Args, connection: &Connection) -> Result<Builder<Throttled>>
         "--exec commits each batch that succeeds, so enable.auto.commit cannot be set"
     );
     let mut builder = (connection.client.throttled_consumer(group))
-        .batch_records(args.batch_size.map_or(DEFAULT_BATCH_SIZE, NonZeroUsize::get))
-        .concurrency(args.lanes.get());
+        .batch_records(args.batch_records.map_or(DEFAULT_BATCH_RECORDS, NonZeroUsize::get))
+        .concurrency(args.concurrency.get());
     if args.exit {
         builder = builder.stop_at_end();
     }
@@ -154,7 +154,7 @@ struct Exec {
     script: Arc<str>,
     format: Format,
     decoder: Option<Decoder>,
-    /// How many more records `-c` allows, over all lanes.
+    /// How many more records `-c` allows, over all commands.
     remaining: Arc<AtomicU64>,
     phases: watch::Receiver<Phase>,
     is_shared: bool,

@@ -58,8 +58,8 @@ impl<'a> Share<'a> {
              stop with -c N or a signal"
         );
         ensure!(
-            args.batch_size.is_none(),
-            "--batch-size cannot be used with --share: each command gets one record"
+            args.batch_records.is_none(),
+            "--batch-records cannot be used with --share: each command gets one record"
         );
         let is_set = |name: &str| args.connection.get(name).is_some();
         for (names, why) in UNUSABLE_PROPERTIES {

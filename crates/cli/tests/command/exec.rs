@@ -20,7 +20,7 @@ fn letters() -> MockCluster {
 async fn each_batch_is_the_input_of_one_run() {
     let cluster = letters();
     cluster.append("t", 0, ["$(exit 1)"]).unwrap();
-    let outcome = feed(&mut exec(&cluster, "-e -f %s --batch-size 2", "cat; echo"), "").await;
+    let outcome = feed(&mut exec(&cluster, "-e -f %s --batch-records 2", "cat; echo"), "").await;
     let text = outcome.text();
     assert!(text.starts_with("ab\ncd\n"), "{text}");
     assert_eq!(text.replace('\n', ""), "abcde$(exit 1)");

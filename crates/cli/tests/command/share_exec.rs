@@ -38,7 +38,7 @@ async fn each_run_of_one_record_acquires_no_other() {
 async fn one_partitions_records_run_side_by_side() {
     let (cluster, dir) = (queue(1, 4), tempfile::tempdir().unwrap());
     let script = r#"touch "$(cat)"; until [ "$(ls | wc -l)" -eq 4 ]; do sleep 0.02; done"#;
-    feed(exec(&cluster, "-c 4 --lanes 4", script).current_dir(&dir), "").await.success();
+    feed(exec(&cluster, "-c 4 --concurrency 4", script).current_dir(&dir), "").await.success();
     assert_eq!(deliveries(&cluster, Accepted), [1; 4]);
 }
 
