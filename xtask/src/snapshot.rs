@@ -72,9 +72,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 fn render(surface: &Surface) -> String {
+    // An impl names its type without the module.
+    let unstable_types = surface.items().filter_map(|(item, _)| item.strip_prefix(UNSTABLE));
+    let unstable_impls: Vec<_> = unstable_types.map(|it| it.replacen("::", " for ", 1)).collect();
     let is_promised = |item: &str| {
         !INCIDENTAL.iter().any(|it| item.starts_with(it))
             && ![UNSTABLE, MANUAL].iter().any(|it| item.contains(it))
+            && !unstable_impls.iter().any(|it| !it.is_empty() && item.ends_with(it))
     };
     (surface.items().filter(|(item, _)| is_promised(item)))
         .map(|(item, shape)| {

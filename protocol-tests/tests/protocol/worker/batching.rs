@@ -207,8 +207,8 @@ async fn senseless_settings_are_errors() {
     let cases = [
         (kafka.throttled_consumer("g"), "no topics"),
         (kafka.throttled_consumer("").topics(["t"]), "group"),
-        (throttled().batch_size(0), "batch size"),
-        (throttled().lanes(0), "lanes"),
+        (throttled().batch_records(0), "records in a batch"),
+        (throttled().concurrency(0), "concurrency"),
         (throttled().records_per_second(0), "per second"),
         (throttled().shutdown_timeout(Duration::ZERO), "shutdown timeout"),
         (throttled().set("sesion.timeout.ms", "1"), "session.timeout.ms"),
