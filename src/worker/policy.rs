@@ -48,6 +48,7 @@ impl OnFailure {
     }
 
     /// Writes the records to this topic, and goes on once that is acknowledged.
+    #[doc(alias = "dlq")]
     pub fn dead_letter(topic: impl Into<String>) -> Self {
         Self::stop().then_dead_letter(topic)
     }

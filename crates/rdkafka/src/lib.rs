@@ -3,7 +3,7 @@
 //! An application switches by adding `git` to its dependency, on any series from 0.36 to 0.40:
 //!
 //! ```toml
-//! rdkafka = { git = "...", version = "0.40" }
+//! rdkafka = { git = "URL of this repository", version = "0.40" }
 //! ```
 //!
 //! Each client does its I/O on a thread of its own, so every call works from any thread and under
