@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex};
 
 use super::assignment::{self, PartitionState, Phase, RecordSlice};
@@ -14,6 +15,12 @@ use crate::topic::TopicPartition;
 /// The context of one handler call. Clone it for tasks that the handler starts.
 #[derive(Clone)]
 pub struct Context(Arc<CallState>);
+
+// Handlers may take a batch or its context into `catch_unwind`. The compiler cannot see that this is
+// safe through the `Handle`, but no handler runs under one of its locks, so a panic leaves nothing
+// half changed.
+impl UnwindSafe for Context {}
+impl RefUnwindSafe for Context {}
 
 struct CallState {
     worker_id: usize,

@@ -24,7 +24,7 @@ const FEATURES: [&str; 8] = [
     "tower",
 ];
 
-/// These follow from private fields, and no promise is made about them.
+/// These follow from private fields. `cargo xtask release semver` watches over those that were released.
 const INCIDENTAL: [&str; 3] =
     ["impl RefUnwindSafe ", "impl StructuralPartialEq ", "impl UnwindSafe "];
 

@@ -42,6 +42,19 @@ async fn a_panic_is_a_failure() {
     assert_eq!(committed(&cluster, 0), 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_handler_may_catch_its_own_panic() {
+    let cluster = filled(1, 1);
+    let run = (client(&cluster).throttled_consumer("g").topics(["t"]).stop_at_end()).run(
+        handler!(=> |batch| {
+            let context = batch.context().clone();
+            let work = || assert!(batch.is_empty() || context.is_cancelled(), "a bug");
+            assert!(std::panic::catch_unwind(work).is_err());
+        }),
+    );
+    assert_eq!(in_time("the end", run).await.unwrap().handled(), 1);
+}
+
 #[tokio::test]
 async fn a_blocking_handler_may_panic_and_be_retried() {
     let cluster = filled(1, 2);
