@@ -137,10 +137,6 @@ async fn unusual_encodings_are_read_as_java_and_librdkafka_read_them() {
             middle(|record| record.headers = vec![0x80, 0x80, 0x80, 0x80, 0x20]),
         ),
         ("gzip and then padding", sound().compressed(1, |it| [gzip(it), vec![0; 40]].concat())),
-        (
-            "gzip and then only a header",
-            sound().compressed(1, |it| [&gzip(it)[..], &gzip(it)[..10]].concat()),
-        ),
         ("LZ4 that states a size of zero", sound().compressed(3, |it| lz4(it, Some(0), 0))),
         ("LZ4 whose end is marked as stored", sound().compressed(3, |it| lz4(it, None, 1 << 31))),
         ("zstd with a window of 128 MiB", sound().compressed(4, |it| zstd(it, 27))),

@@ -67,6 +67,15 @@ fn only_gzip_may_run_on() {
     }
 }
 
+/// A broker stores this on Java 17.0.15 and refuses it on 17.0.19, so no test on real Kafka can rely
+/// on either.
+#[test]
+fn gzip_may_end_with_the_bare_header_of_another_member() {
+    let stream = compress(Compression::Gzip, None, &digits());
+    let with_header = [&stream[..], &stream[..10]].concat();
+    assert_eq!(decompress(Compression::Gzip, &with_header, LIMIT), Ok(digits().into()));
+}
+
 #[test]
 fn a_stream_that_fails_its_own_checksum_is_malformed() {
     for (codec, mut stream) in streams().into_iter().take(3) {
