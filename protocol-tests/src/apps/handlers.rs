@@ -37,10 +37,19 @@ impl Desk {
     }
 
     fn begin(&self, app: &mut App, batch: &mut Batch) -> Work {
-        if app.one_in(8) {
-            batch.truncate(app.rng.usize(..=batch.len()));
-        }
         let member = self.members[batch.context().worker_id() % self.members.len()];
+        if app.one_in(8) {
+            let kept = app.rng.usize(..=batch.len());
+            // A revocation leaves a refused call to the next owner, as it does a failed one, and
+            // the later records of other keys then come again. The checker must know the reason.
+            if kept == 0
+                && self.role.sight == Sight::Keys
+                && self.role.promise == Promise::AtLeastOnce
+            {
+                drop(Work::on(&app.history, member, batch.iter().take(1)));
+            }
+            batch.truncate(kept);
+        }
         Work::on(&app.history, member, &*batch)
     }
 
