@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use milena::consumer::{ConsumerBuilder, Event};
 use milena::{ErrorKind, TopicPartition};
+use milena_mock::{Api, Fault};
 use tokio::time::sleep;
 
 use super::rig::*;
@@ -64,6 +65,20 @@ async fn a_static_member_notices_what_changed_while_it_was_away() {
     start("a2", &[TOPIC]).owning(5).await.close().await.unwrap();
     start("a3", &[TOPIC, "other"]).owning(6).await.close().await.unwrap();
     start("a4", &["other"]).owns(1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_static_member_looks_again_if_its_first_look_at_the_group_fails() {
+    const NOT_COORDINATOR: i16 = 16;
+    let describe = || Fault::on(Api::DescribeGroups).times(2);
+    for fault in [describe().error(NOT_COORDINATOR), describe().disconnect()] {
+        let rig = Rig::new(EAGER);
+        let start = |name| App::start(rig.consumer(name).topics([TOPIC]).instance_id("x"));
+        start("a").owning(4).await.close().await.unwrap();
+        rig.grow_topic(TOPIC, 5).unwrap();
+        rig.inject(fault);
+        start("a2").owns(5).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

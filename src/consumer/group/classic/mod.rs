@@ -62,6 +62,9 @@ pub(super) struct Classic {
     /// A static member joined without a session, so it may have been given its old assignment,
     /// which may predate changes to the topics.
     must_check_assignment: bool,
+    /// That check has failed, and is made again after the next heartbeat that the coordinator
+    /// accepts. Without it, a new partition could stay unread for as long as the group is stable.
+    must_repeat_check: bool,
     /// A static member's JoinGroup without a member id takes the instance id from its current
     /// holder. One that got no response may still reach the coordinator until this time, and fence
     /// its own sender.
@@ -323,7 +326,10 @@ impl Classic {
             // reject the heartbeat of a healthy member. JoinGroup and SyncGroup report real
             // failures.
             _ if self.phase != Phase::Stable => {}
-            None => state.on_accepted(),
+            None => {
+                state.on_accepted();
+                self.must_check_assignment |= mem::take(&mut self.must_repeat_check);
+            }
             Some(_) if rebalancing => self.rejoin = Some("the group is rebalancing"),
             Some(error) => {
                 self.on_error(error, state, now);
@@ -403,7 +409,11 @@ impl Classic {
     ) {
         let assigned = match assigned {
             Ok(assigned) => assigned,
-            Err(error) => return tracing::debug!(%error, "the group's assignment is unchecked"),
+            Err(error) => {
+                // A rebalance assigns every partition anyway.
+                self.must_repeat_check = error.is_retriable() && !is_rebalancing(&error);
+                return tracing::debug!(%error, "the group's assignment is unchecked");
+            }
         };
         let group_topics = self.snapshot.iter().flat_map(|snapshot| snapshot.topics.keys());
         let mut topics = (self.topics_at_join.iter().chain(group_topics))
