@@ -187,6 +187,24 @@ async fn a_manual_assignment_commits_with_metadata_and_never_joins() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_manual_commit_gives_the_coordinator_a_moment_to_hear_of_the_topic() {
+    for code in [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID] {
+        let rig = Rig::new(EAGER);
+        let consumer = rig.consumer("a").build().unwrap();
+        consumer.assign([(partition(0), Position::Beginning)]).unwrap();
+        let unknown = || Fault::on(Api::OffsetCommit).error(code.number());
+
+        rig.inject(unknown().times(2));
+        consumer.commit_offsets([(partition(0), Offset::new(5))]).await.unwrap();
+        assert_eq!(rig.stored(0), Some(5));
+
+        let for_good = rig.inject(unknown().always());
+        let error = consumer.commit_offsets([(partition(0), Offset::new(6))]).await.unwrap_err();
+        assert_eq!((error.kind(), for_good.hits()), (ErrorKind::UnknownTopic, 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_look_up_is_never_taken_for_the_lack_of_a_commit() {
     let fetch = || Fault::on(Api::OffsetFetch).times(3);
     let on_first = || fetch().partition(TOPIC, 0);

@@ -23,6 +23,10 @@ const MAX_WAITING: usize = 100_000;
 /// The most that the protocol's strings hold. Brokers set a lower limit of their own.
 const MAX_METADATA_BYTES: usize = i16::MAX as usize;
 
+/// A coordinator may hear of a new topic a moment after its creation has been confirmed. This is as
+/// many attempts as librdkafka makes.
+const ATTEMPTS_FOR_A_NEW_TOPIC: u32 = 3;
+
 /// The commits that callers are waiting for.
 ///
 /// Invariants:
@@ -71,6 +75,7 @@ struct Waiter {
     first_failure: Option<Error>,
     /// Whether it is part of the request in flight.
     sent: bool,
+    attempts: u32,
     /// Whether an attempt may have been applied.
     maybe_written: bool,
     deadline: Instant,
@@ -94,6 +99,7 @@ impl CommitQueue {
             pending: commits,
             first_failure: None,
             sent: false,
+            attempts: 0,
             maybe_written: false,
             deadline: now + self.timeout,
             reply,
@@ -167,12 +173,16 @@ impl CommitQueue {
         let (mut problem, mut retried) = (None, None);
         for waiter in self.waiting.iter_mut().filter(|waiter| waiter.sent) {
             waiter.sent = false;
+            waiter.attempts = waiter.attempts.saturating_add(1);
+            let is_early = waiter.attempts < ATTEMPTS_FOR_A_NEW_TOPIC;
             waiter.maybe_written |= outcome.as_ref().is_err_and(Error::may_have_been_written);
             waiter.resolve(|commit| {
                 let Err(error) = result_for(&outcome, &commit.partition) else {
                     return Some(Ok(()));
                 };
-                let (failure, new_problem) = classify(&error, &sent_as, status);
+                // A topic that the group has assigned is not new.
+                let may_be_new = is_early && commit.epoch.is_none();
+                let (failure, new_problem) = classify(&error, may_be_new, &sent_as, status);
                 problem = problem.take().or(new_problem);
                 if failure.is_none() {
                     retried = Some(error);
@@ -279,6 +289,7 @@ fn result_for(outcome: &Result<PartitionResults>, partition: &TopicPartition) ->
 /// Returns the failure to report, or none for a retry, and what the error says of the membership.
 fn classify(
     error: &Error,
+    topic_may_be_new: bool,
     sent_as: &MemberStatus,
     now: &MemberStatus,
 ) -> (Option<Error>, Option<MembershipProblem>) {
@@ -289,7 +300,10 @@ fn classify(
     let fenced = error.kind() == ErrorKind::Fenced;
     if !(is_stale || fenced || means_dropped(error)) {
         // Waiting for a deleted topic would only hold up a revocation.
-        let retry = error.is_retriable() && error.kind() != ErrorKind::UnknownTopic;
+        let retry = match error.kind() {
+            ErrorKind::UnknownTopic => topic_may_be_new,
+            _ => error.is_retriable(),
+        };
         ((!retry).then(|| error.clone()), None)
     } else if *sent_as == MemberStatus::NotInGroup {
         let advice = "while a group has members, only they can commit its offsets";
