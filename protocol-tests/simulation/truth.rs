@@ -102,8 +102,15 @@ pub(crate) async fn watch_share_records(cluster: MockCluster, history: Recorder)
             };
             for (index, record) in records.iter().enumerate() {
                 let is_acquired = record.state() == ShareRecordState::Acquired;
+                let count = record.delivery_count();
+                // If a fetch's connection ends as it is answered, its records are acquired and
+                // released between two looks, and only the count tells.
+                if !is_acquired && count > before.get(index).map_or(0, ShareRecord::delivery_count)
+                {
+                    report(record.offset(), RecordState::Acquired, count as u32);
+                }
                 if before.get(index) != Some(record) || (has_new_locks && is_acquired) {
-                    report(record.offset(), state_of(record), record.delivery_count() as u32);
+                    report(record.offset(), state_of(record), count as u32);
                 }
             }
             // A new leader knows nothing of the last records if they were only acquired.
