@@ -27,11 +27,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     loop {
         let batch = match consumer.recv().await {
             Ok(batch) => batch,
-            Err(error) if error.is_retriable() => {
+            Err(error) if error.is_fatal() => return Err(error.into()),
+            Err(error) => {
                 eprintln!("{error}");
                 continue;
             }
-            Err(error) => return Err(error.into()),
         };
         for record in &batch {
             println!("{}", String::from_utf8_lossy(record.value().unwrap_or_default()));

@@ -21,11 +21,11 @@ async fn main() -> common::Result {
     while read < summary.handled() {
         let batch = match reader.recv().await {
             Ok(batch) => batch,
-            Err(error) if error.is_retriable() => {
+            Err(error) if error.is_fatal() => return Err(error.into()),
+            Err(error) => {
                 eprintln!("{error}");
                 continue;
             }
-            Err(error) => return Err(error.into()),
         };
         read += batch.len() as u64;
         hits += batch.iter().filter(|click| click.header_text("customer").is_some()).count();

@@ -39,11 +39,11 @@ async fn main() -> common::Result {
         while count < 500 {
             let batch = match receipts.recv().await {
                 Ok(batch) => batch,
-                Err(error) if error.is_retriable() => {
+                Err(error) if error.is_fatal() => return Err(error),
+                Err(error) => {
                     eprintln!("{error}");
                     continue;
                 }
-                Err(error) => return Err(error),
             };
             if let Some(receipt) = batch.first().filter(|_| count == 0) {
                 println!("the first receipt's trace: {:?}", receipt.header_text("traceparent"));

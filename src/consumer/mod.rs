@@ -6,11 +6,11 @@
 //! loop {
 //!     let batch = match consumer.recv().await {
 //!         Ok(batch) => batch,
-//!         Err(error) if error.is_retriable() => {
+//!         Err(error) if error.is_fatal() => return Err(error),
+//!         Err(error) => {
 //!             eprintln!("{error}");
 //!             continue;
 //!         }
-//!         Err(error) => return Err(error),
 //!     };
 //!     for record in &batch {
 //!         println!("{}: {:?}", record.offset(), record.value());

@@ -142,6 +142,10 @@ impl Error {
         Self::new(ErrorKind::Protocol, message)
     }
 
+    pub(crate) fn consumer_closed() -> Self {
+        Self::new(ErrorKind::Closed, "the consumer is closed").fatal()
+    }
+
     /// For those who were waiting on one of the client's own tasks when it ended early.
     pub(crate) fn task_ended(panicked: bool) -> Self {
         if panicked {

@@ -30,11 +30,11 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// loop {
 ///     let batch = match consumer.recv().await {
 ///         Ok(batch) => batch,
-///         Err(error) if error.is_retriable() => {
+///         Err(error) if error.is_fatal() => return Err(error),
+///         Err(error) => {
 ///             eprintln!("{error}");
 ///             continue;
 ///         }
-///         Err(error) => return Err(error),
 ///     };
 ///     for job in batch {
 ///         println!("delivery {} of {:?}", job.delivery_count(), job.value());
@@ -51,7 +51,7 @@ struct Handle(Arc<Shared>);
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.0.with_core(|core| core.close(closed(), CLOSE_TIMEOUT));
+        self.0.with_core(|core| core.close(Error::consumer_closed(), CLOSE_TIMEOUT));
     }
 }
 
@@ -158,7 +158,7 @@ impl ShareConsumer {
     ///
     /// Cancel-safe: once polled, closing goes on in the background.
     pub async fn close_within(&self, timeout: Duration) -> Result<()> {
-        self.shared().with_core(|core| core.close(closed(), bounded(timeout)));
+        self.shared().with_core(|core| core.close(Error::consumer_closed(), bounded(timeout)));
         let shared = self.shared().clone();
         // An earlier call may have set a later deadline for leaving.
         let bounded = async move {
@@ -202,10 +202,6 @@ impl ShareConsumer {
     fn shared(&self) -> &Arc<Shared> {
         &self.0.0
     }
-}
-
-fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the consumer is closed").fatal()
 }
 
 impl fmt::Debug for ShareConsumer {

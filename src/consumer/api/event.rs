@@ -27,8 +27,8 @@ use crate::topic::TopicPartition;
 ///         Ok(Event::Assigned(assignment)) => println!("got {:?}", assignment.partitions()),
 ///         Ok(Event::Revoked(revocation)) => println!("giving up {:?}", revocation.partitions()),
 ///         Ok(_) => {}
-///         Err(error) if error.is_retriable() => eprintln!("{error}"),
-///         Err(error) => return Err(error),
+///         Err(error) if error.is_fatal() => return Err(error),
+///         Err(error) => eprintln!("{error}"),
 ///     }
 /// }
 /// # }

@@ -36,8 +36,8 @@ use crate::topic::TopicPartition;
 ///             println!("{} records of {}", batch.len(), batch.topic());
 ///             batch.done();
 ///         }
-///         Err(error) if error.is_retriable() => eprintln!("{error}"),
-///         Err(error) => return Err(error),
+///         Err(error) if error.is_fatal() => return Err(error),
+///         Err(error) => eprintln!("{error}"),
 ///     }
 /// }
 /// # }
@@ -163,8 +163,8 @@ impl fmt::Debug for EventStream {
 ///             println!("{}: {:?}", record.offset(), record.value());
 ///             record.done();
 ///         }
-///         Err(error) if error.is_retriable() => eprintln!("{error}"),
-///         Err(error) => return Err(error),
+///         Err(error) if error.is_fatal() => return Err(error),
+///         Err(error) => eprintln!("{error}"),
 ///     }
 /// }
 /// # Ok(()) }

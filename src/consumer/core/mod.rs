@@ -165,7 +165,7 @@ impl Core {
             self.cx.group.push(GroupRequest::Close { last_commit, timeout });
         }
         self.cx.notices.clear();
-        self.end(Error::new(ErrorKind::Closed, "the consumer is closed").fatal());
+        self.end(Error::consumer_closed());
     }
 
     /// Stops everything. Readers get what is left of the notices, and then `error`.

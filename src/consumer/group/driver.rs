@@ -316,10 +316,7 @@ impl<M: Membership> Driver<M> {
     }
 
     fn close(&mut self, deadline: Instant, now: Instant) -> &mut Closing {
-        self.output
-            .shared
-            .ended
-            .get_or_init(|| Error::new(ErrorKind::Closed, "the consumer is closed").fatal());
+        self.output.shared.ended.get_or_init(Error::consumer_closed);
         let commit_deadline = deadline - deadline.saturating_duration_since(now) / 5;
         let closing =
             self.closing.get_or_insert(Closing { deadline, commit_deadline, replies: Vec::new() });
