@@ -37,7 +37,12 @@ const NEEDS: &[(Release, &str, &[&str])] = &[
     (
         Release(2, 5),
         "raising an epoch",
-        &["a_failed_record_", "transactions_survive_cut", "that_its_origin_refuses"],
+        &[
+            "a_failed_record_",
+            "transactions_survive_cut",
+            "that_its_origin_refuses",
+            "until_kafka_forgot_it",
+        ],
     ),
     (Release(2, 6), "the quota API", &["quotas_are_set"]),
     (Release(2, 7), "the SCRAM API", &["scram_users"]),
